@@ -1,0 +1,55 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "stillhouse/__init__.py").read_text())[0]
+
+EXTRAS = {
+    "wandb": ["wandb>=0.19,<1"],
+    "dev": [
+        "hypothesis>=6",
+        "import-linter>=2",
+        "mypy>=1.15",
+        "pytest>=8",
+        "pytest-xdist>=3",
+        "ruff>=0.11",
+        "types-PyYAML",
+    ],
+}
+EXTRAS["all"] = EXTRAS["wandb"]
+
+setup(
+    name="stillhouse",
+    version=VERSION,
+    description="Train, fine-tune and distil generative models with Dora and Hydra",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.11",
+    packages=find_packages(include=["stillhouse", "stillhouse.*"]),
+    package_data={"stillhouse": ["py.typed", "config/**/*.yaml"]},
+    install_requires=[
+        "dadaptation>=3.2,<4",
+        "dora-search>=0.1.13,<0.1.14",  # launch/dora_patches.py replaces some of its internals
+        "einops>=0.8,<1",
+        "flashy>=0.0.2,<0.1",
+        "hydra-core>=1.3.2,<1.4",
+        "numpy>=1.26,<3",
+        "omegaconf>=2.3,<2.4",
+        "pillow>=10.1",
+        "pydantic>=2.12,<3",
+        "pyyaml>=6,<7",
+        "rich>=13",
+        "safetensors>=0.5,<1",
+        "scikit-learn>=1.5,<2",
+        "submitit>=1.5.4,<2",
+        "tensorboard>=2.16,<3",
+        "torch>=2.13,<3",
+        "treetable>=0.2.5,<1",
+        "typer>=0.15,<1",
+    ],
+    extras_require=EXTRAS,
+    entry_points={"console_scripts": ["stillhouse = stillhouse.cli:main"]},
+)

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, schemas, safe file writes and randomness."""

@@ -1,0 +1,90 @@
+"""Reading users' files leniently, and writing ours so that a crash leaves the old or the new."""
+
+import hashlib
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from .errors import UserError
+
+
+def outputs_dir() -> Path:
+    """Dora's folder."""
+    return Path(os.environ.get("STILLHOUSE_DIR") or "outputs").expanduser().absolute()
+
+
+def home_dir() -> Path | None:
+    """The user's folder of `cluster.yaml`, `config/` and `grids/`, if they named one."""
+    name = os.environ.get("STILLHOUSE_HOME")
+    if not name:
+        return None
+    home = Path(name).expanduser().absolute()
+    if not home.is_dir():
+        raise UserError(f"STILLHOUSE_HOME names {home}, which is not a folder.")
+    return home
+
+
+def sync(path: Path) -> None:
+    """Force a file, or a folder's list of names, onto the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_text(path: Path, text: str) -> None:
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        partial.write_text(text, encoding="utf-8")
+        sync(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def finite(value: Any) -> Any:
+    """`value` with None for each NaN or infinity, which JSON cannot hold."""
+    if isinstance(value, dict):
+        return {key: finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(finite(value), indent=2, ensure_ascii=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read {path}: {error}") from None
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        return yaml.safe_load(path.read_bytes())  # from bytes, it sees a BOM and UTF-16
+    except (OSError, yaml.YAMLError) as error:
+        raise UserError(f"Cannot read {path}: {' '.join(str(error).split())}") from None
+
+
+def check_version(path: Path, data: Any, supported: int) -> None:
+    version = data.get("format_version") if isinstance(data, dict) else None
+    if not isinstance(version, int):
+        raise UserError(f"{path} has no whole-number format_version.")
+    if version > supported:
+        raise UserError(
+            f"{path} has format_version {version}, and this Stillhouse reads up to {supported}. "
+            "Upgrade Stillhouse."
+        )
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

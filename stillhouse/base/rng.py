@@ -1,0 +1,69 @@
+"""Randomness that depends on a key and a sample's place in the batch, and on nothing else."""
+
+import hashlib
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# Neighbouring rows share a generator, since making one costs as much as thousands of draws.
+_BLOCK_VALUES = 8192
+_BLOCK_ROWS = 128
+
+CPU = torch.device("cpu")
+
+
+def seed_from(*key: object) -> int:
+    """A 63-bit seed from integers and strings."""
+    return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest(), "big") >> 1
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy from the CPU without waiting for the device's queue."""
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+class Rng:
+    """Draws one value for each of `rows`, the samples' places in the global batch.
+
+    A row gets the same numbers whichever rank, micro-batch or device asks for them. Successive
+    draws differ; `fork` and `at` start a sequence afresh.
+    """
+
+    def __init__(self, *key: object, rows: range = range(0), device: torch.device = CPU) -> None:
+        self.key, self.rows, self.device = key, rows, device
+        self._draws = 0
+
+    def fork(self, *key: object) -> "Rng":
+        return Rng(*self.key, *key, rows=self.rows, device=self.device)
+
+    def at(self, rows: range) -> "Rng":
+        return Rng(*self.key, rows=rows, device=self.device)
+
+    def normal(self, *shape: int) -> Tensor:
+        """[rows, *shape]"""
+        return self._draw("standard_normal", shape)
+
+    def uniform(self, *shape: int) -> Tensor:
+        """[rows, *shape], in [0, 1)."""
+        return self._draw("random", shape)
+
+    def shared_index(self, count: int) -> int:
+        """One of range(count), the same for all rows and ranks, so it may steer control flow."""
+        self._draws += 1
+        return seed_from(self.key, self._draws) % count
+
+    def _draw(self, distribution: str, shape: tuple[int, ...]) -> Tensor:
+        self._draws += 1
+        size = min(max(_BLOCK_VALUES // math.prod(shape), 1), _BLOCK_ROWS)
+        first, last = self.rows.start // size, (self.rows.stop - 1) // size
+        values = np.empty((last - first + 1, size, *shape), dtype=np.float32)
+        for block, out in enumerate(values, start=first):
+            generator = np.random.default_rng(seed_from(self.key, self._draws, block))
+            getattr(generator, distribution)(out=out, dtype=np.float32)
+        offset = self.rows.start - first * size
+        rows = values.reshape(-1, *shape)[offset : offset + len(self.rows)]
+        return send(torch.from_numpy(rows), self.device)

@@ -1,0 +1,51 @@
+"""Completes a partial config from the shipped YAML, the one place where defaults are written."""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from ..base.errors import UserError
+from ..base.schema import parse
+
+T = TypeVar("T")
+Node = DictConfig | Mapping[str, Any]
+
+CONFIG_DIR = Path(__file__).parent.parent / "config"
+
+
+def as_dict(node: Node) -> dict[str, Any]:
+    if not isinstance(node, DictConfig):
+        node = DictConfig(dict(node))
+    try:
+        data: Any = OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        raise UserError(f"Bad value for {error.full_key}: {str(error).splitlines()[0]}") from None
+    return dict(data)
+
+
+@functools.cache
+def shipped(name: str) -> dict[str, Any]:
+    """The keys of one YAML file under `config/`."""
+    data: Any = OmegaConf.to_container(OmegaConf.load(CONFIG_DIR / f"{name}.yaml"))
+    return {key: value for key, value in data.items() if key != "defaults"}
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(base)
+    for key, value in changes.items():
+        both_sections = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        result[key] = merged(base[key], value) if both_sections else value
+    return result
+
+
+def section(schema: type[T], node: Node | T, key: str) -> T:
+    """`node` as the section `key` of the root config, checked."""
+    if isinstance(node, schema):
+        return node
+    assert isinstance(node, Mapping), f"{key} must be a mapping"
+    defaults = functools.reduce(dict.__getitem__, key.split("."), shipped("config"))
+    return parse(schema, merged(defaults, as_dict(node)), f"{key}.")

@@ -1,0 +1,35 @@
+"""The engine's plan and trackers for a run."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from ..base.errors import UserError
+from ..base.schema import plain
+from ..engine.experiment import Plan
+from ..engine.trackers import JsonLines, TensorBoard, Tracker, Wandb
+from .schema import RunConfig
+
+
+def get_plan(cfg: RunConfig, name: str) -> Plan:
+    return Plan(
+        name=name,
+        seed=cfg.seed,
+        total_updates=cfg.optim.total_updates,
+        updates_per_epoch=cfg.optim.updates_per_epoch,
+        log_every=cfg.logging.every,
+        save_every=cfg.checkpoint.every,
+        keep_last=cfg.checkpoint.keep_last,
+        save_in_background=cfg.checkpoint.background,
+        generate_every=cfg.generate.every,
+    )
+
+
+def get_trackers(cfg: RunConfig, run: Path) -> list[Tracker]:
+    trackers: list[Tracker] = [JsonLines(run)]
+    if cfg.logging.log_tensorboard:
+        trackers.append(TensorBoard(run))
+    if cfg.logging.log_wandb:
+        if find_spec("wandb") is None:
+            raise UserError('logging.log_wandb=true needs the extra: pip install ".[wandb]"')
+        trackers.append(Wandb(run, config=plain(cfg), **plain(cfg.wandb)))
+    return trackers

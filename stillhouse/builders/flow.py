@@ -1,0 +1,46 @@
+"""`solver=flow`. `config/solver/flow.yaml` explains the keys."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ..base.schema import Fraction, Positive
+from ..sampling.path import FlowPath, Times
+from ..sampling.samplers import FlowSampler
+from ..solvers.flow import FlowSolver
+from .losses import get_loss
+from .schema import RunConfig
+from .workshop import Assembly, Workshop
+
+
+@dataclass(frozen=True)
+class FlowConfig:
+    times: Times
+    shift: Positive
+    cond_dropout: Fraction
+    loss: Literal["l1", "l2"]
+
+
+@dataclass(frozen=True)
+class FlowRun(RunConfig):
+    flow: FlowConfig
+    sampler: FlowSampler
+
+    def __post_init__(self) -> None:
+        if self.sampler.guidance != 1 and not self.flow.cond_dropout and not self.continue_from:
+            raise ValueError(
+                f"sampler.guidance={self.sampler.guidance} needs an unconditional velocity, which "
+                "flow.cond_dropout=0 never trains. Try flow.cond_dropout=0.1."
+            )
+
+
+def build(cfg: FlowRun, shop: Workshop) -> Assembly:
+    origin = shop.start()
+    solver = FlowSolver(
+        model=shop.product(origin, cfg.optim.total_updates),
+        path=FlowPath(cfg.flow.times, cfg.flow.shift),
+        cond_dropout=cfg.flow.cond_dropout,
+        criterion=get_loss(cfg.flow.loss),
+        sampler=cfg.sampler,
+        judge=shop.judge,
+    )
+    return shop.assemble(solver, origin, cfg.sampler)

@@ -1,0 +1,172 @@
+"""The types of the keys that every solver has. `config/config.yaml` explains them."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from ..base.schema import Count, Decay, Natural, NonNegative, Positive
+from ..optim import schedules
+
+
+@dataclass(frozen=True)
+class AdamConfig:
+    betas: tuple[Decay, Decay]
+    weight_decay: NonNegative
+    eps: Positive
+
+
+@dataclass(frozen=True)
+class EMAConfig:
+    use: bool
+    decay: Decay
+    unbias: bool
+    start: Natural
+    updates: Count
+    device: str | None
+
+
+@dataclass(frozen=True)
+class OptimizerConfig:
+    optimizer: Literal["adam", "adamw", "dadam"]
+    lr: NonNegative
+    adam: AdamConfig
+    max_norm: NonNegative
+
+
+@dataclass(frozen=True)
+class OptimConfig(OptimizerConfig):
+    epochs: Count | None
+    updates_per_epoch: Count
+    max_updates: Count | None
+    accumulate: Count
+    ema: EMAConfig
+
+    def __post_init__(self) -> None:
+        if self.epochs is None and self.max_updates is None:
+            raise ValueError("Set optim.epochs or optim.max_updates: a run needs a length.")
+
+    @property
+    def total_updates(self) -> int:
+        by_epochs = self.epochs * self.updates_per_epoch if self.epochs else math.inf
+        return int(min(by_epochs, self.max_updates or math.inf))
+
+
+@dataclass(frozen=True)
+class ScheduleConfig:
+    lr_scheduler: (
+        Literal[
+            "step", "exponential", "cosine", "polynomial_decay", "inverse_sqrt", "linear_warmup"
+        ]
+        | None
+    )
+    step: schedules.Step
+    exponential: schedules.Exponential
+    cosine: schedules.Cosine
+    polynomial_decay: schedules.PolynomialDecay
+    inverse_sqrt: schedules.InverseSqrt
+    linear_warmup: schedules.LinearWarmup
+
+
+@dataclass(frozen=True)
+class DatasourceConfig:
+    kind: Literal["digits", "fashion_mnist"]
+    train: str | None
+    valid: str | None
+    evaluate: str | None
+    generate: str | None
+
+
+@dataclass(frozen=True)
+class TrainSplitConfig:
+    num_samples: Count | None
+
+
+@dataclass(frozen=True)
+class SplitConfig:
+    num_samples: Count | None
+    batch_size: Count
+
+
+@dataclass(frozen=True)
+class DatasetConfig:
+    batch_size: Count
+    num_workers: Natural
+    replicate: bool
+    train: TrainSplitConfig
+    valid: SplitConfig
+    evaluate: SplitConfig
+    generate: SplitConfig
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    family: Literal["dit"]
+    patch: Count
+    width: Count
+    depth: Count
+    heads: Count
+
+
+@dataclass(frozen=True)
+class GenerateConfig:
+    every: Count | None
+    prompts: tuple[str | int, ...] | None
+
+
+@dataclass(frozen=True)
+class CheckpointConfig:
+    every: Count | None
+    keep_last: Count | None
+    background: bool
+
+
+@dataclass(frozen=True)
+class LoggingConfig:
+    every: Count
+    log_tensorboard: bool
+    log_wandb: bool
+
+
+@dataclass(frozen=True)
+class WandbConfig:
+    project: str
+    name: str | None
+    group: str | None
+    mode: Literal["online", "offline"] | None
+
+
+@dataclass(frozen=True)
+class FSDPConfig:
+    use: bool
+    shard_size: Count | None
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    """Each solver's schema extends this with keys of its own."""
+
+    # The references that may be `auto`, each with the solver that then trains it.
+    PARENTS: ClassVar[dict[str, str]] = {}
+
+    solver: str
+    seed: Natural
+    device: str
+    num_threads: Count | None
+    autocast: bool
+    compile: bool
+    activation_checkpointing: bool
+    continue_from: str | None
+    resume_from: str | None
+    freeze: tuple[str, ...]
+    execute_only: Literal["valid", "evaluate", "generate"] | None
+    allow_changes: bool
+    model: ModelConfig
+    datasource: DatasourceConfig
+    dataset: DatasetConfig
+    optim: OptimConfig
+    schedule: ScheduleConfig
+    generate: GenerateConfig
+    checkpoint: CheckpointConfig
+    logging: LoggingConfig
+    wandb: WandbConfig
+    fsdp: FSDPConfig

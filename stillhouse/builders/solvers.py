@@ -1,0 +1,54 @@
+"""The table of solvers: each one's schema and builder."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..base.devices import pick_device
+from ..base.errors import UserError, unknown
+from ..base.schema import parse
+from ..engine.solver import Solver
+from ..engine.world import World
+from . import dmd, flow
+from .defaults import Node, as_dict, merged, shipped
+from .schema import RunConfig
+from .workshop import AUTO, Assembly, Workshop
+
+SOLVERS: dict[str, tuple[type[RunConfig], Callable[[Any, Workshop], Assembly]]] = {
+    "flow": (flow.FlowRun, flow.build),
+    "dmd": (dmd.DMDRun, dmd.build),
+}
+
+
+def check_config(cfg: Node) -> RunConfig:
+    """The whole config, typed."""
+    data = as_dict(cfg)
+    name = data.get("solver")
+    if not isinstance(name, str) or name not in SOLVERS:
+        raise unknown("solver", name, SOLVERS)
+    defaults = merged(shipped("config"), shipped(f"solver/{name}"))
+    for key in sorted(data.keys() - defaults.keys()):
+        if owners := [other for other in SOLVERS if key in shipped(f"solver/{other}")]:
+            raise UserError(
+                f"The key {key!r} does not apply to solver={name}. Did you mean solver={owners[0]}?"
+            )
+    return parse(SOLVERS[name][0], merged(defaults, data))
+
+
+def assemble(cfg: RunConfig, world: World, name: str) -> Assembly:
+    return SOLVERS[cfg.solver][1](cfg, Workshop(cfg, world, name))
+
+
+def auto_parents(cfg: RunConfig) -> dict[str, str]:
+    """The solver behind each reference that is still `auto`."""
+    return {key: solver for key, solver in cfg.PARENTS.items() if getattr(cfg, key) == AUTO}
+
+
+def get_solver(cfg: Node) -> Solver:
+    """The solver that `cfg` describes, for one process. It trains nothing, so not `auto`."""
+    run = check_config(cfg)
+    for key, solver in auto_parents(run).items():
+        raise UserError(
+            f"{key}=auto needs `dora run`, which trains it. Here, set {key} to a finished "
+            f"solver={solver} run."
+        )
+    return assemble(run, World(pick_device(run.device)), run.solver).solver

@@ -1,0 +1,6 @@
+# @package model
+family: dit
+patch: 4
+width: 32
+depth: 2
+heads: 2

@@ -1,0 +1,6 @@
+# @package model
+family: dit
+patch: 7
+width: 128
+depth: 4
+heads: 4

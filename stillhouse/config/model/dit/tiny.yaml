@@ -1,0 +1,6 @@
+# @package model
+family: dit
+patch: 4
+width: 96
+depth: 3
+heads: 4

@@ -1,0 +1,36 @@
+# @package _global_
+solver: dmd
+
+teacher: auto  # a reference; auto is the solver=flow run on the same data and model
+student: null  # null starts from the teacher
+critic: null
+
+dmd:
+  steps: [1000]  # the student's noise levels, as 1000 x sigma, descending
+  warp: false  # pass the steps through the shift
+  sampler: stochastic  # or ode
+  rollout: simulate  # or data_latent
+  interval: 5  # critic updates for each student update
+  guidance: 1.0  # of the teacher; 1 means none
+  # The noise levels at which samples are scored: drawn, shifted, then clamped.
+  times: uniform  # or logit_normal
+  shift: 1.0
+  sigma_min: 0.02
+  sigma_max: 0.98
+  critic_optim:
+    optimizer: adamw
+    lr: 5e-4
+    max_norm: 1.0
+    adam: {betas: [0.0, 0.99], weight_decay: 0.01, eps: 1e-8}
+  gan:
+    weight: 0.0  # 0 builds no discriminator
+    optim:
+      optimizer: adamw
+      lr: 2e-3
+      max_norm: 1.0
+      adam: {betas: [0.0, 0.99], weight_decay: 0.01, eps: 1e-8}
+
+# The student's. Lengths count critic updates; the EMA counts the student's.
+optim:
+  adam: {betas: [0.0, 0.99], weight_decay: 0.01}
+  ema: {use: true, decay: 0.98}

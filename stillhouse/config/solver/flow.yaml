@@ -1,0 +1,18 @@
+# @package _global_
+solver: flow
+
+flow:
+  times: logit_normal  # or uniform
+  shift: 1.0  # above 1 trains more at high noise
+  cond_dropout: 0.1
+  loss: l2
+
+sampler:
+  method: euler  # or heun, with two passes a step
+  steps: 32
+  shift: 1.0
+  guidance: 1.0  # 1 means none
+
+optim:
+  adam: {betas: [0.9, 0.99], weight_decay: 0.01}
+  ema: {use: true}

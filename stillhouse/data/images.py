@@ -1,0 +1,62 @@
+"""Small labelled image sets that fit in memory."""
+
+import hashlib
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from ..base.errors import unknown
+
+
+@dataclass(frozen=True)
+class LabelledImages:
+    pixels: Tensor  # uint8 [N, C, H, W]
+    labels: Tensor  # int64 [N], indices into `classes`
+    classes: tuple[str, ...]
+    white: int = 255  # the largest pixel value
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, indices: list[int] | slice) -> tuple[Tensor, Tensor]:
+        """Images in [-1, 1], and their labels."""
+        return self.pixels[indices] * (2 / self.white) - 1, self.labels[indices]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.pixels.shape[1:])
+
+    def subset(self, indices: list[int] | slice) -> "LabelledImages":
+        return replace(self, pixels=self.pixels[indices], labels=self.labels[indices])
+
+    def spread(self, count: int | None) -> "LabelledImages":
+        """At most `count` images: a fixed random choice, since files are often sorted by class."""
+        if count is None or count >= len(self):
+            return self
+        order = torch.randperm(len(self), generator=torch.Generator().manual_seed(0))
+        return self.subset(order[:count].tolist())
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(repr((self.shape, self.classes, self.white)).encode())
+        for tensor in (self.pixels, self.labels):
+            digest.update(tensor.contiguous().numpy().data)
+        return digest.hexdigest()
+
+
+def class_labels(names: Sequence[object], classes: Sequence[str]) -> Tensor:
+    """The label of each class name. Surrounding space and, where it is unambiguous, case vary."""
+
+    def loose(name: str) -> str:
+        return unicodedata.normalize("NFC", name).strip().casefold()
+
+    labels = []
+    for name in map(str, names):
+        matches = [i for i, known in enumerate(classes) if known == name]
+        matches = matches or [i for i, known in enumerate(classes) if loose(known) == loose(name)]
+        if len(matches) != 1:
+            raise unknown("class", name, classes)
+        labels += matches
+    return torch.tensor(labels, dtype=torch.int64)

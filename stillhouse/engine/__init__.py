@@ -1,0 +1,1 @@
+"""The training loop, checkpoints, parallelism and preemption. Nothing here knows a task."""

@@ -1,0 +1,173 @@
+"""Checkpoint folders that appear whole or not at all, and say when they are damaged."""
+
+import json
+import logging
+import shutil
+import time
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import save_file
+from torch import Tensor
+
+from ..base import files
+from ..base.errors import UserError
+from ..base.layout import CARD, WEIGHTS, saved_steps, step_folder
+from .state import save_tensors
+from .world import World
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"  # the format's version, and each file's SHA-256
+TENSORS = "state"
+COUNTERS = "state.json"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Copies, on the CPU, that training can no longer change."""
+
+    step: int
+    tensors: Mapping[str, Tensor]
+    counters: str  # JSON
+    weights: dict[str, Tensor]  # for inference: whole, and on rank 0 only
+    write_card: Callable[[Path], None]
+
+
+class Checkpoints:
+    """The checkpoints of one run. All ranks call `save` and `latest_sound` together."""
+
+    def __init__(self, run: Path, world: World) -> None:
+        self.run, self.world = run, world
+        self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="checkpoint")
+        self._pending: Future[float] | None = None
+
+    def save(self, snapshot: Snapshot) -> None:
+        """Begin to write in the background. Call `wait` before the next."""
+        self._pending = self._thread.submit(self._write, snapshot)
+
+    @property
+    def just_finished(self) -> bool:
+        return self._pending is not None and self._pending.done()
+
+    def wait(self) -> float | None:
+        """The seconds that the pending save took, or None if there was none. Raises its error."""
+        pending, self._pending = self._pending, None
+        return pending.result() if pending else None
+
+    def latest_sound(self) -> int | None:
+        """The newest undamaged step, or None for a new run. Newer ones are set aside."""
+        steps = self.world.on_main(self._sweep)
+        damaged = {}
+        for step in reversed(steps):
+            problem = damage(step_folder(self.run, step), self.world)
+            if problem is None:
+                for bad, reason in damaged.items():
+                    self.set_aside(bad, f"{reason}; falling back to step {step}")
+                return step
+            damaged[step] = problem
+        if damaged:
+            raise UserError(
+                f"Every checkpoint in {self.run} is damaged ("
+                + "; ".join(f"step_{step}: {reason}" for step, reason in damaged.items())
+                + ").\nRestore one from a backup, or start afresh with `dora run --clear`."
+            )
+        return None
+
+    def set_aside(self, step: int, reason: str) -> None:
+        folder = step_folder(self.run, step)
+        target = folder.with_name(f"damaged_{folder.name}")
+
+        def move() -> None:
+            shutil.rmtree(target, ignore_errors=True)
+            folder.rename(target)
+            logger.warning("%s is damaged: %s. It is kept as %s.", folder, reason, target.name)
+
+        self.world.on_main(move)
+
+    def prune(self, keep_last: int | None, keep: Collection[int]) -> None:
+        for step in saved_steps(self.run)[:-keep_last] if keep_last else ():
+            if step not in keep:
+                folder = step_folder(self.run, step)
+                shutil.rmtree(folder.rename(partial(folder)))  # never half gone under its name
+
+    def _sweep(self) -> list[int]:
+        for leftover in (self.run / "checkpoints").glob(".*.partial"):
+            shutil.rmtree(leftover)
+        return saved_steps(self.run)
+
+    def _write(self, snapshot: Snapshot) -> float:
+        began, world = time.monotonic(), self.world.for_storage()
+        final = step_folder(self.run, snapshot.step)
+        folder = partial(final)
+
+        def write_the_rest() -> list[str]:
+            save_file(snapshot.weights, folder / WEIGHTS)
+            files.write_text(folder / COUNTERS, snapshot.counters)
+            snapshot.write_card(folder)
+            shutil.copymode(folder / COUNTERS, folder / WEIGHTS)  # safetensors ignores the umask
+            paths = (p for p in folder.rglob("*") if p.is_file() and p.name != CARD)
+            return sorted(str(path.relative_to(folder)) for path in paths)
+
+        def commit(hashes: dict[str, str]) -> None:
+            manifest = {"format_version": FORMAT_VERSION, "sha256": hashes}
+            files.write_json(folder / MANIFEST, manifest)
+            for path in (folder / WEIGHTS, folder / TENSORS, folder):
+                files.sync(path)
+            folder.rename(final)
+            files.sync(final.parent)
+
+        try:
+            save_tensors(snapshot.tensors, folder / TENSORS, world)
+            hashes = _hashes(folder, world.on_main(write_the_rest), world)
+            world.on_main(lambda: commit(hashes))
+        except (OSError, SafetensorError) as error:
+            shutil.rmtree(folder, ignore_errors=True)
+            steps, free = saved_steps(self.run), shutil.disk_usage(self.run).free
+            kept = f"The last good one, step_{steps[-1]}, is intact. " if steps else ""
+            raise UserError(
+                f"Could not write the checkpoint {final}: {error}\n{kept}The disk may be full "
+                f"({free / 1e6:.1f} MB free): make space, then run the same command to resume."
+            ) from None
+        return time.monotonic() - began
+
+
+def partial(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.partial")
+
+
+def staged(tensor: Tensor) -> Tensor:
+    return tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+
+
+def read_counters(folder: Path) -> dict[str, Any]:
+    return dict(json.loads((folder / COUNTERS).read_bytes()))
+
+
+def damage(folder: Path, world: World) -> str | None:
+    """What is wrong with a checkpoint, if anything. A newer format is an error, not damage."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        manifest["format_version"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return f"{MANIFEST} is missing or unreadable"
+    files.check_version(folder / MANIFEST, manifest, FORMAT_VERSION)
+    expected = manifest.get("sha256") or {}
+    names = sorted({*expected, WEIGHTS, COUNTERS})
+    for name in (*names, CARD):
+        if not (folder / name).is_file():
+            return f"{name} is missing"
+    found = _hashes(folder, names, world)
+    changed = [name for name in names if found[name] != expected.get(name)]
+    return f"{changed[0]} fails its checksum" if changed else None
+
+
+def _hashes(folder: Path, names: list[str], world: World) -> dict[str, str]:
+    mine = {name: files.sha256(folder / name) for name in names[world.rank :: world.size]}
+    return dict(sorted(item for part in world.gather(mine) for item in part.items()))

@@ -1,0 +1,23 @@
+"""Reading Dora's history: one entry for each epoch, holding each stage's metrics."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+Entry = dict[str, dict[str, Any]]
+History = list[Entry]
+
+
+def step_of(entry: Entry) -> int:
+    return int(entry["train"]["step"])
+
+
+def entry_at(history: History, step: int) -> Entry:
+    return next((entry for entry in history if step_of(entry) == step), {})
+
+
+def best_step(history: History, score: str | None, steps: Sequence[int]) -> int:
+    """Of `steps`, the one with the lowest validation score, or the last if none has a score."""
+    scored = {step_of(entry): entry["valid"].get(score or "") for entry in history}
+    known = {s: value for s in steps if (value := scored.get(s)) is not None and math.isfinite(value)}
+    return min(known, key=known.__getitem__, default=steps[-1])

@@ -1,0 +1,62 @@
+"""Turns signals and a nearing time limit into a stop that all ranks take at the same point."""
+
+import math
+import os
+import signal
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+from .world import World
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+_SLACK_S = 10.0
+
+
+class Stopped(Exception):
+    """The run was asked to stop. USR2, or the time limit, means that it should go on later."""
+
+    def __init__(self, number: int, requeue: bool) -> None:
+        super().__init__(number, requeue)
+        self.number, self.requeue = number, requeue
+
+
+class Interrupts:
+    def __init__(self, world: World, time_left_s: float = math.inf) -> None:
+        self.world = world
+        self._received: set[int] = set()
+        self._last_check: float | None = None
+        self._deadline = time.monotonic() + time_left_s
+        self._longest_gap_s = 0.0
+        self.longest_save_s = 0.0
+
+    @contextmanager
+    def listening(self) -> Iterator[Mapping[signal.Signals, Any]]:
+        """Take over the signals, and yield their former handlers."""
+        former = {number: signal.signal(number, self._note) for number in SIGNALS}
+        try:
+            yield former
+        finally:
+            for number, handler in former.items():
+                signal.signal(number, handler)
+
+    def check(self) -> None:
+        """Raise `Stopped` on every rank if any rank should stop. All ranks must call it."""
+        now = time.monotonic()
+        if self._last_check is not None:
+            self._longest_gap_s = max(self._longest_gap_s, now - self._last_check)
+        self._last_check = now
+        # Twice: one save may still be under way when the last one begins.
+        late = now + 2 * (self._longest_gap_s + self.longest_save_s) + _SLACK_S > self._deadline
+        requeue = late or signal.SIGUSR2 in self._received
+        number = signal.SIGUSR2 if requeue else max(self._received, default=0)
+        agreed_number, agreed_requeue = self.world.maximum([int(number), int(requeue)])
+        if agreed_number:
+            raise Stopped(agreed_number, bool(agreed_requeue))
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGINT and number in self._received:
+            os._exit(128 + number)  # a second Ctrl-C; checkpoints are atomic
+        self._received.add(number)

@@ -1,0 +1,69 @@
+"""What the engine asks of an algorithm, and what it lends it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from ..base.rng import Rng
+from .learner import Learner, Metrics, precision
+from .stream import Stream
+from .world import World, split
+
+Scores = dict[str, float]  # a baseline's are named "<baseline>/<score>"
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One run of `valid`, `evaluate` or `generate`. Each has noise of its own."""
+
+    name: str
+    rng: Rng
+    world: World
+    autocast: bool = False
+    between_batches: Callable[[], None] = lambda: None
+
+    def collect(self, function: Callable[[range], Tensor], count: int, batch_size: int) -> Tensor:
+        """`function` over range(count), shared out over the ranks, each row exactly once."""
+        parts = []
+        for start in range(0, count, batch_size):
+            self.between_batches()
+            batch = range(start, min(start + batch_size, count))
+            rows = split(batch, self.world.size)[self.world.rank]
+            with precision(self.world.device, self.autocast):
+                # A sharded model needs every rank in every pass, even one that has no row.
+                result = function(rows or batch[:1])[: len(rows)]
+            parts += self.world.gather(result.cpu())
+        return torch.cat(parts)
+
+
+class Solver(Protocol):
+    """An algorithm, with the parts it was built from."""
+
+    @property
+    def learners(self) -> Mapping[str, Learner[Any]]:
+        """All that trains, by role. The first is the run's product."""
+
+    @property
+    def best_by(self) -> str | None:
+        """The validation score whose lowest value marks the best checkpoint."""
+
+    def step(self, data: Stream, rng: Rng) -> Metrics:
+        """One update. The metrics include `loss`."""
+
+    def evaluate(self, stage: Stage) -> Scores:
+        """Score the product, for the stage `valid` or `evaluate`."""
+
+    def generate(self, stage: Stage, stem: Path) -> Path:
+        """Write samples for a person to look at, under `stem` plus a suffix."""
+
+
+class Card(Protocol):
+    """The description that makes saved weights usable."""
+
+    def write(
+        self, folder: Path, weights: Path, step: int, ema: bool, scores: Mapping[str, Scores]
+    ) -> None: ...

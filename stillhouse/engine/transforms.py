@@ -1,0 +1,60 @@
+"""What is done to a single-device model from outside. None of it renames a parameter."""
+
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+
+import torch
+from torch import nn
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.utils.checkpoint import checkpoint
+
+from ..base.errors import UserError, unknown
+from .world import World
+
+
+def freeze(model: nn.Module, patterns: Sequence[str]) -> None:
+    """Stop training what each shell-style pattern names: parameters, or whole submodules."""
+    parameters = dict(model.named_parameters(remove_duplicate=False))
+    for pattern in patterns:
+        names = [n for n in parameters if fnmatchcase(n, pattern) or fnmatchcase(n, f"{pattern}.*")]
+        if not names:
+            modules = (name for name, _ in model.named_modules() if name)
+            raise unknown("parameter in freeze", pattern, dict.fromkeys([*modules, *parameters]))
+        for name in names:
+            parameters[name].requires_grad_(False)
+    if not any(parameter.requires_grad for parameter in parameters.values()):
+        raise UserError(f"freeze={list(patterns)} leaves no parameter to train.")
+
+
+def recompute_activations(blocks: Iterable[nn.Module]) -> None:
+    for block in blocks:
+        block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+
+
+def compile_blocks(blocks: Iterable[nn.Module]) -> None:
+    """Blocks of one class share their kernels, so a deep model compiles as fast as a shallow one."""
+    for block in blocks:
+        # Static shapes: otherwise the kernels depend on the order of calls, which a resume changes.
+        block.forward = torch.compile(block.forward, dynamic=False)
+
+
+def sharding_mesh(world: World, shard_size: int | None) -> DeviceMesh | None:
+    """Groups of `shard_size` ranks (all, for None) that each hold one copy of a model."""
+    shard_size = shard_size or world.size
+    if world.size % shard_size and world.size > 1:
+        raise UserError(f"fsdp.shard_size={shard_size} must divide the {world.size} processes.")
+    if 1 in (world.size, shard_size):
+        return None
+    if shard_size == world.size:
+        return init_device_mesh(world.device.type, (world.size,))
+    shape = (world.size // shard_size, shard_size)
+    return init_device_mesh(world.device.type, shape, mesh_dim_names=("replicate", "shard"))
+
+
+def shard(model: nn.Module, blocks: Iterable[nn.Module], mesh: DeviceMesh) -> None:
+    for module in (*blocks, model):
+        # By default the root stays gathered after a pass without a backward, and so would miss
+        # the next change to its shards.
+        fully_shard(module, mesh=mesh, reshard_after_forward=True)

@@ -1,0 +1,64 @@
+"""Every place where Dora's behaviour is replaced from outside. It offers no hooks for these."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import dora.grid
+import dora.run
+import submitit
+from dora.main import DecoratedMain
+from dora.shep import Shepherd
+from submitit.core.utils import FailedJobError
+
+from ..base.errors import UserError
+from . import cluster
+from .children import start_ranks
+from .lock import RunLock
+from .processes import describe
+from .sweeps import find_explorer
+
+_check_job_and_clear = dora.run.check_job_and_clear
+_submit = Shepherd._submit
+
+
+def install() -> None:
+    sys.excepthook = _without_traceback  # Dora composes the config outside any code of ours
+    dora.run.start_ddp_workers = start_ranks
+    dora.run.check_job_and_clear = _clear_unless_running
+    # Dora's looks in the package alone, and exits with 0 for a misspelt name.
+    dora.grid._get_explore = lambda args, main: find_explorer(args.grid)
+    Shepherd._get_submitit_executor = _executor
+    Shepherd._submit = _submit_or_explain
+
+
+def _without_traceback(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+    print(describe(error), file=sys.stderr)
+
+
+def _clear_unless_running(argv: Sequence[str], main: DecoratedMain, clear: bool = False) -> None:
+    """Dora's `--clear` would delete a folder under the process that is writing it."""
+    lock = RunLock(main.get_xp(argv).folder)
+    if clear and not lock.try_acquire():
+        raise lock.refusal()
+    try:
+        _check_job_and_clear(argv, main, clear)
+    finally:
+        lock.release()
+
+
+def _executor(
+    self: Shepherd, name: str, folder: Path, slurm: cluster.Cluster
+) -> submitit.SlurmExecutor:
+    """Dora's assumes eight GPUs a node, and passes on no extra arguments."""
+    return cluster.executor(name, folder, slurm)
+
+
+def _submit_or_explain(self: Shepherd, jobs: Any) -> None:
+    try:
+        _submit(self, jobs)
+    except FailedJobError as error:
+        raise UserError(
+            f"SLURM refused the job: {str(error).strip()}\nCheck $STILLHOUSE_HOME/cluster.yaml."
+        ) from None

@@ -1,0 +1,58 @@
+"""`resume_from`: a new run that begins as a copy of another's training state."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..base.errors import UserError
+from ..base.layout import CARD, HISTORY, METRICS, saved_steps, step_folder
+from ..builders.schema import RunConfig
+from ..engine.checkpoints import MANIFEST, partial
+from ..pipelines.references import locate, resolve
+from .record import RECORD
+
+
+@dataclass(frozen=True)
+class Source:
+    run: Path
+    step: int
+
+
+def find_source(cfg: RunConfig) -> Source:
+    """A run's folder means its last checkpoint here, not its best."""
+    assert cfg.resume_from
+    path, saved = locate(cfg.resume_from), resolve(cfg.resume_from)
+    steps = saved_steps(path)
+    source = Source(path, steps[-1]) if steps else Source(saved.weights.parents[2], saved.card.step)
+    if not all(p.exists() for p in (source.run / RECORD, step_folder(source.run, source.step) / MANIFEST)):
+        raise UserError(
+            f"resume_from={cfg.resume_from} is not part of a run's folder with its training state. "
+            "To start from its weights alone, use continue_from."
+        )
+    if saved.card.solver != cfg.solver:
+        raise UserError(
+            f"resume_from={cfg.resume_from} was trained by solver={saved.card.solver}, not "
+            f"solver={cfg.solver}. To start from its weights alone, use continue_from."
+        )
+    if source.step >= cfg.optim.total_updates:
+        raise UserError(
+            f"resume_from={cfg.resume_from} has made {source.step} updates, and this run would end "
+            f"at {cfg.optim.total_updates}. Raise optim.epochs or optim.max_updates: they count "
+            "from the first run's start."
+        )
+    return source
+
+
+def copy_state(source: Source, run: Path) -> None:
+    """The step to go on from, the best so far, and the logs. The checkpoints arrive last, at once."""
+    for name in (HISTORY, METRICS):
+        if (source.run / name).exists():
+            shutil.copyfile(source.run / name, run / name)
+    best = resolve(source.run).card.step if (source.run / CARD).exists() else source.step
+    staging = partial(run / "checkpoints")
+    shutil.rmtree(staging, ignore_errors=True)
+    for step in {min(best, source.step), source.step}:
+        folder = step_folder(source.run, step)
+        shutil.copytree(folder, staging / folder.name)
+    shutil.rmtree(run / "checkpoints", ignore_errors=True)  # it holds no step yet
+    staging.rename(run / "checkpoints")

@@ -1,0 +1,45 @@
+"""One writer for each run. The system frees the lock when its holder dies, however it dies."""
+
+import fcntl
+import logging
+import os
+import socket
+from pathlib import Path
+
+from ..base.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+class RunLock:
+    def __init__(self, run: Path) -> None:
+        self.path = run / ".lock"
+        self._descriptor: int | None = None
+
+    def try_acquire(self) -> bool:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            return False
+        except OSError as error:
+            logger.warning("Cannot lock %s (%s): start this run only once.", self.path, error)
+        self._descriptor = descriptor
+        os.pwrite(descriptor, f"process {os.getpid()} on {socket.gethostname()}".ljust(99).encode(), 0)
+        return True
+
+    def release(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+    def holder(self) -> str:
+        return self.path.read_text(errors="replace").strip() or "another process"
+
+    def refusal(self) -> UserError:
+        return UserError(
+            f"{self.path.parent} is already being run, and is locked by {self.holder()}.\n"
+            "Wait for it, or stop it first."
+        )

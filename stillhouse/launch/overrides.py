@@ -1,0 +1,74 @@
+"""Reads `key=value` arguments. Hydra's grammar applies, except where it would garble a path."""
+
+import re
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+import yaml
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from ..base.errors import UserError
+
+GROUPS = ("solver", "dset", "model")
+
+# Their values are the user's own text: paths and names, never lists or numbers.
+_TEXT_KEYS = ("teacher", "student", "critic", "continue_from", "resume_from")
+_TEXT_PATTERNS = (*_TEXT_KEYS, "datasource.*", "wandb.*")
+
+_ELSEWHERE = {
+    "dora": "Set STILLHOUSE_DIR to choose Dora's folder.",
+    "slurm": "Cluster settings belong in $STILLHOUSE_HOME/cluster.yaml, or a grid's launcher.slurm().",
+    "hydra": "Put your own config files under $STILLHOUSE_HOME/config.",
+}
+
+
+def by_key(argv: Sequence[str]) -> dict[str, str]:
+    """Each key's last value. `+` changes nothing, since the schema alone says what a key is."""
+    overrides: dict[str, str] = {}
+    for argument in argv:
+        key, equals, text = argument.partition("=")
+        key = key.strip().lstrip("+")
+        if key.startswith("~"):
+            raise UserError(f"{argument!r}: keys cannot be deleted. Try {key[1:]}=null.")
+        if not equals or not re.fullmatch(r"[\w-]+(\.[\w-]+)*", key):
+            raise UserError(f"{argument!r} is not an override. Write key=value, such as seed=1.")
+        if hint := _ELSEWHERE.get(key.partition(".")[0]):
+            raise UserError(f"{key} cannot be set on the command line. {hint}")
+        overrides.pop(key, None)
+        overrides[key] = text
+    return overrides
+
+
+def value_of(key: str, text: str, is_list: bool) -> Any:
+    quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+    if any(fnmatchcase(key, pattern) for pattern in _TEXT_PATTERNS) and not quoted:
+        return None if text == "null" else text
+    if is_list and text != "null" and not text.startswith(("[", "${")):
+        text = f"[{text}]"
+    try:
+        override = OverridesParser.create().parse_override(f"key={text}")
+    except HydraException:
+        try:
+            return yaml.safe_load(text)  # it takes letters outside ASCII, which Hydra does not
+        except yaml.YAMLError:
+            raise UserError(f"Cannot read the value of {key}={text}. Check its brackets and quotes.") from None
+    if override.is_sweep_override():
+        raise UserError(f"{key}={text} is several values. One run takes one; sweep with a grid.")
+    return override.value()
+
+
+def written(value: Any) -> str:
+    """The text that `value_of` reads back as `value`."""
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    if isinstance(value, int | float):
+        return repr(value)
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{written(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(written, value)) + "]"
+    # In Hydra's quotes, backslashes are special only before a quote.
+    text = re.sub(r"(\\*)('|\Z)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), str(value))
+    return f"'{text}'"

@@ -1,0 +1,159 @@
+"""Joining a run's processes together, and ending them all when one fails."""
+
+import errno
+import logging
+import os
+import shutil
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NoReturn
+
+import torch
+import torch.distributed as dist
+from dora.distrib import DistribSpec, get_distrib_spec, set_distrib_env
+
+from ..base.devices import pick_device
+from ..base.errors import UserError
+from ..builders.schema import RunConfig
+from ..engine.display import logging_to
+from ..engine.world import World
+
+RENDEZVOUS = "STILLHOUSE_RENDEZVOUS"  # a file, for processes that we start ourselves
+_POLL_S = 0.5
+_LINGER_S = 10
+
+
+def describe(error: BaseException) -> str:
+    """A user's mistake in a few lines; anything else with its traceback."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return (
+            f"Error: the disk is full ({error}).\nThe last checkpoint is intact: make space, then "
+            "run the same command to resume."
+        )
+    if isinstance(error, UserError) or (isinstance(error, OSError) and error.filename):
+        return f"Error: {error}"
+    return "".join(traceback.format_exception(error)).rstrip()
+
+
+@contextmanager
+def exit_on_failure() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        print(describe(error), file=sys.stderr, flush=True)
+        raise SystemExit(1) from error
+
+
+@contextmanager
+def joined(cfg: RunConfig, folder: Path) -> Iterator[World]:
+    """This process's place in the run, whether Dora, torchrun or SLURM started it."""
+    spec = get_distrib_spec()
+    if spec.world_size == 1 and int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+        raise UserError(
+            "srun started several tasks of `dora run`, and each would train alone in one folder.\n"
+            "Use `dora launch` or `dora grid`, or one task of `dora run -d`."
+        )
+    if spec.world_size > 1 and ":" in cfg.device:
+        raise UserError(f"device={cfg.device} would put every process on one GPU. Use device=cuda.")
+    device = pick_device(cfg.device, spec.local_rank)
+    _set_up_torch(cfg, device)
+    with logging_to(None, logging.INFO if spec.rank == 0 else logging.ERROR):
+        if spec.world_size == 1:
+            yield World(device)
+            return
+        world = _connect(spec, device)
+        with _ending_together(world, folder):
+            yield world
+            world.gather(None)
+        dist.destroy_process_group()
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def _set_up_torch(cfg: RunConfig, device: torch.device) -> None:
+    threads = cfg.num_threads
+    if threads is None and "OMP_NUM_THREADS" not in os.environ:
+        share = cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        threads = min(torch.get_num_threads(), int(os.environ.get("SLURM_CPUS_PER_TASK", share)))
+    if threads is not None:
+        torch.set_num_threads(max(threads, 1))
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    elif cfg.compile:
+        # Otherwise compiled backward passes add up their threads' parts in any order.
+        torch.use_deterministic_algorithms(True)
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+
+
+def _connect(spec: DistribSpec, device: torch.device) -> World:
+    if spec.source == "submitit" and spec.num_nodes == 1:
+        os.environ.setdefault("MASTER_ADDR", "127.0.0.1")
+    if os.environ.get("MASTER_ADDR") in ("127.0.0.1", "localhost"):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    if RENDEZVOUS in os.environ:
+        method = f"file://{os.environ[RENDEZVOUS]}"
+    else:
+        set_distrib_env()
+        method = "env://"
+    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+    dist.init_process_group(backend, method, world_size=spec.world_size, rank=spec.rank)
+    control, storage = (dist.new_group(backend="gloo") for _ in range(2))
+    return World(device, spec.rank, spec.world_size, control, storage)
+
+
+@contextmanager
+def _ending_together(world: World, folder: Path) -> Iterator[None]:
+    """A failing rank leaves its error in a folder that a thread of rank 0 watches.
+
+    Rank 0 itself may be stuck in a collective, and would otherwise never print it. Once rank 0 is
+    gone, the launcher ends the rest.
+    """
+
+    def make_mailbox() -> Path:
+        folder.mkdir(parents=True, exist_ok=True)
+        return Path(tempfile.mkdtemp(prefix=".failures-", dir=folder))
+
+    mailbox, over, only_one = world.on_main(make_mailbox), threading.Event(), threading.Lock()
+
+    def die(message: str) -> NoReturn:
+        only_one.acquire()
+        with suppress(OSError):
+            print(message, file=sys.stderr, flush=True)
+            with (folder / f"solver.log.{world.rank}").open("a", encoding="utf-8") as log:
+                print(message, file=log)
+        if world.is_main:
+            shutil.rmtree(mailbox, ignore_errors=True)
+        os._exit(1)  # a normal exit would wait for threads that wait for other ranks
+
+    def watch() -> None:
+        while not over.wait(_POLL_S):
+            for report in sorted(mailbox.glob("*.txt"), key=os.path.getmtime):
+                die(f"Rank {report.stem} failed.\n{report.read_text('utf-8')}")
+
+    if world.is_main:
+        threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    except Exception as error:
+        message = describe(error)
+        if not world.is_main:
+            with suppress(OSError):
+                report = mailbox / f"{world.rank}.partial"
+                report.write_text(message, "utf-8")
+                report = report.rename(report.with_suffix(".txt"))
+                patience = time.monotonic() + _LINGER_S
+                while report.exists() and time.monotonic() < patience:
+                    time.sleep(_POLL_S)
+        die(message)
+    finally:
+        over.set()
+        if world.is_main:
+            shutil.rmtree(mailbox, ignore_errors=True)

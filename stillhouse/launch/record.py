@@ -1,0 +1,102 @@
+"""What a run was begun with, so that it never goes on with something else unnoticed."""
+
+import functools
+import hashlib
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..base import files
+from ..base.errors import UserError
+from ..base.schema import parse, plain
+from ..pipelines.cards import Parent
+from .overrides import written
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+RECORD = "run.json"
+PACKAGE = Path(__file__).parent.parent
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    format_version: int = FORMAT_VERSION
+    config: dict[str, Any]  # by dotted key
+    data: str
+    parents: dict[str, Parent]
+    code: tuple[str, ...]  # the fingerprint of each version that has trained it
+
+    def write(self, run: Path) -> None:
+        files.write_json(run / RECORD, plain(self))
+
+
+def read_record(run: Path) -> Record:
+    data = files.read_json(run / RECORD)
+    files.check_version(run / RECORD, data, FORMAT_VERSION)
+    return parse(Record, data, f"{RECORD}:")
+
+
+@functools.cache
+def code_fingerprint() -> str:
+    """Of the package's source. Grids are left out: they choose runs, and change none."""
+    digest = hashlib.sha256()
+    for path in sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("[!.]*.py")):
+        if path.parts[0] != "grids":
+            digest.update(f"{path.as_posix()}:{files.sha256(PACKAGE / path)}".encode())
+    return digest.hexdigest()[:12]
+
+
+def changed_keys(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """A key that only one of them has came or went with a release, and is no difference."""
+    return [
+        f"{key}: was {written(then[key])}, now {written(value)}"
+        for key, value in now.items()
+        if key in then and then[key] != value
+    ]
+
+
+def changed_inputs(then: Record, now: Record) -> list[str]:
+    changes = ["the data: its content differs"] if then.data != now.data else []
+    for key in sorted(then.parents.keys() & now.parents.keys()):
+        old, new = then.parents[key], now.parents[key]
+        if old.sha256 != new.sha256:
+            changes.append(
+                f"the weights of {key}={new.reference}: were step {old.step} ({old.sha256[:8]}), "
+                f"now step {new.step} ({new.sha256[:8]})"
+            )
+    return changes
+
+
+def refuse(changes: list[str], run: Path, allowed: bool) -> None:
+    if not changes:
+        return
+    summary = f"Since the run {run.name} began, this has changed:\n  " + "\n  ".join(changes)
+    if not allowed:
+        raise UserError(
+            f"{summary}\nUndo the change, add allow_changes=true to go on with it, or train "
+            f"afresh with `{_rerun(run)}`."
+        )
+    logger.warning("%s\nGoing on, as allow_changes=true.", summary)
+
+
+def warn_if_code_changed(run: Path, record: Record) -> None:
+    if others := [code for code in record.code if code != code_fingerprint()]:
+        logger.warning(
+            "The source code has changed since the run %s was trained (%s, now %s), so its results "
+            "may not be this code's. To rerun it from the start: `%s`",
+            run.name,
+            ", ".join(others),
+            code_fingerprint(),
+            _rerun(run),
+        )
+
+
+def following(then: Record, now: Record) -> Record:
+    """The record of a run that goes on from `then`."""
+    return replace(now, code=tuple(dict.fromkeys(then.code + now.code)))
+
+
+def _rerun(run: Path) -> str:
+    return f"dora run --clear -f {run.name}"

@@ -1,0 +1,181 @@
+"""One `dora run`: lock the folder, check everything, train the parents, then the run itself."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from dora import XP
+
+from ..base.errors import UserError
+from ..base.layout import CARD, DONE, saved_steps
+from ..base.schema import plain
+from ..builders.datasets import Datasets, fingerprint, get_datasets
+from ..builders.experiment import get_plan, get_trackers
+from ..builders.solvers import assemble
+from ..builders.workshop import Assembly
+from ..engine.display import logging_to
+from ..engine.experiment import Experiment
+from ..engine.interrupts import Interrupts, Stopped
+from ..engine.world import World
+from ..pipelines.cards import Parent
+from ..pipelines.references import SIG
+from . import cluster, record
+from .compose import Composed, compose, idle_keys
+from .extend import copy_state, find_source
+from .lock import RunLock
+from .parents import parents_of
+from .processes import joined
+
+logger = logging.getLogger(__name__)
+
+
+class Registry(Protocol):
+    """Dora's side: where each config's run lives."""
+
+    def xp_of(self, run: Composed) -> XP: ...
+
+    def init_xp(self, xp: XP) -> XP: ...
+
+
+def launch(registry: Registry, argv: Sequence[str]) -> None:
+    run = compose(argv)
+    xp = registry.xp_of(run)
+    with xp.enter(), joined(run.cfg, xp.folder) as world:
+        interrupts = Interrupts(world, world.on_main(cluster.time_left_s))
+        with interrupts.listening() as handlers:
+            try:
+                Job(registry, world, interrupts).train(run)
+            except Stopped as stop:
+                cluster.leave(stop, handlers, world)
+
+
+@dataclass
+class Job:
+    registry: Registry
+    world: World
+    interrupts: Interrupts
+
+    def train(self, run: Composed, wait: bool = False) -> None:
+        """With `wait`, a run that another job holds is waited for; otherwise it is refused."""
+        xp = self.registry.xp_of(run)
+        name = f"{run.cfg.solver} {xp.sig}"
+        with self._holding(xp, wait):
+            logger.info("Run %s in %s", name, xp.folder)
+            for key, switch in idle_keys(run).items():
+                logger.warning("%s has no effect while %s.", key, switch)
+            started = self.world.on_main(lambda: bool(saved_steps(xp.folder)))
+            if run.cfg.execute_only and not (started or run.cfg.continue_from):
+                raise UserError(
+                    f"execute_only={run.cfg.execute_only} needs trained weights, and this config "
+                    "has no checkpoint. Give the overrides it was trained with, or continue_from."
+                )
+            trackers = get_trackers(run.cfg, xp.folder)
+            parts = self._assemble(run, name, xp.folder)
+            self.world.on_main(lambda: _reconcile(run, parts, xp.folder))
+            plan = get_plan(run.cfg, name)
+            with xp.enter(stack=True):
+                experiment = Experiment(
+                    parts.solver, parts.data, parts.card, plan, self.world, self.interrupts, trackers
+                )
+            if run.cfg.execute_only:
+                experiment.run_only(run.cfg.execute_only, restore=started)
+            else:
+                experiment.run()
+
+    def _assemble(self, run: Composed, name: str, folder: Path) -> Assembly:
+        cfg, parents = run.cfg, parents_of(run)
+        if cfg.resume_from and (folder / CARD).exists():
+            cfg = replace(cfg, resume_from=str(folder))  # it no longer needs the run it extends
+        elif cfg.resume_from:
+            find_source(cfg)
+        for key, parent in parents.items():
+            xp = self.registry.xp_of(parent)
+            if not self.world.on_main((xp.folder / DONE).exists):
+                assemble(cfg, self.world, name)  # any mistake shows now, not after the parent
+                logger.info("%s=auto is the run %s, which comes first.", key, xp.sig)
+                self.train(parent, wait=True)
+            else:
+                logger.info("%s=auto is the finished run %s.", key, xp.sig)
+                self.world.on_main(lambda: check_finished(parent, xp.folder))  # noqa: B023
+            found: dict[str, Any] = {key: SIG + xp.sig}
+            cfg = replace(cfg, **found)
+        parts = assemble(cfg, self.world, name)
+        if not parents:
+            _check_model_overrides(run, parts)
+        return parts
+
+    @contextmanager
+    def _holding(self, xp: XP, wait: bool) -> Iterator[None]:
+        lock, said = RunLock(xp.folder), False
+        while not self.world.on_main(lock.try_acquire):
+            if not wait:
+                raise lock.refusal()
+            if not said:
+                logger.info("Waiting for %s, which is training %s.", lock.holder(), xp.sig)
+            said = True
+            self.interrupts.check()
+            time.sleep(1)
+        with ExitStack() as stack:
+            stack.callback(lock.release)
+            stack.enter_context(logging_to(xp.folder / f"solver.log.{self.world.rank}"))
+            if self.world.is_main:
+                self.registry.init_xp(xp)
+            yield
+
+
+def _record(run: Composed, datasets: Datasets, parents: dict[str, Parent]) -> record.Record:
+    return record.Record(
+        config=run.experiment_keys,
+        data=fingerprint(datasets),
+        parents=parents,
+        code=(record.code_fingerprint(),),
+    )
+
+
+def _compare(run: Composed, now: record.Record, folder: Path) -> record.Record:
+    then = record.read_record(folder)
+    changes = record.changed_keys(then.config, now.config) + record.changed_inputs(then, now)
+    record.refuse(changes, folder, run.cfg.allow_changes)
+    record.warn_if_code_changed(folder, then)
+    return then
+
+
+def check_finished(run: Composed, folder: Path) -> None:
+    """Before a finished run is reused or skipped: is it still what its config means?"""
+    _compare(run, _record(run, get_datasets(run.cfg), {}), folder)
+
+
+def _reconcile(run: Composed, parts: Assembly, folder: Path) -> None:
+    """Check the run against what it began with, or against the run that it extends."""
+    now = _record(run, parts.datasets, parts.card.parents)
+    if saved_steps(folder):
+        then = _compare(run, now, folder)
+        finished = (folder / DONE).exists() and then.config == now.config
+        if not (finished or run.cfg.execute_only):
+            record.following(then, now).write(folder)
+    elif run.cfg.resume_from:
+        source = find_source(run.cfg)
+        then = record.read_record(source.run)
+        record.refuse(record.changed_inputs(then, now), source.run, run.cfg.allow_changes)
+        record.warn_if_code_changed(source.run, then)
+        differences = "; ".join(record.changed_keys(then.config, now.config))
+        logger.info("Extending %s from step %d. %s", source.run.name, source.step, differences)
+        record.following(then, now).write(folder)
+        copy_state(source, folder)
+    else:
+        now.write(folder)
+
+
+def _check_model_overrides(run: Composed, parts: Assembly) -> None:
+    """A reference brings its own architecture, which `model` cannot change."""
+    actual = {"family": parts.card.model_family, **parts.card.model_config}
+    for key, wanted in plain(run.cfg.model).items():
+        if {"model", f"model.{key}"} & run.overrides.keys() and actual.get(key) != wanted:
+            raise UserError(
+                f"model.{key}={wanted} would be ignored: this run takes its architecture from the "
+                f"model it starts from, which has {key}={actual.get(key)}. Leave it out."
+            )

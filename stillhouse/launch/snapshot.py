@@ -1,0 +1,34 @@
+"""A copy of the code and the user's config for queued jobs, which later edits cannot reach."""
+
+import functools
+import hashlib
+import shutil
+import tempfile
+from pathlib import Path
+
+from ..base import files
+from .record import PACKAGE
+
+
+@functools.cache
+def snapshot() -> Path:
+    """A folder with `stillhouse/` and `home/`, named by its content. Uncommitted edits count."""
+    codes, home = files.outputs_dir() / "codes", files.home_dir()
+    codes.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=codes, prefix=".") as scratch:
+        copy = Path(scratch) / "copy"
+        litter = shutil.ignore_patterns("__pycache__", ".*")
+        shutil.copytree(PACKAGE, copy / "stillhouse", ignore=litter)
+        (copy / "home").mkdir()
+        if home and (home / "config").is_dir():
+            shutil.copytree(home / "config", copy / "home" / "config", ignore=litter)
+        digest = hashlib.sha256()
+        for path in sorted(path for path in copy.rglob("*") if path.is_file()):
+            digest.update(f"{path.relative_to(copy)}:{files.sha256(path)}".encode())
+        target = codes / digest.hexdigest()[:12]
+        try:
+            copy.rename(target)
+        except OSError:
+            if not target.is_dir():  # otherwise an earlier submission made the same copy
+                raise
+    return target

@@ -1,0 +1,1 @@
+"""Objectives. Each returns a mean; solvers attach the count."""

@@ -1,0 +1,21 @@
+"""Distribution matching (Yin et al., 2024, arXiv:2405.14867)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+@torch.no_grad()
+def kl_direction(x: Tensor, real: Tensor, fake: Tensor) -> Tensor:
+    """The gradient of KL(fake || real) at the samples `x` [B, ...], up to a weight per sample.
+
+    `real` and `fake` are the teacher's and the critic's clean estimates from one noised copy of
+    `x`. Their difference is that of the two scores, times sigma^2 / (1 - sigma).
+    """
+    scale = (x - real).abs().mean(dim=tuple(range(1, x.ndim)), keepdim=True)
+    return (fake - real) / scale.clamp_min(1e-6)
+
+
+def distribution_matching(x: Tensor, real: Tensor, fake: Tensor) -> Tensor:
+    """A loss whose gradient at `x` is `kl_direction / x.numel()`. It says nothing of quality."""
+    return 0.5 * F.mse_loss(x, x.detach() - kl_direction(x, real, fake))

@@ -1,0 +1,37 @@
+"""A small GAN head that reads a backbone's features."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+_TAPS = 3
+_HIDDEN = 128
+
+
+class Discriminator(nn.Module):
+    """An MLP on each token's features from up to three blocks, pooled, then another MLP.
+
+    The features come from a conditional backbone, so they carry the condition and noise level.
+    """
+
+    def __init__(self, width: int, depth: int) -> None:
+        super().__init__()
+        self.taps = sorted({(depth * (i + 1) - 1) // _TAPS for i in range(_TAPS)})
+        self.tokens = nn.Linear(width * len(self.taps), _HIDDEN)
+        self.pooled = nn.Sequential(nn.Linear(_HIDDEN, _HIDDEN), nn.SiLU(), nn.Linear(_HIDDEN, 1))
+
+    def initial_weights(self, seed: int) -> Iterator[tuple[str, Tensor]]:
+        generator = torch.Generator().manual_seed(seed)
+        for name, parameter in self.named_parameters():
+            value = torch.zeros(parameter.shape)
+            if value.ndim == 2:
+                value.uniform_(-1, 1, generator=generator).div_(value.shape[1] ** 0.5)
+            yield name, value
+
+    def forward(self, features: Sequence[Tensor]) -> Tensor:
+        """Every block's output [B, L, D] -> logits [B], high for real samples."""
+        normed = [F.layer_norm(features[i], features[i].shape[-1:]) for i in self.taps]
+        logits: Tensor = self.pooled(F.silu(self.tokens(torch.cat(normed, dim=-1))).mean(dim=1))
+        return logits[:, 0]

@@ -1,0 +1,46 @@
+"""Moving weights between files and networks, sharded or not."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor, nn
+from torch.distributed.tensor import DTensor, distribute_tensor
+
+from ..base.errors import UserError
+
+Weights = Iterable[tuple[str, Tensor]]
+
+
+def whole(tensor: Tensor) -> Tensor:
+    """All of a tensor that may be sharded. Every rank must call it."""
+    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+
+
+def read_weights(path: Path) -> Iterator[tuple[str, Tensor]]:
+    try:
+        with safe_open(path, framework="pt") as file:
+            for name in file.keys():  # noqa: SIM118 (not a dictionary)
+                yield name, file.get_tensor(name)
+    except (OSError, SafetensorError) as error:
+        raise UserError(f"Cannot read the weights in {path}: {error}") from None
+
+
+@torch.no_grad()
+def fill(module: nn.Module, weights: Weights, source: object = "the given weights") -> None:
+    """Copy in one tensor at a time, each rank keeping its shard. Every name must match."""
+    targets = module.state_dict()
+    for name, value in weights:
+        target = targets.pop(name, None)
+        if target is None or target.shape != value.shape:
+            wanted = "no such tensor" if target is None else list(target.shape)
+            raise UserError(
+                f"{name} is {list(value.shape)} in {source}, but the model has {wanted}."
+            )
+        if isinstance(target, DTensor):
+            mesh, placements = target.device_mesh, target.placements
+            value = distribute_tensor(value, mesh, placements, src_data_rank=None)
+        target.copy_(value)
+    if targets:
+        raise UserError(f"Missing from {source}: {', '.join(list(targets)[:5])}.")

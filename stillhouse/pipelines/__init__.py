@@ -1,0 +1,1 @@
+"""Model cards, references to them, and inference. Nothing here imports a solver."""

@@ -1,0 +1,46 @@
+"""Tensors in [-1, 1] as pictures."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import torch
+import torch.nn.functional as F
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+
+_CELL = 32  # smaller images are enlarged to about this many pixels
+_MARGIN = 12
+_TEXT = 16
+
+
+def tile(images: Tensor, columns: int, gap: int = 0, zoom: int = 1) -> Image.Image:
+    """[N, C, H, W] -> a grid, filled row by row."""
+    pixels = ((images.float().cpu().nan_to_num().clamp(-1, 1) + 1) * 127.5).round()
+    pixels = pixels.repeat_interleave(zoom, dim=2).repeat_interleave(zoom, dim=3)
+    rows = math.ceil(len(images) / columns)
+    pixels = F.pad(pixels, (0, gap, 0, gap, 0, 0, 0, rows * columns - len(images)), value=255)
+    grid = pixels.unflatten(0, (rows, columns)).permute(0, 3, 1, 4, 2).flatten(2, 3).flatten(0, 1)
+    grid = grid[: len(grid) - gap, : grid.shape[1] - gap]
+    return Image.fromarray(grid.to(torch.uint8).squeeze(2).numpy())
+
+
+def side_by_side(panels: Mapping[str, Tensor], row_names: Sequence[str]) -> Image.Image:
+    """Titled grids, each of [rows * columns, C, H, W], with the rows' names on the left."""
+    font, grids = ImageFont.load_default(_TEXT), {}
+    for title, images in panels.items():
+        zoom = max(1, round(_CELL / images.shape[-1]))
+        grids[title] = tile(images, len(images) // len(row_names), gap=2, zoom=zoom)
+    widths = [max(grid.width, int(font.getlength(t))) + 2 * _MARGIN for t, grid in grids.items()]
+    left = int(max(map(font.getlength, row_names))) + 2 * _MARGIN
+    top, height = _TEXT + 2 * _MARGIN, max(grid.height for grid in grids.values())
+
+    sheet = Image.new("RGB", (left + sum(widths) - _MARGIN, top + height + _MARGIN), "white")
+    draw = ImageDraw.Draw(sheet)
+    for row, name in enumerate(row_names):
+        middle = top + height * (row + 0.5) / len(row_names)
+        draw.text((left - _MARGIN, middle), name, "black", font, anchor="rm")
+    for (title, grid), width in zip(grids.items(), widths, strict=True):
+        draw.text((left, _MARGIN), title, "black", font)
+        sheet.paste(grid, (left, top))
+        left += width
+    return sheet

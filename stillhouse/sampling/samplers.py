@@ -1,0 +1,113 @@
+"""Samplers: many ODE steps for a flow model, a few fixed jumps for a distilled one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from ..base.errors import UserError
+from ..base.rng import Rng
+from ..base.schema import Count, NonNegative, Positive
+from ..models.base import Denoiser
+from .guidance import guided
+from .path import shifted
+
+
+@dataclass(frozen=True)
+class FlowSampler:
+    """Integrates the velocity from sigma = 1 to 0 over a shifted uniform grid."""
+
+    method: Literal["euler", "heun"]
+    steps: Count
+    shift: Positive
+    guidance: NonNegative
+
+    def __call__(self, model: Denoiser, cond: Tensor, rng: Rng) -> Tensor:
+        def velocity(x: Tensor, sigma: float) -> Tensor:
+            return guided(model, x, x.new_full((len(x),), sigma), cond, self.guidance)
+
+        x = rng.normal(*model.shape)
+        sigmas = [shifted(1 - i / self.steps, self.shift) for i in range(self.steps + 1)]
+        for sigma, following in pairwise(sigmas):
+            v = velocity(x, sigma)
+            # The last step stays Euler's: at sigma = 0 the input says nothing about the noise.
+            if self.method == "heun" and following > 0:
+                v = (v + velocity(x + (following - sigma) * v, following)) / 2
+            x = x + (following - sigma) * v
+        return x
+
+    def adjusted(self, steps: int | None, guidance: float | None) -> "FlowSampler":
+        return replace(
+            self,
+            steps=self.steps if steps is None else steps,
+            guidance=self.guidance if guidance is None else guidance,
+        )
+
+
+@dataclass(frozen=True)
+class FewStepSampler:
+    """Jumps to a clean estimate, noises it to the next level, and repeats. Never guided.
+
+    `stochastic` noises with fresh noise; `ode` with the noise that the jump implied.
+    """
+
+    method: Literal["stochastic", "ode"]
+    sigmas: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        check_descending("sigmas", self.sigmas, top=1)
+
+    @property
+    def steps(self) -> int:
+        return len(self.sigmas)
+
+    def __call__(self, model: Denoiser, cond: Tensor, rng: Rng) -> Tensor:
+        last = self.steps - 1
+        return self.jump(model, self.input_at(last, model, cond, rng), last, cond)
+
+    def jump(self, model: Denoiser, x: Tensor, k: int, cond: Tensor) -> Tensor:
+        """The clean estimate from the input of step `k`."""
+        velocity: Tensor = model(x, x.new_full((len(x),), self.sigmas[k]), cond)
+        return x - self.sigmas[k] * velocity
+
+    @torch.no_grad()
+    def input_at(self, k: int, model: Denoiser, cond: Tensor, rng: Rng) -> Tensor:
+        """What step `k` is given at inference, after `k` passes."""
+        x = rng.normal(*model.shape)
+        for i, (sigma, following) in enumerate(pairwise(self.sigmas[: k + 1])):
+            clean = self.jump(model, x, i, cond)
+            if self.method == "stochastic":
+                noise = rng.normal(*model.shape)
+            else:
+                noise = (x - (1 - sigma) * clean) / sigma
+            x = torch.lerp(clean, noise, following)
+        return x
+
+    def adjusted(self, steps: int | None, guidance: float | None) -> "FewStepSampler":
+        """Fewer steps stop early, which a student is trained for. More steps it never saw."""
+        if guidance not in (None, 1):
+            raise UserError(
+                f"guidance={guidance} does not apply to a distilled model, whose guidance was "
+                "set in training. Leave it out."
+            )
+        if steps is not None and steps > self.steps:
+            raise UserError(
+                f"steps={steps} is more than the {self.steps} that this model was distilled for."
+            )
+        return replace(self, sigmas=self.sigmas[:steps])
+
+
+Sampler = FlowSampler | FewStepSampler
+
+
+def check_descending(key: str, levels: Sequence[float], top: float) -> None:
+    valid = sorted({level for level in levels if 0 < level <= top}, reverse=True) or [top]
+    if list(levels) != valid:
+        given, fixed = (",".join(f"{n:g}" for n in numbers) for numbers in (levels, valid))
+        raise UserError(
+            f"{key}=[{given}] must descend strictly, from at most {top} to above 0. "
+            f"Did you mean [{fixed}]?"
+        )

@@ -1,0 +1,53 @@
+"""Flow matching on the straight path (Lipman et al., 2023, arXiv:2210.02747)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from ..base.rng import Rng
+from ..data.batch import Batch
+from ..engine.learner import Learner, Loss, Metrics
+from ..engine.solver import Scores, Stage
+from ..engine.stream import Stream
+from ..models.base import Denoiser
+from ..sampling.path import FlowPath, per_sample
+from ..sampling.samplers import FlowSampler
+from .judge import ImageJudge, titled
+
+
+@dataclass
+class FlowSolver:
+    model: Learner[Denoiser]
+    path: FlowPath
+    cond_dropout: float  # teaches the unconditional velocity that guidance needs
+    criterion: Callable[[Tensor, Tensor], Tensor]
+    sampler: FlowSampler
+    judge: ImageJudge
+
+    best_by: ClassVar[str] = "fd"
+
+    @property
+    def learners(self) -> dict[str, Learner[Denoiser]]:
+        return {"model": self.model}
+
+    def step(self, data: Stream, rng: Rng) -> Metrics:
+        return self.model.update(self.loss, next(data), rng).metrics
+
+    def loss(self, batch: Batch, rng: Rng) -> Loss:
+        model = self.model.module
+        dropped = per_sample(rng.uniform() < self.cond_dropout, batch.cond)
+        cond = torch.where(dropped, model.unconditional(batch.cond), batch.cond)
+        p = self.path.sample(batch.x, rng)
+        return Loss.from_mean(self.criterion(model(p.x, p.sigma, cond), p.velocity), len(batch.x))
+
+    def evaluate(self, stage: Stage) -> Scores:
+        return self.judge.scores(stage, partial(self.sampler, self.model.module))
+
+    def generate(self, stage: Stage, stem: Path) -> Path:
+        panel = {titled("model", self.sampler.steps): partial(self.sampler, self.model.module)}
+        return self.judge.picture(stage, panel, stem)
