@@ -69,9 +69,27 @@ def read_json(path: Path) -> Any:
 
 def read_yaml(path: Path) -> Any:
     try:
-        return yaml.safe_load(path.read_bytes())  # from bytes, it sees a BOM and UTF-16
+        data = path.read_bytes()  # from bytes, the parser sees a BOM and UTF-16
+        _refuse_surprises(yaml.compose(data, yaml.SafeLoader))
+        return yaml.safe_load(data)
     except (OSError, yaml.YAMLError) as error:
         raise UserError(f"Cannot read {path}: {' '.join(str(error).split())}") from None
+
+
+def _refuse_surprises(node: yaml.Node | None) -> None:
+    """YAML keeps the last of two equal keys, and reads 12:00:00 as 43,200, without a word."""
+    seen = set()
+    for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+        where = f"line {key.start_mark.line + 1}: {key.value}"
+        if str(key.value) in seen:
+            raise yaml.YAMLError(f"{where} is given twice.")
+        seen.add(str(key.value))
+        if value.tag.endswith((":int", ":float")) and ":" in value.value:
+            raise yaml.YAMLError(
+                f"{where}: {value.value} would be read in base 60. Write a plain number (a time "
+                "limit is in minutes), or put text in quotes."
+            )
+        _refuse_surprises(value)
 
 
 def check_version(path: Path, data: Any, supported: int) -> None:

@@ -33,7 +33,8 @@ def parse(schema: type[T], data: Any, prefix: str = "") -> T:
     try:
         # Strict validation takes a mapping for a dataclass, and a list for a tuple, only as JSON.
         text = json.dumps(data, default=str)
-        return typing.cast(T, _adapter(schema).validate_json(text, strict=True, extra="forbid"))
+        adapter = _adapter(typing.cast(Any, schema))
+        return typing.cast(T, adapter.validate_json(text, strict=True, extra="forbid"))
     except pydantic.ValidationError as error:
         problems = dict.fromkeys(_explain(schema, e, prefix) for e in error.errors())
         raise UserError("\n".join(list(problems)[:_MAX_PROBLEMS])) from None
@@ -41,7 +42,7 @@ def parse(schema: type[T], data: Any, prefix: str = "") -> T:
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """`{"a": {"b": 1}}` -> `{"a.b": 1}`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         if isinstance(value, Mapping) and value:
             flat |= flatten(value, f"{prefix}{key}.")

@@ -5,15 +5,12 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from ..base.errors import UserError
-from ..base.rng import seed_from
 from ..base.schema import Count, Fraction, NonNegative, Positive
-from ..models.discriminator import Discriminator
-from ..models.weights import fill
 from ..sampling.path import FlowPath, Times, shifted
 from ..sampling.rollout import Rollout
 from ..sampling.samplers import FewStepSampler, FlowSampler, check_descending
 from ..solvers.dmd import DMDSolver
-from .models import Origin
+from .models import Origin, get_critic
 from .schema import OptimizerConfig, RunConfig
 from .workshop import Assembly, Workshop
 
@@ -21,7 +18,7 @@ from .workshop import Assembly, Workshop
 @dataclass(frozen=True)
 class GANConfig:
     weight: NonNegative
-    optim: OptimizerConfig
+    critic_weight: Positive
 
 
 @dataclass(frozen=True)
@@ -72,24 +69,17 @@ def build(cfg: DMDRun, shop: Workshop) -> Assembly:
     student = shop.start(otherwise=shop.origin("student", otherwise=teacher))
     critic = shop.origin("critic", otherwise=teacher)
     sampler = FewStepSampler(dmd.sampler, dmd.sigmas)
-    frozen = shop.model(teacher, trained=False)
-
-    discriminator = None
-    if dmd.gan.weight:
-        head = Discriminator(frozen.width, len(frozen.blocks)).to(shop.world.device)
-        fill(head, head.initial_weights(seed_from(cfg.seed, "discriminator")))
-        discriminator = shop.learner(head, dmd.gan.optim, updates)
-
+    critic_model = get_critic(critic, cfg, shop.world, shop.mesh, with_head=dmd.gan.weight > 0)
     solver = DMDSolver(
         student=shop.product(student, math.ceil(updates / dmd.interval)),
-        critic=shop.learner(shop.model(critic), dmd.critic_optim, updates),
-        teacher=frozen,
-        discriminator=discriminator,
+        critic=shop.learner(critic_model, dmd.critic_optim, updates),
+        teacher=shop.model(teacher, trained=False),
         rollout=Rollout(sampler, dmd.rollout),
         path=FlowPath(dmd.times, dmd.shift, dmd.sigma_min, dmd.sigma_max),
         interval=dmd.interval,
         guidance=dmd.guidance,
         gan_weight=dmd.gan.weight,
+        gan_critic_weight=dmd.gan.critic_weight,
         teacher_sampler=_own_sampler(teacher),
         judge=shop.judge,
     )

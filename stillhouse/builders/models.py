@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import torch
+from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
 
 from ..base.errors import UserError
@@ -13,6 +15,7 @@ from ..engine import transforms
 from ..engine.world import World
 from ..models import empty_model
 from ..models.base import Denoiser
+from ..models.critic import Critic
 from ..models.weights import fill, read_weights
 from ..pipelines.references import SavedModel, resolve
 from .schema import ModelConfig, RunConfig
@@ -41,7 +44,10 @@ def saved_origin(key: str, reference: str, data: LabelledImages) -> Origin:
         shape = empty_model(card.model_family, card.model_config).shape
     except UserError as error:
         raise UserError(f"{key}: {error}") from None
-    for what, theirs, ours in [("shape", shape, data.shape), ("classes", card.classes, data.classes)]:
+    for what, theirs, ours in [
+        ("shape", shape, data.shape),
+        ("classes", card.classes, data.classes),
+    ]:
         if theirs != ours:
             raise UserError(
                 f"{key}={reference} does not fit the data: it has the {what} {list(theirs)}, and "
@@ -59,20 +65,42 @@ def get_model(
     trained: bool = True,
     freeze: Sequence[str] = (),
 ) -> Denoiser:
-    """Sharded while still on the meta device, so no rank ever holds more than its part."""
     model = empty_model(origin.family, origin.config)
     transforms.freeze(model, freeze)
     if not trained:
         model.requires_grad_(False).eval()
+    _place(model, model.blocks, cfg, world, mesh)
+    _initialise(model, origin, cfg.seed)
+    return model
+
+
+def get_critic(
+    origin: Origin, cfg: RunConfig, world: World, mesh: DeviceMesh | None, with_head: bool
+) -> Critic:
+    with torch.device("meta"):
+        critic = Critic(empty_model(origin.family, origin.config), with_head)
+    _place(critic, critic.denoiser.blocks, cfg, world, mesh)
+    _initialise(critic.denoiser, origin, cfg.seed)
+    if critic.head:
+        fill(critic.head, critic.head.initial_weights(seed_from(cfg.seed, "head")))
+    return critic
+
+
+def _place(
+    model: nn.Module, blocks: nn.ModuleList, cfg: RunConfig, world: World, mesh: DeviceMesh | None
+) -> None:
+    """Sharded while still on the meta device, so no rank ever holds more than its part."""
     if cfg.activation_checkpointing:
-        transforms.recompute_activations(model.blocks)
+        transforms.recompute_activations(blocks)
     if cfg.compile:
-        transforms.compile_blocks(model.blocks)
+        transforms.compile_blocks(blocks)
     if mesh:
-        transforms.shard(model, model.blocks, mesh)
+        transforms.shard(model, blocks, mesh)
     model.to_empty(device=world.device)
+
+
+def _initialise(model: Denoiser, origin: Origin, seed: int) -> None:
     if origin.saved:
         fill(model, read_weights(origin.saved.weights), origin.saved.weights)
     else:
-        fill(model, model.initial_weights(seed_from(cfg.seed, "weights")))
-    return model
+        fill(model, model.initial_weights(seed_from(seed, "weights")))

@@ -64,7 +64,7 @@ class Checkpoints:
     def latest_sound(self) -> int | None:
         """The newest undamaged step, or None for a new run. Newer ones are set aside."""
         steps = self.world.on_main(self._sweep)
-        damaged = {}
+        damaged: dict[int, str] = {}
         for step in reversed(steps):
             problem = damage(step_folder(self.run, step), self.world)
             if problem is None:
@@ -163,6 +163,10 @@ def damage(folder: Path, world: World) -> str | None:
     for name in (*names, CARD):
         if not (folder / name).is_file():
             return f"{name} is missing"
+    try:  # users may edit a card, so it has no checksum
+        files.read_yaml(folder / CARD)["checkpoint"]
+    except (UserError, KeyError, TypeError):
+        return f"{CARD} is unreadable"
     found = _hashes(folder, names, world)
     changed = [name for name in names if found[name] != expected.get(name)]
     return f"{changed[0]} fails its checksum" if changed else None

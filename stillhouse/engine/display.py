@@ -89,7 +89,9 @@ class Progress:
         if not self._bar.disable:
             self._bar.update(self._task, completed=step, description=self._loss + self._left(step))
         elif metrics:
-            logger.info("%s %d/%d | %s%s", self.name, step, self.total, self._loss, self._left(step))
+            logger.info(
+                "%s %d/%d | %s%s", self.name, step, self.total, self._loss, self._left(step)
+            )
 
     def _left(self, step: int) -> str:
         first, began = self._began

@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import flashy
@@ -99,10 +98,7 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
         if restore:
             step = self._best(self._stored_history())
             self._load_weights(step)
-        if stage == "generate":
-            results = self._generate(step)
-        else:
-            results = self._evaluate(stage)
+        results = self._generate(step) if stage == "generate" else self._evaluate(stage)
         if self.world.is_main:
             samples = results.pop("samples", None)
             self._report(step, results, samples)

@@ -19,5 +19,7 @@ def entry_at(history: History, step: int) -> Entry:
 def best_step(history: History, score: str | None, steps: Sequence[int]) -> int:
     """Of `steps`, the one with the lowest validation score, or the last if none has a score."""
     scored = {step_of(entry): entry["valid"].get(score or "") for entry in history}
-    known = {s: value for s in steps if (value := scored.get(s)) is not None and math.isfinite(value)}
+    known = {
+        s: value for s in steps if (value := scored.get(s)) is not None and math.isfinite(value)
+    }
     return min(known, key=known.__getitem__, default=steps[-1])

@@ -3,9 +3,9 @@
 import math
 import os
 import signal
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from time import monotonic
 from types import FrameType
 from typing import Any
 
@@ -28,7 +28,7 @@ class Interrupts:
         self.world = world
         self._received: set[int] = set()
         self._last_check: float | None = None
-        self._deadline = time.monotonic() + time_left_s
+        self._deadline = monotonic() + time_left_s
         self._longest_gap_s = 0.0
         self.longest_save_s = 0.0
 
@@ -44,7 +44,7 @@ class Interrupts:
 
     def check(self) -> None:
         """Raise `Stopped` on every rank if any rank should stop. All ranks must call it."""
-        now = time.monotonic()
+        now = monotonic()
         if self._last_check is not None:
             self._longest_gap_s = max(self._longest_gap_s, now - self._last_check)
         self._last_check = now

@@ -75,7 +75,7 @@ class Learner(Generic[M]):
         return precision(self.world.device, self.autocast)
 
     def update(self, loss_fn: Callable[[B, Rng], Loss], batches: Sequence[B], rng: Rng) -> Update:
-        """One optimizer step on this rank's micro-batches, skipped if the gradient is not finite."""
+        """One optimizer step on this rank's micro-batches. A non-finite gradient skips it."""
         self.optimizer.zero_grad()
         sums, count, outputs = [], 0, []
         for batch in batches:
@@ -117,6 +117,17 @@ class Learner(Generic[M]):
             self.schedule.step()
         if self.ema:
             self.ema.step()
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Another learner's loss may pass through this module, at no cost in weight gradients."""
+        for parameter in self.parameters.values():
+            parameter.requires_grad_(False)
+        try:
+            yield
+        finally:
+            for parameter in self.parameters.values():
+                parameter.requires_grad_(True)
 
     @property
     def has_average(self) -> bool:

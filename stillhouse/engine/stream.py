@@ -98,6 +98,6 @@ def _order(size: int, seed: int, position: int, stride: int, rows: range) -> Ite
 
 
 def _ignore_signals(worker: int) -> None:
-    """Terminals and SLURM signal every process, and the trainer needs its workers until it saves."""
+    """Terminals and SLURM signal every process, and the trainer needs these until it saves."""
     for number in SIGNALS:
         signal.signal(number, signal.SIG_IGN)

@@ -34,7 +34,9 @@ def recompute_activations(blocks: Iterable[nn.Module]) -> None:
 
 
 def compile_blocks(blocks: Iterable[nn.Module]) -> None:
-    """Blocks of one class share their kernels, so a deep model compiles as fast as a shallow one."""
+    """Blocks of one class share their kernels, so depth adds nothing to the compile time."""
+    # Each role, with gradients or without, at each micro-batch size, is a variant of its own.
+    torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 32)
     for block in blocks:
         # Static shapes: otherwise the kernels depend on the order of calls, which a resume changes.
         block.forward = torch.compile(block.forward, dynamic=False)

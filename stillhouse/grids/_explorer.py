@@ -76,7 +76,9 @@ class Grid(Explorer):  # type: ignore[misc]
             stage = "evaluate" if "evaluate" in history[-1] else "valid"
             cells["train"] = {"step": str(step_of(history[-1]))}
             cells[stage] = {k: f"{v:.3f}" for k, v in _own(history[-1][stage]).items()}
-        siblings = [s.xp for s in self._herd.sheeps.values() if _but_seed(s.xp) == _but_seed(sheep.xp)]
+        siblings = [
+            s.xp for s in self._herd.sheeps.values() if _but_seed(s.xp) == _but_seed(sheep.xp)
+        ]
         if siblings[0].sig == sheep.xp.sig and (summary := _over_seeds(siblings)):
             cells["over seeds"] = summary
         for group, values in cells.items():
@@ -99,7 +101,9 @@ def _over_seeds(xps: list[XP]) -> dict[str, str]:
         return {}
     for xp in xps:
         xp.link.load()
-    finals = [_own(entry["evaluate"]) for xp in xps for entry in xp.link.history if "evaluate" in entry]
+    finals = [
+        _own(entry["evaluate"]) for xp in xps for entry in xp.link.history if "evaluate" in entry
+    ]
     summary = {}
     for key in finals[0] if finals else ():
         if len(values := [scores[key] for scores in finals if key in scores]) > 1:

@@ -66,7 +66,9 @@ def start_ranks(main: DecoratedMain, argv: Sequence[str], count: int | None = No
     """`dora run -d`. Dora's own ignores TERM, and returns before its workers have saved."""
     count = count or torch.cuda.device_count()
     if count < 1:
-        raise UserError("`dora run -d` found no GPU. For N processes on the CPU, add --ddp_workers N.")
+        raise UserError(
+            "`dora run -d` found no GPU. For N processes on the CPU, add --ddp_workers N."
+        )
     folder = main.get_xp(argv).folder
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch, supervising() as (ranks, received):
@@ -82,7 +84,9 @@ def start_ranks(main: DecoratedMain, argv: Sequence[str], count: int | None = No
             time.sleep(POLL_S)
     for rank, code in enumerate(codes):
         if code and code < 0 and not received:
-            print(f"Error: rank {rank} was killed by {signal.Signals(-code).name}.", file=sys.stderr)
+            print(
+                f"Error: rank {rank} was killed by {signal.Signals(-code).name}.", file=sys.stderr
+            )
         elif code == 1 and rank and codes[0] is None:
             print(f"Error: rank {rank} failed; see {folder}/worker_{rank}.log", file=sys.stderr)
     sys.exit(next((code if code > 0 else 128 - code for code in codes if code), 0))

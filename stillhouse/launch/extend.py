@@ -24,7 +24,9 @@ def find_source(cfg: RunConfig) -> Source:
     path, saved = locate(cfg.resume_from), resolve(cfg.resume_from)
     steps = saved_steps(path)
     source = Source(path, steps[-1]) if steps else Source(saved.weights.parents[2], saved.card.step)
-    if not all(p.exists() for p in (source.run / RECORD, step_folder(source.run, source.step) / MANIFEST)):
+    if not all(
+        p.exists() for p in (source.run / RECORD, step_folder(source.run, source.step) / MANIFEST)
+    ):
         raise UserError(
             f"resume_from={cfg.resume_from} is not part of a run's folder with its training state. "
             "To start from its weights alone, use continue_from."
@@ -44,7 +46,7 @@ def find_source(cfg: RunConfig) -> Source:
 
 
 def copy_state(source: Source, run: Path) -> None:
-    """The step to go on from, the best so far, and the logs. The checkpoints arrive last, at once."""
+    """The logs, then all at once the step to go on from and the best before it."""
     for name in (HISTORY, METRICS):
         if (source.run / name).exists():
             shutil.copyfile(source.run / name, run / name)

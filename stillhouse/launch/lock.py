@@ -27,7 +27,9 @@ class RunLock:
         except OSError as error:
             logger.warning("Cannot lock %s (%s): start this run only once.", self.path, error)
         self._descriptor = descriptor
-        os.pwrite(descriptor, f"process {os.getpid()} on {socket.gethostname()}".ljust(99).encode(), 0)
+        os.pwrite(
+            descriptor, f"process {os.getpid()} on {socket.gethostname()}".ljust(99).encode(), 0
+        )
         return True
 
     def release(self) -> None:

@@ -19,7 +19,7 @@ _TEXT_PATTERNS = (*_TEXT_KEYS, "datasource.*", "wandb.*")
 
 _ELSEWHERE = {
     "dora": "Set STILLHOUSE_DIR to choose Dora's folder.",
-    "slurm": "Cluster settings belong in $STILLHOUSE_HOME/cluster.yaml, or a grid's launcher.slurm().",
+    "slurm": "Use $STILLHOUSE_HOME/cluster.yaml, or a grid's launcher.slurm().",
     "hydra": "Put your own config files under $STILLHOUSE_HOME/config.",
 }
 
@@ -53,7 +53,9 @@ def value_of(key: str, text: str, is_list: bool) -> Any:
         try:
             return yaml.safe_load(text)  # it takes letters outside ASCII, which Hydra does not
         except yaml.YAMLError:
-            raise UserError(f"Cannot read the value of {key}={text}. Check its brackets and quotes.") from None
+            raise UserError(
+                f"Cannot read the value of {key}={text}. Check its brackets and quotes."
+            ) from None
     if override.is_sweep_override():
         raise UserError(f"{key}={text} is several values. One run takes one; sweep with a grid.")
     return override.value()

@@ -79,7 +79,13 @@ class Job:
             plan = get_plan(run.cfg, name)
             with xp.enter(stack=True):
                 experiment = Experiment(
-                    parts.solver, parts.data, parts.card, plan, self.world, self.interrupts, trackers
+                    parts.solver,
+                    parts.data,
+                    parts.card,
+                    plan,
+                    self.world,
+                    self.interrupts,
+                    trackers,
                 )
             if run.cfg.execute_only:
                 experiment.run_only(run.cfg.execute_only, restore=started)

@@ -28,5 +28,7 @@ def find_explorer(name: str | None) -> Explorer:
         raise unknown("grid", name, grids)
     explorer = runpy.run_path(str(grids[name])).get("explorer")
     if not isinstance(explorer, Explorer):
-        raise UserError(f"{grids[name]} must define `explorer`, decorated with stillhouse.grids.Grid.")
+        raise UserError(
+            f"{grids[name]} must define `explorer`, decorated with stillhouse.grids.Grid."
+        )
     return explorer

@@ -110,7 +110,7 @@ class DiT(Denoiser):
             tokens = block(tokens, c)
             if features is not None:
                 features.append(tokens)
-        out = self.head(modulated_norm(tokens, *self.modulation(c).chunk(2, dim=-1)))
+        out: Tensor = self.head(modulated_norm(tokens, *self.modulation(c).chunk(2, dim=-1)))
         out = rearrange(out, "b (h w) (c p q) -> b c (h p) (w q)", h=self.grid[0], p=p, q=p)
         return out.float()
 

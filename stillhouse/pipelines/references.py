@@ -31,7 +31,7 @@ def locate(reference: Reference) -> Path:
     path = runs / text.removeprefix(SIG) if is_sig else Path(text).expanduser().absolute()
     if text and path.exists():
         return path
-    guess = nearest(path.name, os.listdir(path.parent)) if path.parent.is_dir() else None
+    guess = nearest(path.name, (sibling.name for sibling in path.parent.glob("*")))
     if guess:
         guess = SIG + guess if is_sig else str(Path(text).with_name(guess))
     elif text and (runs / text).is_dir():

@@ -1,8 +1,6 @@
-"""DMD2 (Yin et al., 2024, arXiv:2405.14867).
+"""DMD2 (Yin et al., 2024, arXiv:2405.14867), on the flow's path.
 
-One departure: the GAN head reads the frozen teacher's features, as in LADD (arXiv:2403.12015),
-and not the critic's. The student's GAN term then shares the pass that gives the real score, and
-the head is a learner of its own.
+The paper's GAN head reads a UNet's bottleneck. A transformer has none, so it reads several blocks.
 """
 
 from dataclasses import dataclass, replace
@@ -22,7 +20,7 @@ from ..engine.stream import Stream
 from ..losses import gan
 from ..losses.dmd import distribution_matching
 from ..models.base import Denoiser
-from ..models.discriminator import Discriminator
+from ..models.critic import Critic
 from ..sampling.guidance import guided
 from ..sampling.path import FlowPath, Noised
 from ..sampling.rollout import Rollout
@@ -42,14 +40,14 @@ class Rolled(Batch):
 @dataclass
 class DMDSolver:
     student: Learner[Denoiser]
-    critic: Learner[Denoiser]  # tracks the student's distribution
+    critic: Learner[Critic]  # tracks the student's distribution
     teacher: Denoiser  # frozen
-    discriminator: Learner[Discriminator] | None
     rollout: Rollout
     path: FlowPath  # the noise levels at which samples are scored
     interval: int
     guidance: float
-    gan_weight: float
+    gan_weight: float  # in the student's loss; above 0, the critic has a GAN head
+    gan_critic_weight: float
     teacher_sampler: FlowSampler
     judge: ImageJudge
 
@@ -57,19 +55,16 @@ class DMDSolver:
 
     @property
     def learners(self) -> dict[str, Learner[Any]]:
-        head = {"discriminator": self.discriminator} if self.discriminator else {}
-        return {"student": self.student, "critic": self.critic, **head}
+        return {"student": self.student, "critic": self.critic}
 
     def step(self, data: Stream, rng: Rng) -> Metrics:
         batches, metrics = next(data), {}
         if self.critic.updates % self.interval == 0:
-            update = self.student.update(self.student_loss, batches, rng.fork("student"))
+            with self.critic.frozen():
+                update = self.student.update(self.student_loss, batches, rng.fork("student"))
             rolled, metrics = update.outputs, update.named("student")
         else:
             rolled = [self.roll(batch, rng.fork("student").at(batch.rows)) for batch in batches]
-        if self.discriminator:
-            update = self.discriminator.update(self.discriminator_loss, rolled, rng.fork("gan"))
-            metrics |= update.named("discriminator")
         return self.critic.update(self.critic_loss, rolled, rng.fork("critic")).metrics | metrics
 
     def roll(self, batch: Batch, rng: Rng) -> Rolled:
@@ -80,34 +75,28 @@ class DMDSolver:
         """Descend KL(fake || real), whose gradient is the difference of two scores."""
         x = self.rollout(self.student.module, batch, rng)
         p = self.path.sample(x, rng)
-        features: list[Tensor] | None = [] if self.discriminator else None
-        with torch.set_grad_enabled(self.discriminator is not None):
-            real = p.denoise(guided(self.teacher, p.x, p.sigma, batch.cond, self.guidance, features))
         with torch.no_grad():
-            fake = p.denoise(self.critic.module(p.x, p.sigma, batch.cond))
-        loss, terms = distribution_matching(x, real, fake), {}
-        if self.discriminator:
-            terms["gan"] = gan.generator_loss(self.discriminator.module(features))
+            real = guided(self.teacher, p.x, p.sigma, batch.cond, self.guidance)
+        with torch.set_grad_enabled(self.gan_weight > 0):
+            fake, logits = self.critic.module(p.x, p.sigma, batch.cond)
+        loss, terms = distribution_matching(x, p.denoise(real), p.denoise(fake)), {}
+        if self.gan_weight:
+            terms["gan"] = gan.generator_loss(logits)
             loss = loss + self.gan_weight * terms["gan"]
         return Loss.from_mean(loss, len(x), Rolled.of(batch, x), **terms)
 
     def critic_loss(self, batch: Rolled, rng: Rng) -> Loss:
-        """Flow matching on the student's samples."""
-        p = self.path.sample(batch.fake, rng)
-        velocity = self.critic.module(p.x, p.sigma, batch.cond)
-        return Loss.from_mean(F.mse_loss(velocity, p.velocity), len(p.x))
-
-    def discriminator_loss(self, batch: Rolled, rng: Rng) -> Loss:
-        """Tell real samples from the student's, under the same noise."""
-        assert self.discriminator
-        fake = self.path.sample(batch.fake, rng)
-        real = Noised.between(batch.x, fake.noise, fake.sigma)
-        features: list[Tensor] = []
-        with torch.no_grad():
-            cond = torch.cat([batch.cond, batch.cond])
-            self.teacher(torch.cat([real.x, fake.x]), fake.sigma.repeat(2), cond, features)
-        logits = self.discriminator.module(features)
-        return Loss.from_mean(gan.discriminator_loss(*logits.chunk(2)), len(batch.x))
+        """Flow matching on the student's samples, and telling them from real ones."""
+        p, count = self.path.sample(batch.fake, rng), len(batch.fake)
+        if not self.gan_weight:
+            velocity, _ = self.critic.module(p.x, p.sigma, batch.cond)
+            return Loss.from_mean(F.mse_loss(velocity, p.velocity), count)
+        real = Noised.between(batch.x, rng.normal(*batch.x.shape[1:]), p.sigma)
+        x, cond = torch.cat([p.x, real.x]), torch.cat([batch.cond, batch.cond])
+        velocity, logits = self.critic.module(x, p.sigma.repeat(2), cond)
+        telling = gan.discriminator_loss(fake=logits[:count], real=logits[count:])
+        loss = F.mse_loss(velocity[:count], p.velocity) + self.gan_critic_weight * telling
+        return Loss.from_mean(loss, count, gan=telling)
 
     def evaluate(self, stage: Stage) -> Scores:
         generators = self.generators()

@@ -39,7 +39,10 @@ class ImageJudge:
 
     def picture(self, stage: Stage, generators: Mapping[str, Generator], stem: Path) -> Path:
         """Real images, then a panel for each generator, all from the same noise."""
-        images, columns = self.splits[stage.name].images, math.ceil(self.num_shown / len(self.shown))
+        images, columns = (
+            self.splits[stage.name].images,
+            math.ceil(self.num_shown / len(self.shown)),
+        )
         real = torch.ones(len(self.shown), columns, *images.shape)
         for row, label in zip(real, self.shown, strict=True):
             examples = (images.labels == label).nonzero()[:columns, 0].tolist()

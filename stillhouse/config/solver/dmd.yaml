@@ -23,12 +23,8 @@ dmd:
     max_norm: 1.0
     adam: {betas: [0.0, 0.99], weight_decay: 0.01, eps: 1e-8}
   gan:
-    weight: 0.0  # 0 builds no discriminator
-    optim:
-      optimizer: adamw
-      lr: 2e-3
-      max_norm: 1.0
-      adam: {betas: [0.0, 0.99], weight_decay: 0.01, eps: 1e-8}
+    weight: 0.0  # in the student's loss; 0 builds no GAN head
+    critic_weight: 0.01  # in the critic's loss
 
 # The student's. Lengths count critic updates; the EMA counts the student's.
 optim:

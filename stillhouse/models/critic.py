@@ -1,4 +1,4 @@
-"""A small GAN head that reads a backbone's features."""
+"""DMD2's critic: a denoiser, with a small GAN head on its features if it needs one."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,11 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .base import Denoiser
+
 _TAPS = 3
 _HIDDEN = 128
 
 
-class Discriminator(nn.Module):
+class GANHead(nn.Module):
     """An MLP on each token's features from up to three blocks, pooled, then another MLP.
 
     The features come from a conditional backbone, so they carry the condition and noise level.
@@ -35,3 +37,18 @@ class Discriminator(nn.Module):
         normed = [F.layer_norm(features[i], features[i].shape[-1:]) for i in self.taps]
         logits: Tensor = self.pooled(F.silu(self.tokens(torch.cat(normed, dim=-1))).mean(dim=1))
         return logits[:, 0]
+
+
+class Critic(nn.Module):
+    def __init__(self, denoiser: Denoiser, with_head: bool) -> None:
+        super().__init__()
+        self.denoiser = denoiser
+        self.head = GANHead(denoiser.width, len(denoiser.blocks)) if with_head else None
+
+    def forward(self, x: Tensor, sigma: Tensor, cond: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The velocity, and the head's logits [B], from one pass."""
+        if self.head is None:
+            return self.denoiser(x, sigma, cond), None
+        features: list[Tensor] = []
+        velocity = self.denoiser(x, sigma, cond, features)
+        return velocity, self.head(features)
