@@ -1,0 +1,89 @@
+import os
+
+os.environ["OMP_NUM_THREADS"] = "1"  # before torch loads: test processes run side by side
+
+import functools
+import itertools
+from unittest import mock
+
+import pytest
+import torch
+from hypothesis import settings
+from support import SHORT, Process, solver_arguments, train
+
+from stillhouse.builders.solvers import SOLVERS
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+for name in list(os.environ):  # nothing of the user's, or of a job that the tests run in
+    if name.startswith(("SLURM_", "STILLHOUSE_", "DORA_", "WANDB_")):
+        del os.environ[name]
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def outputs(tmp_path, monkeypatch):
+    folder = tmp_path / "outputs"
+    monkeypatch.setenv("STILLHOUSE_DIR", str(folder))
+    torch.manual_seed(0)
+    yield folder
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    folder = tmp_path / "my home (Übung) [1]"
+    (folder / "grids").mkdir(parents=True)
+    (folder / "config" / "dset").mkdir(parents=True)
+    monkeypatch.setenv("STILLHOUSE_HOME", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    """Trains each config once, undisturbed. Tests must not change these folders."""
+    env = {"STILLHOUSE_DIR": str(tmp_path_factory.mktemp("finished"))}
+
+    @functools.cache
+    def run(*argv):
+        with mock.patch.dict(os.environ, env):
+            return train(*argv)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def teacher(finished):
+    return finished("solver=flow", *SHORT, "optim.updates_per_epoch=40", "optim.lr=5e-3")
+
+
+@pytest.fixture(scope="session")
+def student(finished, teacher):
+    return finished(*solver_arguments("dmd", teacher))
+
+
+@pytest.fixture(params=sorted(SOLVERS))
+def args(request, teacher):
+    """A test that takes this runs for every solver."""
+    return solver_arguments(request.param, teacher)
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts commands, and ends what is left of them after the test."""
+    started, numbers = [], itertools.count()
+
+    def launch(*command, **options):
+        options.setdefault("cwd", tmp_path)
+        started.append(Process(command, tmp_path / f"process_{next(numbers)}.log", **options))
+        return started[-1]
+
+    yield launch
+    for process in started:
+        process.kill()

@@ -1,0 +1,44 @@
+"""Real signals to real processes. `soak.py` does the same many more times."""
+
+import random
+import shutil
+import signal
+
+from soak import kill_and_compare
+from support import (
+    DORA,
+    assert_close_losses,
+    assert_same_run,
+    folder_of,
+    logged,
+    solver_arguments,
+    train,
+)
+
+from stillhouse.base.layout import saved_steps, step_folder
+
+
+def test_random_kills_change_nothing(args, tmp_path):
+    kill_and_compare(args, 3, tmp_path / "soak", random.Random(0))
+
+
+def test_ctrl_c_saves_with_loader_workers_which_change_nothing(args, finished, start):
+    args = [*args, "optim.epochs=5"]
+    run, process = folder_of(*args), start(*DORA, "run", *args, "dataset.num_workers=1")
+    process.until(lambda: len(logged(run)) >= 3)
+    process.signal_all(signal.SIGINT)  # as a terminal does
+    assert process.wait() == 130 and "Traceback" not in process.output, process.output
+    assert saved_steps(run)[-1] == len(logged(run)) < 50
+    assert_same_run(train(*args, "dataset.num_workers=2"), finished(*args))
+
+
+def test_a_compiled_run_matches_an_eager_one_and_resumes_exactly(teacher, student, start, tmp_path):
+    args = [*solver_arguments("dmd", teacher), "compile=true", "num_threads=2"]
+    assert "recompile" not in start(*DORA, "run", *args).succeed()
+    run = folder_of(*args)
+    assert_close_losses(run, student, rtol=1e-3)
+    assert logged(run) != logged(student)  # so it did compile
+    undisturbed = shutil.copytree(run, tmp_path / "undisturbed")
+    shutil.rmtree(step_folder(run, 20))
+    start(*DORA, "run", *args).succeed()
+    assert_same_run(run, undisturbed)

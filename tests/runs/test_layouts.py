@@ -1,0 +1,140 @@
+"""How a run is spread over processes and micro-batches does not change it. For every solver."""
+
+import os
+import shutil
+import signal
+import sys
+
+import pytest
+from support import (
+    DORA,
+    assert_close_losses,
+    assert_same_run,
+    folder_of,
+    history,
+    logged,
+    train,
+    wait_until,
+)
+
+from stillhouse.base.layout import saved_steps, step_folder
+from stillhouse.launch.lock import RunLock
+
+LAYOUTS = {
+    "replicated": (2, []),
+    "sharded": (2, ["fsdp.use=true", "optim.accumulate=3", "activation_checkpointing=true"]),
+    "hybrid": (4, ["fsdp.use=true", "fsdp.shard_size=2", "optim.accumulate=2"]),
+}
+# The last batch has one sample, which leaves the other ranks none.
+UNEVEN = ["dataset.valid.num_samples=65", "dataset.valid.batch_size=32", "dataset.batch_size=30"]
+
+
+def ranks(count):
+    return [*DORA, "run", "-d", "--ddp_workers", count]
+
+
+def assert_close_runs(a, b):
+    assert_close_losses(a, b)
+    for ours, theirs in zip(history(a), history(b), strict=True):
+        assert ours["valid"] == pytest.approx(theirs["valid"], rel=1e-3, abs=0.02)
+        assert ours["valid"]["fd"] == pytest.approx(theirs["valid"]["fd"], rel=1e-3)
+
+
+def rewound(run, target):
+    """A copy that has only the first epoch's checkpoint."""
+    shutil.rmtree(target, ignore_errors=True)
+    shutil.copytree(run, target)
+    shutil.rmtree(step_folder(target, 20))
+
+
+@pytest.mark.parametrize("accumulate", [2, 7])
+def test_accumulation(args, finished, accumulate):
+    assert_close_runs(train(*args, f"optim.accumulate={accumulate}"), finished(*args))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_many_processes_match_one_and_one_can_go_on_from_them(args, finished, start, layout):
+    args, (count, extra) = args + UNEVEN, LAYOUTS[layout]
+    start(*ranks(count), *args, *extra).succeed()
+    run = folder_of(*args)
+    assert_close_runs(run, finished(*args))
+    shutil.rmtree(step_folder(run, 20))
+    assert_close_runs(train(*args), finished(*args))
+
+
+def test_sharded_ranks_under_torchrun_go_on_from_one_process(args, finished, start):
+    rewound(finished(*args), folder_of(*args))
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2]
+    loopback = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
+    loopback += ["--local-addr", "127.0.0.1", "--rdzv-conf", "is_host=1"]
+    output = start(*torchrun, *loopback, "-m", "stillhouse.train", *args, "fsdp.use=true").succeed()
+    assert "Resumed from step 10" in output
+    assert_close_runs(folder_of(*args), finished(*args))
+
+
+def test_sharded_ranks_stop_together_and_resume_exactly(args, start, tmp_path):
+    args = [*args, "fsdp.use=true"]
+    run, first = folder_of(*args), start(*ranks(2), *args)
+    first.until(lambda: len(logged(run)) >= 3)
+    first.popen.send_signal(signal.SIGTERM)
+    assert first.wait() == 128 + signal.SIGTERM, first.output
+    assert saved_steps(run)[-1] == len(logged(run))
+    start(*ranks(2), *args).succeed()
+    resumed = run.rename(tmp_path / "resumed")
+    start(*ranks(2), *args).succeed()
+    assert_same_run(resumed, run)
+
+
+def test_replicated_data_gives_every_rank_the_whole_batch(args, finished, start):
+    args = [*args, "dataset.batch_size=1"]  # which two ranks could not share out
+    start(*ranks(2), *args, "dataset.replicate=true").succeed()
+    assert_close_losses(folder_of(*args, "dataset.replicate=true"), finished(*args))
+
+
+FAULTY = """
+import os, signal, sys, time, torch
+from stillhouse.engine.stream import Stream
+take = Stream.__next__
+def faulty(self):
+    batches = take(self)
+    if self.position == 12 * self.batch_size:
+        {fault}
+    return batches
+Stream.__next__ = faulty
+"""
+
+
+def with_fault(tmp_path, fault):
+    """An environment in which each rank runs `fault` at step 12."""
+    folder = tmp_path / "faulty"
+    folder.mkdir()
+    body = FAULTY.format(fault=fault).replace("\n", "\n    ")
+    (folder / "sitecustomize.py").write_text(f"import os\nif 'RANK' in os.environ:{body}")
+    return os.environ | {"PYTHONPATH": str(folder)}
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        # Rank 0 hangs, as it would in a collective on a GPU.
+        ("time.sleep(9999) if os.environ['RANK'] == '0' else 1 / 0", "ZeroDivisionError"),
+        ("os.environ['RANK'] == '1' and os.kill(os.getpid(), 9)", "rank 1 was killed by SIGKILL"),
+    ],
+    ids=["raises", "killed"],
+)
+def test_a_dying_rank_ends_the_job_in_the_main_log(teacher, start, tmp_path, fault, message):
+    args = ["dset=debug", "optim.updates_per_epoch=10"]
+    job = start(*ranks(2), *args, env=with_fault(tmp_path, fault))
+    assert job.wait() != 0
+    assert message in job.output
+    assert saved_steps(folder_of(*args)) == [10]
+    lock = RunLock(folder_of(*args))
+    wait_until(lock.try_acquire, patience_s=5)
+    lock.release()
+
+
+def test_one_ranks_non_finite_gradient_is_skipped_by_all(start, tmp_path):
+    args = ["dset=debug", "optim.max_updates=15", "logging.every=1", "fsdp.use=true"]
+    fault = "batches[0].x.mul_(torch.nan if os.environ['RANK'] == '1' else 1)"
+    start(*ranks(2), *args, env=with_fault(tmp_path, fault)).succeed()
+    assert [row["step"] for row in logged(folder_of(*args)) if row["loss"] is None] == [12]

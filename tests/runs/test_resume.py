@@ -1,0 +1,277 @@
+"""Whatever stops a run, it goes on to the result that it would have had. For every solver."""
+
+import errno
+import json
+import os
+import pickle
+import shutil
+import signal
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+from support import (
+    assert_identical,
+    assert_same_run,
+    card,
+    folder_of,
+    history,
+    last_checkpoint,
+    logged,
+    state,
+    train,
+    weights,
+)
+
+import stillhouse
+from stillhouse.base import files
+from stillhouse.base.errors import UserError
+from stillhouse.base.layout import saved_steps, step_folder
+from stillhouse.engine import checkpoints
+from stillhouse.engine.experiment import Experiment
+from stillhouse.engine.stream import Stream
+from stillhouse.solvers.judge import ImageJudge
+
+
+def before_call(monkeypatch, owner, name, number, action):
+    """Run `action` just before the given call of a function, counting from 1."""
+    original, calls = getattr(owner, name), []
+
+    def wrapper(*args, **kwargs):
+        calls.append(None)
+        if len(calls) == number:
+            action()
+        return original(*args, **kwargs)
+
+    monkeypatch.setattr(owner, name, wrapper)
+
+
+def raising(error):
+    def action():
+        raise error
+
+    return action
+
+
+def stopped_at(step, argv, monkeypatch, number=signal.SIGTERM):
+    before_call(monkeypatch, Stream, "__next__", step, lambda: signal.raise_signal(number))
+    with pytest.raises(SystemExit) as stop:
+        train(*argv)
+    assert stop.value.code == 128 + number
+    return folder_of(*argv)
+
+
+@pytest.mark.parametrize(
+    ("number", "step"), [(signal.SIGINT, 2), (signal.SIGTERM, 10), (signal.SIGUSR2, 17)]
+)
+def test_a_signal_saves_at_the_next_update(args, finished, monkeypatch, number, step):
+    reference = finished(*args)
+    assert saved_steps(stopped_at(step, args, monkeypatch, number))[-1] == step
+    assert_same_run(train(*args), reference)
+
+
+def test_a_signal_ends_validation_at_once(args, finished, monkeypatch):
+    reference = finished(*args)
+    before_call(monkeypatch, ImageJudge, "scores", 1, lambda: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(SystemExit):
+        train(*args)
+    assert saved_steps(folder_of(*args)) == [10]
+    assert history(folder_of(*args)) == []
+    assert_same_run(train(*args), reference)
+
+
+def test_a_job_saves_ahead_of_its_time_limit(args, finished, monkeypatch):
+    reference, now = finished(*args), [0.0]
+    monkeypatch.setattr("stillhouse.engine.interrupts.monotonic", lambda: now[0])
+    monkeypatch.setattr("stillhouse.launch.cluster.time_left_s", lambda: 1000.0)
+    take = Stream.__next__
+
+    def slow(self):
+        now[0] += 120
+        return take(self)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Stream, "__next__", slow)
+        train(*args)
+    assert saved_steps(folder_of(*args)) == [7]  # 840 s gone, and two more updates would not fit
+    assert_same_run(train(*args), reference)
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        ["logging.every=4"],
+        ["optim.optimizer=dadam", "optim.lr=1"],
+        ["autocast=true", "activation_checkpointing=true", "optim.accumulate=3"],
+    ],
+    ids=["sparse log", "dadam", "autocast"],
+)
+def test_resume_is_exact_under_other_settings(args, monkeypatch, tmp_path, extra):
+    stopped_at(13, args + extra, monkeypatch)
+    resumed = train(*args, *extra)
+    monkeypatch.setenv("STILLHOUSE_DIR", str(tmp_path / "undisturbed"))
+    assert_same_run(resumed, train(*args, *extra))
+
+
+@pytest.mark.parametrize(
+    ("method", "call", "kept"), [("scores", 1, 10), ("picture", 1, 10), ("scores", 3, 20)]
+)
+def test_a_failing_stage_loses_no_training(args, finished, monkeypatch, method, call, kept):
+    reference = finished(*args)
+    before_call(monkeypatch, ImageJudge, method, call, raising(RuntimeError("broken stage")))
+    with pytest.raises(RuntimeError, match="broken stage"):
+        train(*args)
+    assert saved_steps(folder_of(*args))[-1] == kept
+    assert stillhouse.load(folder_of(*args)).generate(["1"]).isfinite().all()
+    assert_same_run(train(*args), reference)
+
+
+def flip_a_bit(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize(
+    ("name", "harm"),
+    [
+        ("state/__0_0.distcp", flip_a_bit),
+        ("state/.metadata", Path.unlink),
+        ("model.safetensors", lambda path: os.truncate(path, 100)),
+        ("manifest.json", lambda path: path.write_text("[")),
+        ("model_card.yaml", lambda path: path.write_text("")),
+    ],
+)
+def test_a_damaged_checkpoint_falls_back(args, finished, outputs, caplog, name, harm):
+    reference = finished(*args)
+    run = shutil.copytree(reference, folder_of(*args))
+    harm(step_folder(run, 20) / name)
+    assert_same_run(train(*args), reference)
+    assert "step_20 is damaged" in caplog.text and "falling back to step 10" in caplog.text
+    assert (run / "checkpoints" / "damaged_step_20").is_dir()
+
+
+def test_with_no_sound_checkpoint_nothing_is_overwritten(args, finished):
+    run = shutil.copytree(finished(*args), folder_of(*args))
+    for step in saved_steps(run):
+        flip_a_bit(step_folder(run, step) / "model.safetensors")
+    with pytest.raises(UserError, match=r"(?s)Every checkpoint.*--clear"):
+        train(*args)
+    assert saved_steps(run) == [10, 20] and len(logged(run)) == 20
+
+
+def test_a_lost_history_is_rebuilt(args, finished):
+    run = shutil.copytree(finished(*args), folder_of(*args))
+    (run / "history.json").write_text("")
+    assert_same_run(train(*args), finished(*args))
+
+
+def test_a_checkpoint_cannot_run_code(args, finished, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    checkpoint = last_checkpoint(shutil.copytree(finished(*args), folder_of(*args)))
+    (checkpoint / "state/.metadata").write_bytes(pickle.dumps(Trap()))
+    manifest = json.loads((checkpoint / "manifest.json").read_text())
+    manifest["sha256"]["state/.metadata"] = files.sha256(checkpoint / "state/.metadata")
+    files.write_json(checkpoint / "manifest.json", manifest)
+    with pytest.raises(UserError, match="Refusing to load"):
+        train(*args)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(args, finished, monkeypatch):
+    reference, full = finished(*args), OSError(errno.ENOSPC, "No space left on device")
+    before_call(monkeypatch, checkpoints, "save_file", 2, raising(full))
+    with pytest.raises(UserError, match=r"(?s)No space left.*step_10, is intact"):
+        train(*args, "checkpoint.keep_last=1")
+    assert [path.name for path in (folder_of(*args) / "checkpoints").iterdir()] == ["step_10"]
+    assert_same_run(train(*args), reference)
+
+
+def test_training_goes_on_during_a_save_and_does_not_leak_into_it(args, finished, monkeypatch):
+    reference, moved_on = finished(*args), threading.Event()
+    before_call(monkeypatch, Stream, "__next__", 7, moved_on.set)
+
+    def hold_the_save():
+        assert moved_on.wait(120)
+
+    before_call(monkeypatch, checkpoints, "save_tensors", 1, hold_the_save)
+    run = train(*args, "checkpoint.every=4", "checkpoint.keep_last=null")
+    assert saved_steps(run) == [4, 8, 10, 12, 16, 20]
+    for step in saved_steps(run)[1:]:
+        shutil.rmtree(step_folder(run, step))
+    assert_same_run(train(*args), reference)
+
+
+@pytest.fixture
+def second_epoch_is_best(monkeypatch):
+    evaluate = Experiment._evaluate
+
+    def rigged(self, name):
+        scores = evaluate(self, name)
+        return scores | {"fd": abs(self.step - 20.0)} if name == "valid" else scores
+
+    monkeypatch.setattr(Experiment, "_evaluate", rigged)
+
+
+def test_pruning_spares_the_best_and_the_card_names_it(args, second_epoch_is_best, capsys):
+    args = [*args, "optim.epochs=4", "checkpoint.keep_last=1", "checkpoint.every=3"]
+    run = train(*args)
+    assert saved_steps(run) == [20, 40]
+    assert card(run)["checkpoint"] == "checkpoints/step_20/model.safetensors"
+    reported = f"{card(run)['scores']['evaluate']['fd']:.3f}"
+    capsys.readouterr()
+    train(*args, f"continue_from={step_folder(run, 20)}", "execute_only=evaluate")
+    assert reported in capsys.readouterr().out
+
+    flip_a_bit(step_folder(run, 20) / "model.safetensors")
+    assert card(train(*args))["step"] == 40
+    assert f"{card(run)['scores']['evaluate']['fd']:.3f}" != reported
+
+
+def poison(monkeypatch, steps):
+    take = Stream.__next__
+
+    def poisoned(self):
+        batches = take(self)
+        if self.position // self.batch_size in steps:
+            batches[0].x[0] = torch.nan
+        return batches
+
+    monkeypatch.setattr(Stream, "__next__", poisoned)
+
+
+def test_a_non_finite_gradient_is_skipped(args, monkeypatch, caplog):
+    poison(monkeypatch, {5})
+    run = train(*args)
+    assert [row["step"] for row in logged(run) if None in row.values()] == [5]
+    assert all(tensor.isfinite().all() for tensor in state(last_checkpoint(run)).values())
+    assert "non-finite gradient" in caplog.text
+
+
+def test_a_streak_of_them_stops_the_run(args, finished, monkeypatch):
+    reference = finished(*args)
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="step_10 is intact"):
+        poison(patch, range(11, 99))
+        train(*args, "logging.every=1")
+    assert_same_run(train(*args), reference)
+
+
+def test_resume_from_extends_a_finished_run(args, finished, tmp_path):
+    args = [*args, "schedule.lr_scheduler=null"]  # a decay would depend on the length
+    source = shutil.copytree(finished(*args), tmp_path / "first part")
+    before = weights(source)
+    longer = [*args, "optim.epochs=3", f"resume_from={source}"]
+    extended = train(*longer)
+    assert_same_run(extended, finished(*args, "optim.epochs=3"))
+    assert_identical(weights(source), before)
+    shutil.rmtree(source)
+    assert train(*longer) == extended
+
+
+def test_resume_from_needs_something_left_to_do(args, finished):
+    with pytest.raises(UserError, match=r"Raise optim\.epochs"):
+        train(*args, f"resume_from={finished(*args)}")

@@ -1,0 +1,173 @@
+"""What a run does and leaves."""
+
+import os
+import pty
+import shutil
+import subprocess
+from contextlib import suppress
+
+import pytest
+import torch
+from PIL import Image
+from support import (
+    DORA,
+    SHORT,
+    assert_close_losses,
+    assert_identical,
+    assert_same_run,
+    card,
+    folder_of,
+    history,
+    last_checkpoint,
+    logged,
+    solver_arguments,
+    state,
+    train,
+    weights,
+)
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from stillhouse.base.files import sha256
+from stillhouse.base.layout import step_folder
+from stillhouse.metrics.pixels import SCORES
+
+
+def test_the_main_job_trains_its_teacher_once(start):
+    output = start(*DORA, "run", "solver=dmd", "dset=debug").succeed()
+    teacher, student = folder_of("dset=debug"), folder_of("solver=dmd", "dset=debug")
+    header, *rows, samples, _ = output.strip().splitlines()[-6:]
+    assert tuple(header.split()) == SCORES
+    assert [row.split()[0] for row in rows] == ["teacher", "undistilled", "student"]
+    assert rows[2].split()[1] == f"{card(student)['scores']['evaluate']['fd']:.3f}"
+    assert Image.open(samples.removeprefix("Samples: ")).format == "PNG"
+    assert "updates/s" in output and "\033" not in output and "Warning" not in output
+    assert card(student)["parents"]["teacher"] == {
+        "reference": f"//sig/{teacher.name}",
+        "step": card(teacher)["step"],
+        "sha256": sha256(teacher / card(teacher)["checkpoint"]),
+    }
+    before = {path: path.stat().st_mtime_ns for path in teacher.rglob("*")}
+    other = train("solver=dmd", "dset=debug", "seed=1", "optim.max_updates=2")
+    assert card(other)["parents"] == card(student)["parents"]
+    assert {path: path.stat().st_mtime_ns for path in teacher.rglob("*")} == before
+
+
+def test_a_small_teacher_and_its_student_learn():
+    """The controls are chance, for the classes, and the undistilled teacher, for the student."""
+    data = ["dset=debug", "model.width=64", "dataset.evaluate.num_samples=600", "optim.epochs=1"]
+    teacher = train(*data, "optim.updates_per_epoch=900", "optim.lr=5e-3")
+    student = train(
+        *("solver=dmd", *data, f"teacher={teacher}", "optim.updates_per_epoch=700"),
+        *("dmd.interval=2", "optim.lr=1e-3", "dmd.critic_optim.lr=2e-3"),
+        "schedule.lr_scheduler=cosine",
+    )
+    scores = card(student)["scores"]["evaluate"]
+    assert scores["teacher/accuracy"] > 0.9 and scores["accuracy"] > 0.9, scores
+    assert scores["teacher/fd"] < 1.2 and scores["fd"] < scores["undistilled/fd"] / 3, scores
+    assert scores["nearest"] > 1.5
+
+
+def test_the_folder_holds_logs_and_the_best_card(args, finished):
+    run = finished(*args)
+    assert [row["step"] for row in logged(run)] == list(range(1, 21))
+    first, last = history(run)
+    assert first["train"]["loss"] == pytest.approx(sum(r["loss"] for r in logged(run)[:10]) / 10)
+    assert set(SCORES) <= first["valid"].keys() and "evaluate" not in first
+    best = min((first, last), key=lambda entry: entry["valid"]["fd"])
+    assert card(run)["step"] == best["train"]["step"]
+    assert card(run)["scores"] == {"valid": best["valid"], "evaluate": last["evaluate"]}
+    events = EventAccumulator(str(run / "tensorboard")).Reload()
+    losses = [event.value for event in events.Scalars("update/loss")]
+    assert losses == pytest.approx([row["loss"] for row in logged(run)])
+    assert [event.step for event in events.Scalars("valid/fd")] == [10, 20]
+
+
+def test_reported_scores_use_other_noise(args):
+    run = train(*args, "dataset.evaluate.num_samples=128")  # the very images of `valid`
+    assert card(run)["scores"]["evaluate"]["fd"] != card(run)["scores"]["valid"]["fd"]
+
+
+def test_evaluation_does_not_disturb_training(args, finished):
+    often = train(*args, "optim.updates_per_epoch=4", "optim.epochs=5")
+    assert logged(often) == logged(finished(*args))
+
+
+def test_activation_checkpointing_changes_no_number(args, finished):
+    assert_same_run(train(*args, "activation_checkpointing=true"), finished(*args))
+
+
+def test_autocast_changes_numbers_a_little(args, finished):
+    run = train(*args, "autocast=true")
+    assert logged(run) != logged(finished(*args))
+    for ours, exact in zip(logged(run), logged(finished(*args)), strict=True):
+        assert ours["loss"] == pytest.approx(exact["loss"], rel=0.05)
+
+
+def test_continue_from_and_freeze(teacher):
+    run = train(*SHORT[1:], f"continue_from={teacher}", "freeze=[blocks.0,'*.bias']", "seed=1")
+    before, after = weights(teacher), weights(run)  # of the teacher's size, not the default's
+    unchanged = {name for name in before if torch.equal(before[name], after[name])}
+    assert unchanged == {n for n in before if n.startswith("blocks.0.") or n.endswith(".bias")}
+    assert logged(run)[0]["step"] == 1 and logged(run)[0]["lr"] == 0
+
+
+def test_each_role_starts_from_its_own_reference(teacher, finished):
+    narrow, deep = (finished(*SHORT, size) for size in ("model.width=16", "model.depth=3"))
+    run = train(
+        *solver_arguments("dmd", teacher),
+        *(f"student={narrow}", f"critic={deep}", "optim.lr=0", "dmd.critic_optim.lr=0"),
+    )
+    assert_identical(weights(run), weights(narrow))
+    saved = state(last_checkpoint(run))
+    assert_identical(
+        {name: saved[f"critic/model/denoiser.{name}"] for name in weights(deep)}, weights(deep)
+    )
+    assert card(run)["parents"].keys() == {"teacher", "student", "critic"}
+
+
+def test_execute_only_runs_one_stage_and_saves_nothing(args, finished, capsys):
+    run = shutil.copytree(finished(*args), folder_of(*args))
+    shutil.rmtree(run / "samples")
+    for stage in ("valid", "evaluate"):
+        capsys.readouterr()
+        train(*args, f"execute_only={stage}")
+        assert f"{card(run)['scores'][stage]['fd']:.3f}" in capsys.readouterr().out
+    train(*args, "execute_only=generate", "generate.prompts=[3,5]")
+    assert [path.name for path in (run / "samples").iterdir()] == [f"step_{card(run)['step']}.png"]
+    assert_same_run(run, finished(*args))
+    assert "execute_only" not in (run / ".argv.json").read_text()
+
+
+def test_tensorboard_shows_each_step_once_after_a_resume(args, finished):
+    run = shutil.copytree(finished(*args), folder_of(*args))
+    shutil.rmtree(step_folder(run, 20))
+    train(*args)
+    events = EventAccumulator(str(run / "tensorboard")).Reload()
+    assert [event.step for event in events.Scalars("update/loss")] == list(range(1, 21))
+
+
+def test_wandb_works_offline(start):
+    pytest.importorskip("wandb")
+    start(*DORA, "run", *SHORT, "logging.log_wandb=true", "wandb.mode=offline").succeed()
+    (record,) = folder_of(*SHORT).glob("wandb/offline-run-*/*.wandb")
+    assert b"update/loss" in record.read_bytes() and b"evaluate/fd" in record.read_bytes()
+
+
+def test_a_terminal_gets_a_bar_with_time_left():
+    ours, theirs = pty.openpty()
+    env, seen = os.environ | {"TERM": "xterm", "COLUMNS": "120"}, b""
+    with subprocess.Popen([*DORA, "run", "dset=debug"], stderr=theirs, env=env) as process:
+        os.close(theirs)
+        with suppress(OSError):  # how a terminal says that it has closed
+            while chunk := os.read(ours, 4096):
+                seen += chunk
+    os.close(ours)
+    assert process.returncode == 0
+    assert "━" in seen.decode() and " left" in seen.decode()
+    assert "━" not in (folder_of("dset=debug") / "solver.log.0").read_text()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("extra", [[], ["compile=true", "optim.ema.device=cpu"]])
+def test_a_gpu_matches_the_cpu(args, finished, extra):
+    assert_close_losses(train(*args, "device=cuda", *extra), finished(*args), rtol=1e-2)

@@ -1,0 +1,85 @@
+"""Kills runs at random moments, and compares what they end with to an undisturbed run.
+
+python tests/soak.py --kills 50
+"""
+
+import argparse
+import os
+import random
+import signal
+import tempfile
+import time
+from pathlib import Path
+from unittest import mock
+
+from support import DORA, SHORT, Process, assert_same_run, folder_of, logged, solver_arguments
+
+from stillhouse.base.layout import saved_steps
+from stillhouse.builders.solvers import SOLVERS
+
+_UPDATES_PER_KILL = 12
+
+
+def kill_and_compare(argv, kills, scratch, rng):
+    """Returns how many kills left a checkpoint half written. Raises if any number differs."""
+    total = _UPDATES_PER_KILL * (kills + 3)
+    argv = [*argv, f"optim.max_updates={total}", "checkpoint.every=3"]
+    folders, mid_save = {}, 0
+    scratch.mkdir(parents=True, exist_ok=True)
+    for name, count in [("undisturbed", 0), ("killed", kills)]:
+        with mock.patch.dict(os.environ, STILLHOUSE_DIR=str(scratch / name)):
+            run = folders[name] = folder_of(*argv)
+            for number in range(count):
+                process = Process([*DORA, "run", *argv], scratch / "log")
+                try:
+                    # Each kill has a stretch of the run to itself, so that all of them land.
+                    step = number * _UPDATES_PER_KILL + rng.randint(1, _UPDATES_PER_KILL)
+                    aim(process, run, step, rng.random() < 0.4)
+                    time.sleep(rng.uniform(0, 0.04))
+                finally:
+                    process.kill()
+                assert process.popen.returncode == -signal.SIGKILL, process.output
+                mid_save += saving(run)
+            process = Process([*DORA, "run", *argv], scratch / "log")
+            try:
+                assert "damaged" not in process.succeed()
+            finally:
+                process.kill()
+    assert_same_run(folders["killed"], folders["undisturbed"])
+    assert saved_steps(folders["killed"])[-1] == total
+    return mid_save
+
+
+def saving(run):
+    return any((run / "checkpoints").glob(".*.partial"))
+
+
+def aim(process, run, step, at_a_save):
+    process.until(lambda: "updates/s" in process.output and len(logged(run)) >= step)
+    if at_a_save:
+        process.until(lambda: saving(run))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    rng = random.Random(options.seed)
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        os.environ["STILLHOUSE_DIR"] = name
+        Process([*DORA, "run", *SHORT], scratch / "log").succeed()
+        cases = [(solver, []) for solver in SOLVERS]
+        cases += [("flow", ["dataset.num_workers=2"]), ("dmd", ["compile=true", "num_threads=2"])]
+        rare = options.kills // 10  # the last two cases are slow to start
+        common, spare = divmod(options.kills - 2 * rare, len(SOLVERS))
+        counts = [common + spare] + [common] * (len(SOLVERS) - 1) + [rare, rare]
+        for number, ((solver, extra), kills) in enumerate(zip(cases, counts, strict=True)):
+            argv = solver_arguments(solver, folder_of(*SHORT)) + extra
+            mid_save = kill_and_compare(argv, kills, scratch / str(number), rng)
+            print(f"{' '.join([solver, *extra])}: {kills} kills, {mid_save} mid-save: identical")
+
+
+if __name__ == "__main__":
+    main()

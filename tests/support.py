@@ -1,0 +1,164 @@
+"""Ways to start runs, and to read what they leave."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+import torch.distributed.checkpoint as dcp
+import yaml
+from safetensors.torch import load_file
+
+from stillhouse.base.layout import saved_steps, step_folder
+from stillhouse.engine.state import saved_shapes
+from stillhouse.launch.main import Main
+from stillhouse.launch.run import launch
+
+REPO = Path(__file__).parent.parent
+DORA = [sys.executable, "-m", "dora", "-P", "stillhouse"]
+STILLHOUSE = [str(Path(sys.executable).with_name("stillhouse"))]
+
+# Twenty updates in two epochs.
+SHORT = [
+    "dset=debug",
+    "device=cpu",
+    "optim.updates_per_epoch=10",
+    "logging.every=1",
+    "schedule.lr_scheduler=cosine",
+    "schedule.cosine.warmup=1",
+    "sampler.steps=4",
+]
+
+
+def solver_arguments(solver, teacher):
+    """Each solver's short run, with every part that has state or draws numbers switched on."""
+    return {
+        "flow": ["solver=flow", *SHORT, "optim.ema.start=3"],
+        "dmd": [
+            *("solver=dmd", *SHORT[:-1], f"teacher={teacher}", "dmd.interval=3"),
+            *("dmd.steps=[1000,700,400]", "dmd.guidance=1.5", "dmd.gan.weight=0.05"),
+        ],
+    }[solver]
+
+
+def folder_of(*argv):
+    return Main().get_xp(argv).folder
+
+
+def train(*argv):
+    """`dora run` in this process."""
+    launch(Main(), argv)
+    return folder_of(*argv)
+
+
+class Process:
+    """A command in a session of its own, so that all it starts can be ended with it."""
+
+    def __init__(self, command, log, **options):
+        self.log = Path(log)
+        with self.log.open("wb") as output:
+            self.popen = subprocess.Popen(
+                list(map(str, command)),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+                **options,
+            )
+
+    @property
+    def output(self):
+        return self.log.read_text()
+
+    def wait(self):
+        return self.popen.wait(timeout=600)
+
+    def succeed(self):
+        assert self.wait() == 0, self.output
+        return self.output
+
+    def until(self, condition):
+        def met():
+            alive = self.popen.poll() is None
+            found = condition()
+            assert found or alive, self.output
+            return found
+
+        wait_until(met)
+
+    def signal_all(self, number):
+        os.killpg(self.popen.pid, number)
+
+    def kill(self):
+        with suppress(ProcessLookupError, PermissionError):
+            self.signal_all(signal.SIGKILL)
+        self.popen.wait()
+
+
+def wait_until(condition, patience_s=600, every_s=0.01):
+    deadline = time.monotonic() + patience_s
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        time.sleep(every_s)
+
+
+def logged(run):
+    path = run / "metrics.jsonl"
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [json.loads(line) for line in lines]
+
+
+def history(run):
+    entries = json.loads((run / "history.json").read_text())
+    return [
+        {stage: {k: v for k, v in values.items() if k != "duration"} for stage, values in e.items()}
+        for e in entries
+    ]
+
+
+def card(folder):
+    return yaml.safe_load((folder / "model_card.yaml").read_text())
+
+
+def last_checkpoint(run):
+    return step_folder(run, saved_steps(run)[-1])
+
+
+def weights(folder):
+    return load_file(folder / card(folder)["checkpoint"])
+
+
+def state(checkpoint):
+    """Every tensor of the training state, through torch's own reader."""
+    tensors = {
+        name: torch.empty(shape) for name, shape in saved_shapes(checkpoint / "state").items()
+    }
+    dcp.load(tensors, checkpoint_id=checkpoint / "state", no_dist=True)
+    return tensors
+
+
+def assert_identical(a, b):
+    torch.testing.assert_close(a, b, rtol=0, atol=0)
+
+
+def assert_same_run(a, b):
+    assert logged(a) == logged(b)
+    assert history(a) == history(b)
+    assert_identical(weights(a), weights(b))
+    assert_identical(state(last_checkpoint(a)), state(last_checkpoint(b)))
+
+
+def assert_close_losses(a, b, rtol=1e-4):
+    ours, theirs = logged(a), logged(b)
+    assert [row["step"] for row in ours] == [row["step"] for row in theirs]
+    for x, y in zip(ours, theirs, strict=True):
+        assert x.keys() == y.keys()
+        for key in x:
+            if key.endswith("loss"):
+                torch.testing.assert_close(x[key], y[key], rtol=rtol, atol=1e-9)
