@@ -58,8 +58,11 @@ def test_a_teacher_must_fit_the_data(folder, teacher):
         train("solver=dmd", *TINY, f"datasource.train={folder}", f"teacher={teacher}")
 
 
-def test_changed_data_is_refused(folder):
-    args = [*TINY, f"datasource.train={folder}"]
+def test_changed_data_is_refused(folder, home):
+    (home / "config/dset/mine.yaml").write_text(
+        "# @package _global_\ndefaults: [fashion_mnist, _self_]\noptim: {max_updates: 2}\n"
+    )
+    args = ["dset=mine", "model.depth=1", f"datasource.train={folder}"]
     train(*args)
     (folder / "TRAIN-LABELS-IDX1-UBYTE.GZ").write_bytes(idx(torch.arange(48) % 9))
     for solver in ("flow", "dmd"):  # the run itself, and a child that would reuse it

@@ -18,9 +18,8 @@ CONFIG_DIR = Path(__file__).parent.parent / "config"
 
 
 def as_dict(node: Node) -> dict[str, Any]:
-    if not isinstance(node, DictConfig):
-        node = DictConfig(dict(node))
     try:
+        node = node if isinstance(node, DictConfig) else DictConfig(dict(node))
         data: Any = OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
         raise UserError(f"Bad value for {error.full_key}: {str(error).splitlines()[0]}") from None

@@ -16,7 +16,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ..base.errors import UserError, unknown
-from ..base.files import home_dir
+from ..base.files import home_dir, sha256
 from ..base.schema import flatten, plain
 from ..builders.defaults import CONFIG_DIR, merged
 from ..builders.schema import RunConfig
@@ -31,6 +31,9 @@ EXECUTION_KEYS = (
     *("execute_only", "allow_changes"),
 )
 _LIST_KEYS = ("generate.prompts",)  # lists whose default is null
+
+Groups = tuple[tuple[str, str], ...]
+Tree = tuple[dict[str, Any], dict[str, str]]
 
 
 def matches(key: str, patterns: Sequence[str]) -> bool:
@@ -111,15 +114,20 @@ def _check_choice(group: str, name: str, folders: Sequence[Path]) -> None:
         raise unknown(group, name, names)
 
 
-@functools.cache
-def _compose_groups(
-    folders: tuple[Path, ...], groups: tuple[tuple[str, str], ...]
-) -> tuple[dict[str, Any], dict[str, str]]:
+def _compose_groups(folders: tuple[Path, ...], groups: Groups) -> Tree:
     """The config before any value is overridden, and each group's choice."""
     shipped, *own = folders
-    for path in (path for folder in own for path in folder.rglob("*.yaml")):
+    paths = sorted(path for folder in own for path in folder.rglob("*.yaml"))
+    for path in paths:
         if (shipped / path.relative_to(own[0])).exists():
             raise UserError(f"{path} would be hidden by a shipped file of that name. Rename it.")
+    return _ask_hydra(folders, groups, tuple((path, sha256(path)) for path in paths))
+
+
+@functools.cache
+def _ask_hydra(folders: tuple[Path, ...], groups: Groups, contents: object) -> Tree:
+    """It is slow, so it is asked again only if `contents`, of the user's files, has changed."""
+    shipped, *own = folders
     arguments = [f"{group}={written(name)}" for group, name in groups]
     arguments.append(f"hydra.searchpath={written([f'file://{f}' for f in own if f.is_dir()])}")
     outer = copy.copy(GlobalHydra.instance())  # the caller may be using Hydra too

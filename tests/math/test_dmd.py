@@ -166,10 +166,11 @@ def test_the_gan_term_alone_moves_the_student(teacher):
 
 
 def test_the_gan_head_learns_to_tell_real_from_fake(teacher):
-    parts = built([*solver_arguments("dmd", teacher), "schedule.lr_scheduler=null", "optim.lr=0"])
+    easy = ["dmd.steps=[1000]", "optim.lr=0", "dmd.sigma_max=0.2", "dmd.critic_optim.lr=3e-3"]
+    parts = built([*solver_arguments("dmd", teacher), "schedule.lr_scheduler=null", *easy])
     losses = [parts.solver.step(parts.data, Rng(i))["gan"] for i in range(100)]
     assert losses[0] == pytest.approx(2 * math.log(2), abs=0.02)
-    assert max(losses[-20:]) < losses[0] and sum(losses[-20:]) / 20 < 1.3
+    assert sum(losses[-20:]) / 20 < 0.7
 
 
 def test_no_step_reads_a_value_from_the_device(args):

@@ -6,7 +6,6 @@ dataset:
 dmd:
   interval: 1
   critic_optim: {lr: 1.2e-3}
-  gan: {weight: 0.3}
 
 optim:
   epochs: 6

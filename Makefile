@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: install demo lint test reproduce
+
+install: $(INSTALLED)
+
+$(INSTALLED): setup.py constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Stillhouse needs Python 3.11 or later. Try: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[all,dev]'
+	touch $@
+
+demo: install
+	$(BIN)/dora run solver=dmd
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+# Every figure in docs/results.md. Finished runs are reused: set STILLHOUSE_DIR to start afresh.
+reproduce: install
+	$(BIN)/python benchmarks/default_run.py
+	$(BIN)/python benchmarks/dmd_step.py
+	OMP_NUM_THREADS=1 $(BIN)/stillhouse grid digits --local
+	OMP_NUM_THREADS=1 $(BIN)/stillhouse grid dmd_ablation --local
+	OMP_NUM_THREADS=1 $(BIN)/dora run solver=dmd dset=fashion_mnist
+	$(BIN)/python tests/soak.py --kills 50
