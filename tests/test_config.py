@@ -158,15 +158,15 @@ def test_a_grid_passes_any_path_through(path):
 
 @pytest.mark.parametrize(
     ("solver", "dset", "model"),
-    list(itertools.product(SOLVERS, options("dset", CONFIG_DIR), options("model", CONFIG_DIR))),
+    list(itertools.product(SOLVERS, options("dset"), options("model"))),
 )
 def test_every_recipe_composes(solver, dset, model):
     assert compose([f"solver={solver}", f"dset={dset}", f"model={model}"]).cfg.solver == solver
 
 
 def test_every_recipe_file_is_for_a_real_pair():
-    pairs = itertools.product(SOLVERS, options("dset", CONFIG_DIR))
-    assert set(options("recipe", CONFIG_DIR)) <= {"_".join(pair) for pair in pairs}
+    pairs = itertools.product(SOLVERS, options("dset"))
+    assert set(options("recipe")) <= {"_".join(pair) for pair in pairs}
 
 
 def test_get_solver_takes_a_config_from_plain_hydra(teacher):

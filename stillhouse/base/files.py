@@ -1,15 +1,19 @@
 """Reading users' files leniently, and writing ours so that a crash leaves the old or the new."""
 
+import codecs
 import hashlib
 import json
 import math
 import os
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from .errors import UserError
+
+YAML_SUFFIXES = (".yaml", ".yml")
 
 
 def outputs_dir() -> Path:
@@ -67,12 +71,48 @@ def read_json(path: Path) -> Any:
         raise UserError(f"Cannot read {path}: {error}") from None
 
 
-def read_yaml(path: Path) -> Any:
+def read_text(path: Path) -> str:
+    """UTF-8, or UTF-16 with its BOM, with any line endings. Other encodings are not guessed."""
     try:
-        data = path.read_bytes()  # from bytes, the parser sees a BOM and UTF-16
-        _refuse_surprises(yaml.compose(data, yaml.SafeLoader))
-        return yaml.safe_load(data)
-    except (OSError, yaml.YAMLError) as error:
+        data = path.read_bytes()
+        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        raise UserError(f"Cannot read {path}: it is not UTF-8 text. Save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def visible_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """At any depth and in any case, sorted. Links to folders are followed, but not in circles."""
+
+    def walk(here: Path, above: frozenset[Path]) -> Iterator[Path]:
+        if (real := here.resolve()) in above:
+            return
+        for name in sorted(os.listdir(here)):  # noqa: PTH208 (names sort faster than paths)
+            if name.startswith(".") or name == "__MACOSX":
+                continue
+            if (path := here / name).is_dir():
+                yield from walk(path, above | {real})
+            elif path.suffix.lower() in suffixes:
+                yield path
+
+    return list(walk(folder, frozenset())) if folder.is_dir() else []
+
+
+def yaml_files(folder: Path) -> list[Path]:
+    return visible_files(folder, YAML_SUFFIXES)
+
+
+def read_yaml(path: Path) -> Any:
+    text = read_text(path)
+    try:
+        _refuse_surprises(yaml.compose(text, yaml.SafeLoader))
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
         raise UserError(f"Cannot read {path}: {' '.join(str(error).split())}") from None
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -15,8 +16,8 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from ..base import files
 from ..base.errors import UserError, unknown
-from ..base.files import home_dir, sha256
 from ..base.schema import flatten, plain
 from ..builders.defaults import CONFIG_DIR, merged
 from ..builders.schema import RunConfig
@@ -32,7 +33,7 @@ EXECUTION_KEYS = (
 )
 _LIST_KEYS = ("generate.prompts",)  # lists whose default is null
 
-Groups = tuple[tuple[str, str], ...]
+Pairs = tuple[tuple[str, str], ...]
 Tree = tuple[dict[str, Any], dict[str, str]]
 
 
@@ -54,16 +55,16 @@ class Composed:
 
 
 def compose(argv: Sequence[str]) -> Composed:
-    overrides, home = by_key(argv), home_dir()
-    folders = (CONFIG_DIR, *([home / "config"] if home else []))
+    overrides = by_key(argv)
     groups = {group: overrides[group].strip("'\"") for group in GROUPS if group in overrides}
     for group, name in groups.items():
-        _check_choice(group, name, folders)
-    base, choices = _compose_groups(folders, tuple(groups.items()))
+        if name not in options(group):
+            raise unknown(group, name, options(group))
+    base, choices = _compose_groups(groups)
     delta = {group: choices[group] for group in ("solver", "dset")}
     if "model" in groups:
-        others = tuple(item for item in groups.items() if item[0] != "model")
-        if choices["model"] != _compose_groups(folders, others)[1]["model"]:
+        others = {group: name for group, name in groups.items() if group != "model"}
+        if choices["model"] != _compose_groups(others)[1]["model"]:
             delta["model"] = choices["model"]
 
     tree, defaults = base, flatten(base)
@@ -103,42 +104,50 @@ def idle_keys(run: Composed) -> dict[str, str]:
     return idle
 
 
-def options(group: str, folder: Path) -> list[str]:
-    paths = (folder / group).rglob("*.yaml")
-    return sorted(path.relative_to(folder / group).with_suffix("").as_posix() for path in paths)
+def options(group: str) -> list[str]:
+    """A group's choices, shipped and the user's."""
+    names = [*_yaml_files(CONFIG_DIR), *_own_files()]
+    return sorted(n.removeprefix(f"{group}/") for n in names if n.startswith(f"{group}/"))
 
 
-def _check_choice(group: str, name: str, folders: Sequence[Path]) -> None:
-    names = [option for folder in folders for option in options(group, folder)]
-    if name not in names:
-        raise unknown(group, name, names)
+def _yaml_files(folder: Path) -> dict[str, Path]:
+    return {p.relative_to(folder).with_suffix("").as_posix(): p for p in files.yaml_files(folder)}
 
 
-def _compose_groups(folders: tuple[Path, ...], groups: Groups) -> Tree:
-    """The config before any value is overridden, and each group's choice."""
-    shipped, *own = folders
-    paths = sorted(path for folder in own for path in folder.rglob("*.yaml"))
-    for path in paths:
-        if (shipped / path.relative_to(own[0])).exists():
+def _own_files() -> dict[str, Path]:
+    home = files.home_dir()
+    own = _yaml_files(home / "config") if home else {}
+    for name, path in own.items():
+        if (CONFIG_DIR / f"{name}.yaml").exists():
             raise UserError(f"{path} would be hidden by a shipped file of that name. Rename it.")
-    return _ask_hydra(folders, groups, tuple((path, sha256(path)) for path in paths))
+    return own
+
+
+def _compose_groups(groups: dict[str, str]) -> Tree:
+    """The config before any value is overridden, and each group's choice."""
+    own = tuple((name, files.read_text(path)) for name, path in _own_files().items())
+    return _ask_hydra(tuple(groups.items()), own)
 
 
 @functools.cache
-def _ask_hydra(folders: tuple[Path, ...], groups: Groups, contents: object) -> Tree:
-    """It is slow, so it is asked again only if `contents`, of the user's files, has changed."""
-    shipped, *own = folders
-    arguments = [f"{group}={written(name)}" for group, name in groups]
-    arguments.append(f"hydra.searchpath={written([f'file://{f}' for f in own if f.is_dir()])}")
+def _ask_hydra(groups: Pairs, own: Pairs) -> Tree:
+    """Hydra reads clean copies of the user's files: a BOM would hide their `@package` line."""
     outer = copy.copy(GlobalHydra.instance())  # the caller may be using Hydra too
     GlobalHydra.instance().clear()
-    try:
-        with hydra.initialize_config_dir(str(shipped), version_base="1.3"):
-            cfg = hydra.compose("config", arguments, return_hydra_config=True)
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
-        reason = "\n".join(str(error).strip().splitlines()[:4])
-        raise UserError(f"Cannot compose the config: {reason}") from None
-    finally:
-        GlobalHydra.set_instance(outer)
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, text in own:
+            path = Path(scratch, f"{name}.yaml")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, "utf-8")
+        arguments = [f"{group}={written(name)}" for group, name in groups]
+        arguments.append(f"hydra.searchpath={written([f'file://{scratch}'])}")
+        try:
+            with hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+                cfg = hydra.compose("config", arguments, return_hydra_config=True)
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+            lines = str(error).replace(scratch, "$STILLHOUSE_HOME/config").strip().splitlines()
+            raise UserError("Cannot compose the config: " + "\n".join(lines[:4])) from None
+        finally:
+            GlobalHydra.set_instance(outer)
     tree: Any = OmegaConf.to_container(cfg)
     return tree, tree.pop("hydra")["runtime"]["choices"]

@@ -35,7 +35,7 @@ def test_an_edited_default_is_named_and_refused(args, home):
     assert "num_threads" not in str(e.value)
     before = logged(run)
     assert train(*args, "allow_changes=true") == run
-    assert logged(run)[12]["loss"] != before[12]["loss"] and logged(run)[:10] == before[:10]
+    assert logged(run)[15]["loss"] != before[15]["loss"] and logged(run)[:10] == before[:10]
     train(*args)  # the change is now part of the run
 
 
