@@ -162,6 +162,9 @@ def leave(stop: Stopped, handlers: Mapping[signal.Signals, Any], world: World) -
     if stop.requeue and callable(submitits):
         if not world.is_main:
             time.sleep(_REQUEUE_WAIT_S)  # leaving first would have srun kill rank 0 too early
+        job = submitits.__self__._delayed
+        if not isinstance(job._timeout_min, int):  # the site's limit, or one in sbatch_args
+            job._timeout_min = 0  # which it would crash on; every requeue then counts as a timeout
         try:
             submitits(signal.SIGUSR2, None)
         except UncompletedJobError as error:
