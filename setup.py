@@ -7,6 +7,14 @@ HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "stillhouse/__init__.py").read_text())[0]
 
 EXTRAS = {
+    "vision": [
+        "accelerate>=1.10,<2",
+        "diffusers>=0.43,<1",
+        "huggingface-hub>=1,<3",
+        "peft>=0.17,<1",
+        "pyarrow>=17",
+        "transformers>=5,<6",
+    ],
     "wandb": ["wandb>=0.19,<1"],
     "dev": [
         "hypothesis>=6",
@@ -18,7 +26,7 @@ EXTRAS = {
         "types-PyYAML",
     ],
 }
-EXTRAS["all"] = EXTRAS["wandb"]
+EXTRAS["all"] = EXTRAS["vision"] + EXTRAS["wandb"]
 
 setup(
     name="stillhouse",
@@ -48,7 +56,7 @@ setup(
         "tensorboard>=2.16,<3",
         "torch>=2.13,<3",
         "treetable>=0.2.5,<1",
-        "typer>=0.15,<1",
+        "typer>=0.19,<1",
     ],
     extras_require=EXTRAS,
     entry_points={"console_scripts": ["stillhouse = stillhouse.cli:main"]},

@@ -5,7 +5,9 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Collection, Iterator
+import shutil
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,9 @@ import yaml
 from .errors import UserError
 
 YAML_SUFFIXES = (".yaml", ".yml")
+
+_READ_WHOLE_BYTES = 1 << 30
+_END_BYTES = 1 << 14
 
 
 def outputs_dir() -> Path:
@@ -41,14 +46,21 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def write_text(path: Path, text: str) -> None:
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a hidden file to write, which then takes the place of `path`."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        partial.write_text(text, encoding="utf-8")
+        yield partial
         sync(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
 
 
 def finite(value: Any) -> Any:
@@ -86,7 +98,7 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def visible_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+def visible_files(folder: Path, suffixes: Collection[str] | None = None) -> list[Path]:
     """At any depth and in any case, sorted. Links to folders are followed, but not in circles."""
 
     def walk(here: Path, above: frozenset[Path]) -> Iterator[Path]:
@@ -97,7 +109,7 @@ def visible_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
                 continue
             if (path := here / name).is_dir():
                 yield from walk(path, above | {real})
-            elif path.suffix.lower() in suffixes:
+            elif suffixes is None or path.suffix.lower() in suffixes:
                 yield path
 
     return list(walk(folder, frozenset())) if folder.is_dir() else []
@@ -146,3 +158,31 @@ def check_version(path: Path, data: Any, supported: int) -> None:
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest(paths: Sequence[Path]) -> str:
+    """Of the files' content, in order. Beyond a gigabyte in all, of their sizes and ends alone."""
+    sizes, result = [path.stat().st_size for path in paths], hashlib.sha256()
+    whole = sum(sizes) <= _READ_WHOLE_BYTES
+    for path, size in zip(paths, sizes, strict=True):
+        if whole:
+            result.update(sha256(path).encode())
+            continue
+        with path.open("rb") as file:
+            result.update(str(size).encode() + file.read(_END_BYTES))
+            file.seek(max(size - _END_BYTES, 0))
+            result.update(file.read())
+    return result.hexdigest()
+
+
+@contextmanager
+def appearing(folder: Path) -> Iterator[Path]:
+    """Yields a hidden folder to fill, which then becomes `folder`: whole, or not at all."""
+    partial = folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)

@@ -7,6 +7,8 @@ CARD = "model_card.yaml"
 WEIGHTS = "model.safetensors"
 HISTORY = "history.json"
 METRICS = "metrics.jsonl"
+RECORD = "run.json"
+COUNTERS = "state.json"  # in a checkpoint
 DONE = ".done"  # there once the last stage is over
 
 

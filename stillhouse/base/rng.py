@@ -21,7 +21,7 @@ def seed_from(*key: object) -> int:
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
     """Copy from the CPU without waiting for the device's queue."""
-    if device.type == "cuda":
+    if device.type == "cuda" and tensor.is_cpu:
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
 
@@ -67,3 +67,15 @@ class Rng:
         offset = self.rows.start - first * size
         rows = values.reshape(-1, *shape)[offset : offset + len(self.rows)]
         return send(torch.from_numpy(rows), self.device)
+
+
+class StockRng(Rng):
+    """The noise that a diffusers pipeline draws for `total` images from torch's generator."""
+
+    def __init__(self, seed: int, total: int, rows: range, device: torch.device) -> None:
+        super().__init__(rows=rows, device=device)
+        self.total, self._generator = total, torch.Generator().manual_seed(seed)
+
+    def normal(self, *shape: int) -> Tensor:
+        noise = torch.randn(self.total, *shape, generator=self._generator)
+        return send(noise[self.rows.start : self.rows.stop], self.device)

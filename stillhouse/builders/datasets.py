@@ -1,43 +1,49 @@
-"""The four splits of a dataset, and the judge that scores against them."""
+"""The four splits of a dataset."""
 
 import functools
 import hashlib
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
 from ..base.errors import UserError
+from ..data.batch import Examples, fixed_order
 from ..data.digits import read_digits
+from ..data.dummy import Dummy
 from ..data.idx import DEBIAN_FOLDER, read_fashion_mnist
-from ..data.images import LabelledImages, class_labels
-from ..metrics.pixels import PixelScorer
-from ..solvers.judge import ImageJudge, Split
-from .schema import DatasourceConfig, RunConfig
+from ..data.images import LabelledImages
+from ..data.latents import LatentFiles
+from ..data.parquet import ParquetPairs
+from ..data.prepared import PreparedImages
+from ..pipelines.saved import SavedModel
+from .schema import RunConfig
 
-Datasets = dict[str, LabelledImages]  # by split
+Datasets = dict[str, Examples]  # by split
 
-_SPLITS = ("train", "valid", "evaluate", "generate")
+SPLITS = ("train", "valid", "evaluate", "generate")
 _HELD_OUT = 12  # one training image in this many validates, unless datasource.valid is set
-_MAX_ROWS = 16
+_ENOUGH_TO_HOLD_OUT = 3000
 
 
-def get_datasets(cfg: RunConfig) -> Datasets:
-    read = {"digits": _digits, "fashion_mnist": _fashion_mnist}[cfg.datasource.kind]
-    datasets = read(cfg.datasource)
+def get_datasets(cfg: RunConfig, lead: SavedModel | None = None) -> Datasets:
+    """`lead` is the model that the run starts from, for data that is shaped by it."""
+    datasets = _KINDS[cfg.datasource.kind](cfg, lead)
     for name in ("train", "valid", "evaluate"):
-        wanted, images = getattr(cfg.dataset, name).num_samples, datasets[name]
-        datasets[name] = images.spread(wanted)
-        if len(datasets[name]) < 2:
+        datasets[name] = datasets[name].spread(getattr(cfg.dataset, name).num_samples)
+        if len(datasets[name]) < 2 and name != "train" and cfg.score.features:
             raise UserError(
                 f"The {name} split needs at least 2 images, but has {len(datasets[name])}. Check "
-                f"datasource.{name} and dataset.{name}.num_samples."
+                f"datasource.{name} and dataset.{name}.num_samples, or set score.features=null."
             )
-    for name, images in datasets.items():
-        if images.shape != datasets["train"].shape:
-            raise UserError(
-                f"The {name} images are {list(images.shape)}, but the training images "
-                f"{list(datasets['train'].shape)}. Check datasource.{name}."
-            )
+    for name, examples in datasets.items():
+        for what in ("shape", "classes", "latent", "captioned", "text_width"):
+            theirs, ours = getattr(examples, what), getattr(datasets["train"], what)
+            if theirs != ours:
+                raise UserError(
+                    f"The {name} split has {what}={theirs}, but the training data {ours}. Check "
+                    f"datasource.{name}."
+                )
     return datasets
 
 
@@ -47,33 +53,44 @@ def fingerprint(datasets: Datasets) -> str:
     return hashlib.sha256("".join(parts).encode()).hexdigest()
 
 
-def get_judge(cfg: RunConfig, datasets: Datasets) -> ImageJudge:
-    classes, prompts = datasets["train"].classes, cfg.generate.prompts
-    shown = class_labels(prompts, classes) if prompts else torch.arange(len(classes))[:_MAX_ROWS]
-    splits = {n: Split(datasets[n], getattr(cfg.dataset, n).batch_size) for n in _SPLITS[1:]}
-    num_shown = cfg.dataset.generate.num_samples or len(shown)
-    return ImageJudge(PixelScorer(datasets["train"]), splits, shown, num_shown)
-
-
-def _digits(source: DatasourceConfig) -> Datasets:
-    """Too few to hold any out, so the `nearest` score watches for copying."""
-    for name in _SPLITS:
-        if getattr(source, name) is not None:
+def _built_in(cfg: RunConfig, examples: Examples) -> Datasets:
+    for name in SPLITS:
+        if getattr(cfg.datasource, name) is not None:
             raise UserError(
-                f"datasource.{name} is set, but the digits come with scikit-learn and read no "
-                "folder. Did you mean dset=fashion_mnist?"
+                f"datasource.{name} is set, but this data ({cfg.datasource.kind}) reads no folder. "
+                "Did you mean dset=images, dset=latents, dset=parquet or dset=fashion_mnist?"
             )
-    return dict.fromkeys(_SPLITS, read_digits())
+    return dict.fromkeys(SPLITS, examples)
 
 
-def _fashion_mnist(source: DatasourceConfig) -> Datasets:
+def _from_paths(cfg: RunConfig, read: Callable[[Path], Examples]) -> Datasets:
+    """A split that names no path of its own takes that of the split before it."""
+    if cfg.datasource.train is None:
+        raise UserError(f"dset={cfg.datasource.kind} needs its files. Set datasource.train=PATH.")
+    datasets: Datasets = {}
+    for name in SPLITS:
+        if (text := getattr(cfg.datasource, name)) is not None:
+            if not (path := Path(text).expanduser()).exists():
+                raise UserError(f"datasource.{name}={text} does not exist.")
+            examples = read(path)
+        datasets[name] = examples
+    return datasets
+
+
+def _digits(cfg: RunConfig, lead: SavedModel | None) -> Datasets:
+    """Too few to hold any out, so the `nearest` score watches for copying."""
+    return _built_in(cfg, read_digits())
+
+
+def _fashion_mnist(cfg: RunConfig, lead: SavedModel | None) -> Datasets:
     @functools.cache
     def read(folder: str | None, part: str) -> LabelledImages:
         return read_fashion_mnist(Path(folder or DEBIAN_FOLDER).expanduser(), part)
 
+    source = cfg.datasource
     train = read(source.train, "train")
     if source.valid is None:
-        kept = len(train) - max(len(train) // _HELD_OUT, 2)
+        kept = max(len(train) - max(len(train) // _HELD_OUT, 2), 1)
         train, valid = train.subset(slice(kept)), train.subset(slice(kept, None))
     else:
         valid = read(source.valid, "t10k")
@@ -83,3 +100,46 @@ def _fashion_mnist(source: DatasourceConfig) -> Datasets:
         "evaluate": read(source.evaluate or source.train, "t10k"),
         "generate": read(source.generate or source.evaluate or source.train, "t10k"),
     }
+
+
+def _images(cfg: RunConfig, lead: SavedModel | None) -> Datasets:
+    datasets = _from_paths(cfg, PreparedImages)
+    everything = datasets["train"]
+    if cfg.datasource.valid is None and len(everything) >= _ENOUGH_TO_HOLD_OUT:
+        order, count = fixed_order(len(everything)), len(everything) // _HELD_OUT
+        held = everything.subset(order[:count].tolist())
+        datasets = {name: held if each is everything else each for name, each in datasets.items()}
+        datasets["train"] = everything.subset(torch.sort(order[count:]).values.tolist())
+    shown = datasets["generate"]  # in the folder's order, neighbours are alike
+    return datasets | {"generate": shown.subset(fixed_order(len(shown)).tolist())}
+
+
+def _dummy(cfg: RunConfig, lead: SavedModel | None) -> Datasets:
+    count, size = cfg.dataset.train.num_samples or 1024, cfg.dataset.latent_size
+    if lead is None:
+        return _built_in(cfg, Dummy(count, (4, *(size or (16, 16))), tuple("0123456789")))
+    model, config = lead.empty(), lead.card.model_config
+    if lead.card.model_family == "qwen_image":  # which has no size of its own
+        size = size or config.get("size") or (32, 32)
+    shape = (model.shape[0], *(size or model.shape[1:]))
+    return _built_in(cfg, Dummy(count, shape, lead.card.classes, model.text_width, text_length=77))
+
+
+def _latents(cfg: RunConfig, lead: SavedModel | None) -> Datasets:
+    width = lead.empty().text_width if lead else 0
+    return _from_paths(cfg, lambda path: LatentFiles(path, cfg.dataset.allow_missing_text, width))
+
+
+def _parquet(cfg: RunConfig, lead: SavedModel | None) -> Datasets:
+    size, scale = cfg.dataset.latent_size, cfg.dataset.timestep_scale
+    return _from_paths(cfg, lambda path: ParquetPairs(path, size, scale))
+
+
+_KINDS = {
+    "digits": _digits,
+    "fashion_mnist": _fashion_mnist,
+    "images": _images,
+    "dummy": _dummy,
+    "latents": _latents,
+    "parquet": _parquet,
+}

@@ -4,14 +4,13 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from ..base.errors import UserError
 from ..base.schema import Count, Fraction, NonNegative, Positive
 from ..sampling.path import FlowPath, Times, shifted
 from ..sampling.rollout import Rollout
-from ..sampling.samplers import FewStepSampler, FlowSampler, check_descending
+from ..sampling.samplers import check_descending
 from ..solvers.dmd import DMDSolver
-from .models import Origin, get_critic
-from .schema import OptimizerConfig, RunConfig
+from .distillation import DistillationRun, few_step_sampler, get_comparison, student_origin
+from .schema import OptimizerConfig
 from .workshop import Assembly, Workshop
 
 
@@ -27,6 +26,7 @@ class DMDConfig:
     warp: bool
     sampler: Literal["stochastic", "ode"]
     rollout: Literal["simulate", "data_latent"]
+    last_step_only: bool
     interval: Count
     guidance: NonNegative
     times: Times
@@ -50,49 +50,33 @@ class DMDConfig:
 
 
 @dataclass(frozen=True)
-class DMDRun(RunConfig):
-    PARENTS: ClassVar[dict[str, str]] = {"teacher": "flow"}
+class DMDRun(DistillationRun):
+    REFERENCES: ClassVar[tuple[str, ...]] = (*DistillationRun.REFERENCES, "critic")
+    ROLES: ClassVar[tuple[str, ...]] = ("student", "critic")
 
-    teacher: str
-    student: str | None
     critic: str | None
     dmd: DMDConfig
-
-    def __post_init__(self) -> None:
-        if self.student and self.continue_from:
-            raise ValueError("student and continue_from both name the student's start. Keep one.")
 
 
 def build(cfg: DMDRun, shop: Workshop) -> Assembly:
     dmd, updates = cfg.dmd, cfg.optim.total_updates
+    shop.check_guidance("dmd.guidance", dmd.guidance)
     teacher = shop.origin("teacher")
-    student = shop.start(otherwise=shop.origin("student", otherwise=teacher))
-    critic = shop.origin("critic", otherwise=teacher)
-    sampler = FewStepSampler(dmd.sampler, dmd.sigmas)
-    critic_model = get_critic(critic, cfg, shop.world, shop.mesh, with_head=dmd.gan.weight > 0)
+    origin = student_origin(shop, teacher)
+    student = shop.product("student", origin, math.ceil(updates / dmd.interval))
+    critic = shop.factory.critic(shop.origin("critic", teacher), with_head=dmd.gan.weight > 0)
+    sampler = few_step_sampler(dmd.sampler, dmd.sigmas, student.module)
+    comparison = get_comparison(cfg, shop, teacher, sampler)
     solver = DMDSolver(
-        student=shop.product(student, math.ceil(updates / dmd.interval)),
-        critic=shop.learner(critic_model, dmd.critic_optim, updates),
-        teacher=shop.model(teacher, trained=False),
-        rollout=Rollout(sampler, dmd.rollout),
+        student=student,
+        critic=shop.learner(critic, dmd.critic_optim, updates),
+        teacher=comparison.teacher,
+        rollout=Rollout(sampler, dmd.rollout, dmd.last_step_only),
         path=FlowPath(dmd.times, dmd.shift, dmd.sigma_min, dmd.sigma_max),
         interval=dmd.interval,
         guidance=dmd.guidance,
         gan_weight=dmd.gan.weight,
         gan_critic_weight=dmd.gan.critic_weight,
-        teacher_sampler=_own_sampler(teacher),
-        judge=shop.judge,
+        comparison=comparison,
     )
-    return shop.assemble(solver, student, sampler)
-
-
-def _own_sampler(teacher: Origin) -> FlowSampler:
-    if teacher.saved is None:
-        return FlowSampler("euler", steps=1, shift=1, guidance=1)  # a stand-in is never sampled
-    sampler = teacher.saved.card.build_sampler()
-    if not isinstance(sampler, FlowSampler):
-        raise UserError(
-            f"teacher={teacher.saved.reference} is a distilled model, which gives no score. "
-            "Name a solver=flow run, or pass this one as student=."
-        )
-    return sampler
+    return shop.assemble(solver, origin, sampler)

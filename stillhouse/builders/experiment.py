@@ -1,9 +1,8 @@
 """The engine's plan and trackers for a run."""
 
-from importlib.util import find_spec
 from pathlib import Path
 
-from ..base.errors import UserError
+from ..base.extras import need
 from ..base.schema import plain
 from ..engine.experiment import Plan
 from ..engine.trackers import JsonLines, TensorBoard, Tracker, Wandb
@@ -29,7 +28,6 @@ def get_trackers(cfg: RunConfig, run: Path) -> list[Tracker]:
     if cfg.logging.log_tensorboard:
         trackers.append(TensorBoard(run))
     if cfg.logging.log_wandb:
-        if find_spec("wandb") is None:
-            raise UserError('logging.log_wandb=true needs the extra: pip install ".[wandb]"')
+        need("wandb")
         trackers.append(Wandb(run, config=plain(cfg), **plain(cfg.wandb)))
     return trackers

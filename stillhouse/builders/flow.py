@@ -26,6 +26,7 @@ class FlowRun(RunConfig):
     sampler: FlowSampler
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.sampler.guidance != 1 and not self.flow.cond_dropout and not self.continue_from:
             raise ValueError(
                 f"sampler.guidance={self.sampler.guidance} needs an unconditional velocity, which "
@@ -34,9 +35,10 @@ class FlowRun(RunConfig):
 
 
 def build(cfg: FlowRun, shop: Workshop) -> Assembly:
+    shop.check_guidance("sampler.guidance", cfg.sampler.guidance)
     origin = shop.start()
     solver = FlowSolver(
-        model=shop.product(origin, cfg.optim.total_updates),
+        model=shop.product("model", origin, cfg.optim.total_updates),
         path=FlowPath(cfg.flow.times, cfg.flow.shift),
         cond_dropout=cfg.flow.cond_dropout,
         criterion=get_loss(cfg.flow.loss),

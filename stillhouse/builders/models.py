@@ -1,24 +1,23 @@
 """A role's network: where it comes from, and how it is put on this run's devices."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 
 from ..base.errors import UserError
 from ..base.rng import seed_from
-from ..data.images import LabelledImages
 from ..engine import transforms
-from ..engine.world import World
 from ..models import empty_model
 from ..models.base import Denoiser
 from ..models.critic import Critic
-from ..models.weights import fill, read_weights
-from ..pipelines.references import SavedModel, resolve
-from .schema import ModelConfig, RunConfig
+from ..models.lora import Lora, base_parameters, initial_adapters
+from ..models.weights import fill, materialise
+from ..pipelines.saved import SavedModel
+from .schema import RunConfig
 
 
 @dataclass(frozen=True)
@@ -28,79 +27,80 @@ class Origin:
     family: str
     config: dict[str, Any]
     saved: SavedModel | None = None
+    stand_in: bool = False  # for a parent that is yet to be trained
 
 
-def fresh_origin(model: ModelConfig, data: LabelledImages) -> Origin:
-    config, (channels, *size) = asdict(model), data.shape
-    shape = {"channels": channels, "image_size": size, "num_classes": len(data.classes)}
-    return Origin(config.pop("family"), shape | config)
+@dataclass
+class Factory:
+    """Builds on the meta device, so that no rank ever holds more than its part of a model."""
 
+    cfg: RunConfig
+    device: torch.device
+    mesh: DeviceMesh | None
+    _frozen: dict[str, dict[str, Tensor]] = field(default_factory=dict)  # by their file
 
-def saved_origin(key: str, reference: str, data: LabelledImages) -> Origin:
-    """The model that the config's `key` names, if it fits the data."""
-    try:
-        saved = resolve(reference)
-        card = saved.card
-        shape = empty_model(card.model_family, card.model_config).shape
-    except UserError as error:
-        raise UserError(f"{key}: {error}") from None
-    for what, theirs, ours in [
-        ("shape", shape, data.shape),
-        ("classes", card.classes, data.classes),
-    ]:
-        if theirs != ours:
-            raise UserError(
-                f"{key}={reference} does not fit the data: it has the {what} {list(theirs)}, and "
-                f"the data {list(ours)}.\nChoose the dset that it was trained on, or leave {key} "
-                "out to train a model on this data."
-            )
-    return Origin(card.model_family, card.model_config, saved)
+    def lora(self, role: str, model: Denoiser) -> Lora | None:
+        cfg = self.cfg.lora
+        if cfg.rank is None or role not in (cfg.roles or self.cfg.ROLES):
+            return None
+        return Lora(
+            cfg.rank, cfg.alpha or float(cfg.rank), cfg.target_modules or model.lora_targets
+        )
 
+    def denoiser(self, role: str | None, origin: Origin, freeze: Sequence[str] = ()) -> Denoiser:
+        """With no role, it is frozen."""
+        model = self._adapted(role, origin)
+        if role:
+            transforms.freeze(model, freeze)
+        self._place(role, origin, model, model)
+        return model if role else model.eval()
 
-def get_model(
-    origin: Origin,
-    cfg: RunConfig,
-    world: World,
-    mesh: DeviceMesh | None,
-    trained: bool = True,
-    freeze: Sequence[str] = (),
-) -> Denoiser:
-    model = empty_model(origin.family, origin.config)
-    transforms.freeze(model, freeze)
-    if not trained:
-        model.requires_grad_(False).eval()
-    _place(model, model.blocks, cfg, world, mesh)
-    _initialise(model, origin, cfg.seed)
-    return model
+    def critic(self, origin: Origin, with_head: bool) -> Critic:
+        denoiser = self._adapted("critic", origin)
+        with torch.device("meta"):
+            critic = Critic(denoiser, with_head)
+        self._place("critic", origin, critic, denoiser)
+        if critic.head:
+            fill(critic.head, critic.head.initial_weights(seed_from(self.cfg.seed, "head")))
+        return critic
 
+    def _adapted(self, role: str | None, origin: Origin) -> Denoiser:
+        model = empty_model(origin.family, origin.config)
+        if role is None:
+            model.requires_grad_(False)
+        elif lora := self.lora(role, model):
+            if not (origin.saved or origin.stand_in):
+                raise UserError(
+                    "lora.rank adapts a trained model, and this run has none. Set continue_from."
+                )
+            lora.inject(model)
+        return model
 
-def get_critic(
-    origin: Origin, cfg: RunConfig, world: World, mesh: DeviceMesh | None, with_head: bool
-) -> Critic:
-    with torch.device("meta"):
-        critic = Critic(empty_model(origin.family, origin.config), with_head)
-    _place(critic, critic.denoiser.blocks, cfg, world, mesh)
-    _initialise(critic.denoiser, origin, cfg.seed)
-    if critic.head:
-        fill(critic.head, critic.head.initial_weights(seed_from(cfg.seed, "head")))
-    return critic
+    def _place(self, role: str | None, origin: Origin, root: nn.Module, model: Denoiser) -> None:
+        cfg, saved = self.cfg, origin.saved
+        lora = self.lora(role, model) if role else None
+        frozen, homes = role is None or lora is not None, base_parameters(model)
+        if frozen and cfg.autocast:
+            transforms.store_as_autocast_would(module for module, _ in homes.values())
+        if cfg.activation_checkpointing:
+            transforms.recompute_activations(model.units())
+        if cfg.compile:
+            transforms.compile_blocks(model.units())
+        if self.mesh:
+            transforms.shard(root, model.units(), self.mesh)
 
-
-def _place(
-    model: nn.Module, blocks: nn.ModuleList, cfg: RunConfig, world: World, mesh: DeviceMesh | None
-) -> None:
-    """Sharded while still on the meta device, so no rank ever holds more than its part."""
-    if cfg.activation_checkpointing:
-        transforms.recompute_activations(blocks)
-    if cfg.compile:
-        transforms.compile_blocks(blocks)
-    if mesh:
-        transforms.shard(model, blocks, mesh)
-    model.to_empty(device=world.device)
-
-
-def _initialise(model: Denoiser, origin: Origin, seed: int) -> None:
-    if origin.saved:
-        fill(model, read_weights(origin.saved.weights), origin.saved.weights)
-    else:
-        fill(model, model.initial_weights(seed_from(seed, "weights")))
+        key = str(saved.weights) if saved else ""
+        shared = self._frozen.get(key) if frozen and saved else None
+        for name, tensor in (shared or {}).items():
+            setattr(*homes[name], nn.Parameter(tensor, requires_grad=False))
+        materialise(root, self.device)
+        base = {name: getattr(*home).detach() for name, home in homes.items()}
+        if not saved:
+            plain = empty_model(origin.family, origin.config)
+            fill(base, plain.initial_weights(seed_from(cfg.seed, "weights")))
+        elif not shared:
+            fill(base, saved.tensors(), saved.weights)
+        if frozen:
+            self._frozen[key] = base
+        if lora:
+            fill(model, initial_adapters(model, seed_from(cfg.seed, "lora", role)))

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+from ..base.errors import unknown
 from ..base.schema import Count, Decay, Natural, NonNegative, Positive
 from ..optim import schedules
 
@@ -69,7 +70,7 @@ class ScheduleConfig:
 
 @dataclass(frozen=True)
 class DatasourceConfig:
-    kind: Literal["digits", "fashion_mnist"]
+    kind: Literal["digits", "fashion_mnist", "images", "dummy", "latents", "parquet"]
     train: str | None
     valid: str | None
     evaluate: str | None
@@ -92,6 +93,11 @@ class DatasetConfig:
     batch_size: Count
     num_workers: Natural
     replicate: bool
+    shuffle: bool
+    fixed_noise: bool
+    latent_size: tuple[Count, Count] | None
+    allow_missing_text: bool
+    timestep_scale: Positive | None
     train: TrainSplitConfig
     valid: SplitConfig
     evaluate: SplitConfig
@@ -101,10 +107,25 @@ class DatasetConfig:
 @dataclass(frozen=True)
 class ModelConfig:
     family: Literal["dit"]
-    patch: Count
+    patch: Count | None
     width: Count
     depth: Count
     heads: Count
+    text_encoder: str
+
+
+@dataclass(frozen=True)
+class LoraConfig:
+    rank: Count | None
+    alpha: Positive | None
+    target_modules: tuple[str, ...] | None
+    roles: tuple[str, ...] | None
+
+
+@dataclass(frozen=True)
+class ScoreConfig:
+    features: Literal["pixels", "dinov2"] | None
+    model: str
 
 
 @dataclass(frozen=True)
@@ -147,6 +168,9 @@ class RunConfig:
 
     # The references that may be `auto`, each with the solver that then trains it.
     PARENTS: ClassVar[dict[str, str]] = {}
+    # The keys that name a model. The first that is set shapes the run.
+    REFERENCES: ClassVar[tuple[str, ...]] = ("resume_from", "continue_from")
+    ROLES: ClassVar[tuple[str, ...]] = ("model",)  # that train
 
     solver: str
     seed: Natural
@@ -161,6 +185,8 @@ class RunConfig:
     execute_only: Literal["valid", "evaluate", "generate"] | None
     allow_changes: bool
     model: ModelConfig
+    lora: LoraConfig
+    score: ScoreConfig
     datasource: DatasourceConfig
     dataset: DatasetConfig
     optim: OptimConfig
@@ -170,3 +196,7 @@ class RunConfig:
     logging: LoggingConfig
     wandb: WandbConfig
     fsdp: FSDPConfig
+
+    def __post_init__(self) -> None:
+        for role in set(self.lora.roles or ()) - set(self.ROLES):
+            raise unknown("role in lora.roles", role, self.ROLES)

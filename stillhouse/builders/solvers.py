@@ -8,7 +8,7 @@ from ..base.errors import UserError, unknown
 from ..base.schema import parse
 from ..engine.solver import Solver
 from ..engine.world import World
-from . import dmd, flow
+from . import consistency, dmd, flow
 from .defaults import Node, as_dict, merged, shipped
 from .schema import RunConfig
 from .workshop import AUTO, Assembly, Workshop
@@ -16,6 +16,7 @@ from .workshop import AUTO, Assembly, Workshop
 SOLVERS: dict[str, tuple[type[RunConfig], Callable[[Any, Workshop], Assembly]]] = {
     "flow": (flow.FlowRun, flow.build),
     "dmd": (dmd.DMDRun, dmd.build),
+    "consistency": (consistency.ConsistencyRun, consistency.build),
 }
 
 

@@ -1,22 +1,31 @@
 """The parts that every solver's builder draws on."""
 
-from collections.abc import Sequence
+import functools
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
+from ..base.errors import UserError
+from ..base.links import PRETRAINED, Link
 from ..base.schema import plain
+from ..data.batch import View
 from ..engine.learner import Learner
 from ..engine.solver import Solver
 from ..engine.stream import Stream
 from ..engine.transforms import sharding_mesh
 from ..engine.world import World
+from ..models import ADAPTED
 from ..models.base import Denoiser
-from ..pipelines.cards import ModelCard
+from ..pipelines.cards import ModelCard, Parent
+from ..pipelines.references import resolve
+from ..pipelines.saved import SavedModel
 from ..sampling.samplers import Sampler
-from .datasets import Datasets, get_datasets, get_judge
-from .models import Origin, fresh_origin, get_model, saved_origin
+from .datasets import Datasets, get_datasets
+from .fit import Fit
+from .judge import get_judge
+from .models import Factory, Origin
 from .optim import get_ema, get_lr_scheduler, get_optimizer
 from .schema import OptimizerConfig, RunConfig
 
@@ -33,17 +42,37 @@ class Assembly:
     data: Stream
     card: ModelCard
     datasets: Datasets
+    base: SavedModel | None  # beneath the product's adapters
+
+
+def named_models(cfg: RunConfig) -> dict[str, SavedModel]:
+    """By the config's key, without the parents that are still `auto`."""
+    found = {}
+    for key in cfg.REFERENCES:
+        reference = getattr(cfg, key)
+        if reference is not None and not (reference == AUTO and key in cfg.PARENTS):
+            try:
+                found[key] = resolve(reference)
+            except UserError as error:
+                raise UserError(f"{key}: {error}") from None
+    return found
 
 
 class Workshop:
-    """Holds one run's data and devices, and remembers the models that were drawn on."""
+    """Holds one run's data and devices, and the models that its config names."""
 
     def __init__(self, cfg: RunConfig, world: World, name: str) -> None:
         self.cfg, self.world, self.name = cfg, world, name
-        self.datasets = get_datasets(cfg)
-        self.judge = get_judge(cfg, self.datasets)
-        self.mesh = sharding_mesh(world, cfg.fsdp.shard_size) if cfg.fsdp.use else None
-        self._parents: dict[str, Origin] = {}
+        if cfg.resume_from:  # which has taken that one in
+            cfg = replace(cfg, continue_from=None)
+        self.named = named_models(cfg)
+        lead = next(iter(self.named.values()), None)
+        self.datasets = get_datasets(cfg, lead)
+        self.fit = Fit(self.datasets["train"], cfg.model, lead, world.device)
+        self._origins = {key: self.fit.saved(key, saved) for key, saved in self.named.items()}
+        self.judge = get_judge(cfg, self.datasets, self.fit.space)
+        mesh = sharding_mesh(world, cfg.fsdp.shard_size) if cfg.fsdp.use else None
+        self.factory = Factory(cfg, world.device, mesh)
 
     def origin(self, key: str, otherwise: Origin | None = None) -> Origin:
         """What the config's reference `key` names; if nothing, `otherwise` or a fresh model.
@@ -51,25 +80,23 @@ class Workshop:
         A parent that is still `auto` stands in as a fresh model, so that a run can be checked in
         full before the parent is trained.
         """
-        reference, data = getattr(self.cfg, key), self.datasets["train"]
-        if reference is None or (reference == AUTO and key in self.cfg.PARENTS):
-            return otherwise or fresh_origin(self.cfg.model, data)
-        self._parents[key] = saved_origin(key, reference, data)
-        return self._parents[key]
+        if origin := self._origins.get(key, otherwise):
+            return origin
+        return replace(self.fit.fresh(), stand_in=key in self.cfg.PARENTS)
 
     def start(self, otherwise: Origin | None = None) -> Origin:
         """Where the product begins."""
-        if self.cfg.resume_from:  # the engine restores its weights, with the rest of its state
-            origin = saved_origin("resume_from", self.cfg.resume_from, self.datasets["train"])
-            return replace(origin, saved=None)
+        if origin := self._origins.get("resume_from"):  # the engine restores all that trains
+            assert origin.saved
+            return replace(origin, saved=origin.saved.base or origin.saved)
         return self.origin("continue_from", otherwise)
 
-    def model(self, origin: Origin, trained: bool = True, freeze: Sequence[str] = ()) -> Denoiser:
-        return get_model(origin, self.cfg, self.world, self.mesh, trained, freeze)
+    def frozen(self, origin: Origin) -> Denoiser:
+        return self._with_null(self.factory.denoiser(None, origin), origin)
 
-    def product(self, origin: Origin, total_updates: int) -> Learner[Denoiser]:
+    def product(self, role: str, origin: Origin, total_updates: int) -> Learner[Denoiser]:
         """The learner whose weights the run is for. `optim` and `freeze` describe it."""
-        model = self.model(origin, freeze=self.cfg.freeze)
+        model = self._with_null(self.factory.denoiser(role, origin, self.cfg.freeze), origin)
         learner = self.learner(model, self.cfg.optim, total_updates)
         learner.ema = get_ema({"model": model}, self.cfg.optim.ema)
         return learner
@@ -81,9 +108,51 @@ class Workshop:
             module, optimizer, self.world, schedule, None, optim.max_norm, self.cfg.autocast
         )
 
+    def check_guidance(self, key: str, guidance: float) -> None:
+        if guidance != 1 and self.fit.space.takes == "nothing":
+            raise UserError(f"{key}={guidance} needs a condition, and this model takes none.")
+
+    def _with_null(self, model: Denoiser, origin: Origin) -> Denoiser:
+        if origin.family in ADAPTED:
+            model.null = lambda: self._null
+        return model
+
+    @functools.cached_property
+    def _null(self) -> Tensor:
+        """Made when first needed, since it may take loading a text encoder."""
+        train, encoders = self.datasets["train"], self.fit.space.encoders
+        if (text := train.null()) is None:
+            assert encoders
+            text = encoders.embed_one(encoders.negative_prompt)
+            if train.text_width:
+                encoders.unload_text_encoder()
+        return text.to(self.world.device, torch.float32)
+
     def assemble(self, solver: Solver, product: Origin, sampler: Sampler) -> Assembly:
+        role, learner = next(iter(solver.learners.items()))
+        lora, encoders = self.factory.lora(role, learner.module), self.fit.space.encoders
+        base = product.saved if lora else None
+        card = ModelCard(
+            name=self.name,
+            solver=self.cfg.solver,
+            model_family=product.family,
+            model_config=product.config,
+            classes=self.datasets["train"].classes if self.fit.space.takes == "classes" else (),
+            sampler=plain(sampler),
+            encoders=encoders.link if encoders else None,
+            lora=lora if base else None,
+            base=self.world.on_main(lambda: _link(base) if base else None),
+            parents=self.world.on_main(self._lineage),
+        )
+        return Assembly(solver, self._stream(), card, self.datasets, base)
+
+    def _stream(self) -> Stream:
         cfg, train = self.cfg, self.datasets["train"]
-        data = Stream(
+        if cfg.dataset.fixed_noise:
+            if self.fit.shape != train.shape or cfg.datasource.kind == "parquet":
+                raise UserError("dataset.fixed_noise needs clean data in the model's own space.")
+            train = View(train, torch.arange(len(train)), fixed_noise=True)
+        return Stream(
             train,
             cfg.dataset.batch_size,
             cfg.seed,
@@ -91,15 +160,22 @@ class Workshop:
             cfg.optim.accumulate,
             cfg.dataset.num_workers,
             cfg.dataset.replicate,
+            cfg.dataset.shuffle,
+            functools.partial(self.fit.space.inputs, train),
         )
-        saved = {key: origin.saved for key, origin in self._parents.items() if origin.saved}
-        card = ModelCard(
-            name=self.name,
-            solver=cfg.solver,
-            model_family=product.family,
-            model_config=product.config,
-            classes=train.classes,
-            sampler=plain(sampler),
-            parents=self.world.on_main(lambda: {key: each.pin() for key, each in saved.items()}),
-        )
-        return Assembly(solver, data, card, self.datasets)
+
+    def _lineage(self) -> dict[str, Parent]:
+        parents: dict[str, Parent] = {}
+        for key, saved in self.named.items():
+            if key == "resume_from":  # the same run, in effect
+                parents |= saved.card.parents
+            else:
+                parents[key] = saved.pin()
+                parents |= {f"{key}.{k}": parent for k, parent in saved.card.parents.items()}
+        return parents
+
+
+def _link(base: SavedModel) -> Link:
+    """To those very weights, from any working folder."""
+    reference = base.reference if base.reference.startswith(PRETRAINED) else None
+    return Link(reference or str(base.weights), base.revision, base.sha256, base.card.license)

@@ -2,14 +2,14 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from ..base.errors import UserError
 
 app = typer.Typer(
-    help="Use the models that `dora run` trains, and run its sweeps locally.",
+    help="Prepare data for `dora run`, run its sweeps locally, and use the models it trains.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -17,21 +17,94 @@ app = typer.Typer(
 )
 
 
+Ref = Annotated[
+    str, typer.Argument(help="A run's folder, a checkpoint, a card, //sig/SIG or //pretrained/ID.")
+]
+Step = Annotated[int | None, typer.Option(help="A checkpoint other than the best.")]
+_CARDS = "Default: the card's."
+
+
 @app.command()
 def sample(
-    ref: Annotated[str, typer.Argument(help="A run's folder, a checkpoint, a card or //sig/SIG.")],
-    prompt: Annotated[list[str], typer.Option(help="A class's name. Repeat it for a grid.")],
+    ref: Ref,
     output: Annotated[Path, typer.Option("--output", "-o", help="The PNG file to write.")],
+    prompt: Annotated[
+        list[str] | None, typer.Option(help="A caption or a class's name. Repeat it for a grid.")
+    ] = None,
+    count: Annotated[int, typer.Option(min=1, help="Images for each prompt, or in all.")] = 1,
     seed: int = 0,
-    steps: Annotated[int | None, typer.Option(help="Default: the card's.")] = None,
-    guidance: Annotated[float | None, typer.Option(help="Default: the card's.")] = None,
-    step: Annotated[int | None, typer.Option(help="A checkpoint other than the best.")] = None,
+    steps: Annotated[int | None, typer.Option(help=_CARDS)] = None,
+    guidance: Annotated[float | None, typer.Option(help=_CARDS)] = None,
+    height: Annotated[int | None, typer.Option(help=_CARDS)] = None,
+    width: Annotated[int | None, typer.Option(help=_CARDS)] = None,
+    negative_prompt: Annotated[
+        str | None, typer.Option("--negative-prompt", "--negative_prompt")
+    ] = None,
+    step: Step = None,
     device: str = "auto",
+    dtype: str = "float32",
 ) -> None:
-    """Write an image for each prompt, at the model's own size, into one PNG."""
+    """Write samples into one PNG."""
     from .sample import write_samples
 
-    write_samples(ref, prompt, output, seed, steps, guidance, step, device)
+    loading = {"step": step, "device": device, "dtype": dtype}
+    sampling = {"seed": seed, "steps": steps, "guidance": guidance, "height": height}
+    rest = {"width": width, "negative_prompt": negative_prompt}
+    write_samples(ref, prompt or [], count, output, loading, {**sampling, **rest})
+
+
+@app.command()
+def prepare(
+    kind: Annotated[Literal["images"], typer.Argument()],
+    source: Annotated[Path, typer.Argument(help="A folder of pictures.")],
+    out: Annotated[Path, typer.Argument(help="A new folder, or one to go on with.")],
+    size: Annotated[
+        int | None, typer.Option(min=1, help="In pixels. Default: --encode's, or else 32.")
+    ] = None,
+    pad: Annotated[bool, typer.Option("--pad", help="Pad with white, and do not crop.")] = False,
+    labels: Annotated[
+        Literal["captions", "classes", "none"] | None, typer.Option(help="Default: what is there.")
+    ] = None,
+    encode: Annotated[
+        str | None, typer.Option(help="Store the latents and embedded texts of this model.")
+    ] = None,
+    device: str = "auto",
+) -> None:
+    """Turn your own files into data for `dset=images`."""
+    from .prepare import write_images
+
+    write_images(source, out, size, pad, labels, encode, device)
+
+
+@app.command()
+def export(
+    ref: Ref,
+    out: Annotated[Path, typer.Argument(help="A new folder.")],
+    step: Step = None,
+    merge: Annotated[bool, typer.Option("--merge", help="Fold LoRA into the weights.")] = False,
+) -> None:
+    """Write a folder that holds all that a model needs, for diffusers where it is theirs."""
+    from ..pipelines.export import export
+    from ..pipelines.references import resolve
+
+    export(resolve(ref, step), out, merge)
+    print(out)
+
+
+@app.command()
+def fetch(
+    overrides: Annotated[list[str] | None, typer.Argument(help="As for `dora run`.")] = None,
+) -> None:
+    """Download every model that a run needs, for offline nodes."""
+    from ..builders.fetch import fetch
+    from ..engine.display import logging_to
+    from ..launch.compose import compose
+    from ..launch.parents import parents_of
+
+    run = compose(overrides or [])
+    with logging_to(None):
+        found = dict(item for each in (run, *parents_of(run).values()) for item in fetch(each.cfg))
+    print("\n".join(f"{name}: {folder}" for name, folder in found.items()) or "It needs no model.")
 
 
 @app.command()

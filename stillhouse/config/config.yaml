@@ -4,7 +4,7 @@ defaults:
   - model: dit/tiny
   - solver: flow
   - dset: digits
-  - optional recipe: ${solver}_${dset}  # settings tuned for the pair
+  - optional recipe: ${solver}_${dset}  # settings tuned for the pair, or recipe=NAME
 
 seed: 0
 device: auto  # CUDA if there is any, else the CPU; or cpu, cuda, cuda:N
@@ -19,6 +19,19 @@ freeze: []  # names of parameters or modules that do not train, with * as a wild
 execute_only: null  # valid, evaluate or generate: run that stage on trained weights
 allow_changes: false  # resume although a default, the data or a parent's weights changed
 
+model:
+  text_encoder: sentence-transformers/all-MiniLM-L6-v2  # reads captions for a fresh model
+
+lora:
+  rank: null  # null trains whole models
+  alpha: null  # null: the rank
+  target_modules: null  # names of linear or convolutional layers; null: the family's own choice
+  roles: null  # such as [student]; null: all that train
+
+score:
+  features: pixels  # or dinov2; null scores nothing, and the last checkpoint is the best
+  model: facebook/dinov2-small  # a hub id or a folder
+
 datasource:
   kind: digits
   train: null
@@ -30,6 +43,11 @@ dataset:
   batch_size: 128  # samples per update, over all ranks and micro-batches
   num_workers: 0
   replicate: false  # every rank takes the whole batch
+  shuffle: true
+  fixed_noise: false  # each index always has the same noise and sigma, for aligning losses
+  latent_size: null  # [height, width] for dummy and parquet; null infers it
+  timestep_scale: null  # 1 or 1000, for parquet; null infers it
+  allow_missing_text: false  # for latents: a file with no text_embed trains on zeros
   # num_samples is an upper limit; null means the whole split.
   train: {num_samples: null}
   valid: {num_samples: null, batch_size: 256}
@@ -68,7 +86,7 @@ schedule:
 
 generate:
   every: 1  # epochs between pictures; null: only at the end
-  prompts: null  # the class of each row; null: the first 16
+  prompts: null  # the class or caption of each row; null takes them from the data
 
 checkpoint:
   every: null  # updates; every epoch's end saves too

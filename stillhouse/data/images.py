@@ -9,14 +9,18 @@ import torch
 from torch import Tensor
 
 from ..base.errors import unknown
+from .batch import Examples, Rows
 
 
-@dataclass(frozen=True)
-class LabelledImages:
+@dataclass
+class LabelledImages(Examples):
     pixels: Tensor  # uint8 [N, C, H, W]
     labels: Tensor  # int64 [N], indices into `classes`
     classes: tuple[str, ...]
     white: int = 255  # the largest pixel value
+
+    def __post_init__(self) -> None:
+        self.shape = tuple(self.pixels.shape[1:])
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -25,19 +29,11 @@ class LabelledImages:
         """Images in [-1, 1], and their labels."""
         return self.pixels[indices] * (2 / self.white) - 1, self.labels[indices]
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.pixels.shape[1:])
+    def read(self, indices: list[int]) -> Rows:
+        return Rows(*self[indices])
 
     def subset(self, indices: list[int] | slice) -> "LabelledImages":
         return replace(self, pixels=self.pixels[indices], labels=self.labels[indices])
-
-    def spread(self, count: int | None) -> "LabelledImages":
-        """At most `count` images: a fixed random choice, since files are often sorted by class."""
-        if count is None or count >= len(self):
-            return self
-        order = torch.randperm(len(self), generator=torch.Generator().manual_seed(0))
-        return self.subset(order[:count].tolist())
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(repr((self.shape, self.classes, self.white)).encode())

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ..base import files
 from ..base.errors import UserError
-from ..base.layout import CARD, WEIGHTS, saved_steps, step_folder
+from ..base.layout import CARD, COUNTERS, WEIGHTS, saved_steps, step_folder
 from .state import save_tensors
 from .world import World
 
@@ -26,7 +26,6 @@ logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"  # the format's version, and each file's SHA-256
 TENSORS = "state"
-COUNTERS = "state.json"
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,17 @@
 """An endless supply of batches, whose whole state is a count."""
 
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 from ..base.errors import UserError
 from ..base.rng import seed_from, send
-from ..data.batch import Batch, Examples
+from ..data.batch import Batch, Examples, Rows
 from .interrupts import SIGNALS
 from .world import World, split
 
@@ -21,7 +21,7 @@ class Stream:
 
     The samples form one sequence of shuffled passes over the data, set by the seed. Updates take
     `batch_size` of it at a time and ranks share those out, so no layout changes what is seen.
-    With `replicate`, every rank takes them all.
+    With `replicate`, every rank takes them all. `encode` runs in this process, after the workers.
     """
 
     def __init__(
@@ -33,6 +33,8 @@ class Stream:
         accumulate: int = 1,
         num_workers: int = 0,
         replicate: bool = False,
+        shuffle: bool = True,
+        encode: Callable[[Rows], Rows] = lambda rows: rows,
     ) -> None:
         ranks = 1 if replicate else world.size
         if batch_size < ranks * accumulate:
@@ -43,10 +45,11 @@ class Stream:
             )
         self.examples, self.batch_size, self.seed = examples, batch_size, seed
         self.device, self.num_workers = world.device, num_workers
+        self.shuffle, self.encode = shuffle, encode
         self.rows = split(range(batch_size), ranks)[world.rank % ranks]
         self.micro_batches = split(self.rows, accumulate)
         self.position = 0  # samples handed out; workers may have read further
-        self._loader: Iterator[tuple[Tensor, Tensor]] | None = None
+        self._loader: Iterator[Rows | UserError] | None = None
 
     def __iter__(self) -> "Stream":
         return self
@@ -54,10 +57,18 @@ class Stream:
     def __next__(self) -> list[Batch]:
         if self._loader is None:
             self._loader = self._open()
-        x, cond = (send(tensor, self.device) for tensor in next(self._loader))
+        if isinstance(stored := next(self._loader), UserError):
+            raise stored
         self.position += self.batch_size
         sizes = [len(rows) for rows in self.micro_batches]
-        return list(map(Batch, x.split(sizes), cond.split(sizes), self.micro_batches))
+        columns: list[Any] = [
+            send(t, self.device).split(sizes) if isinstance(t, Tensor) else [None] * len(sizes)
+            for t in self.encode(stored)
+        ]
+        return [
+            Batch(x, cond, rows, noise=noise, sigma=sigma)
+            for rows, x, cond, noise, sigma in zip(self.micro_batches, *columns, strict=True)
+        ]
 
     def seek(self, position: int) -> None:
         self.close()
@@ -67,12 +78,13 @@ class Stream:
         """Stop the workers. Reading again starts new ones."""
         self._loader = None
 
-    def _open(self) -> Iterator[tuple[Tensor, Tensor]]:
-        order = _order(len(self.examples), self.seed, self.position, self.batch_size, self.rows)
+    def _open(self) -> Iterator[Rows | UserError]:
+        seed = self.seed if self.shuffle else None
+        order = _order(len(self.examples), seed, self.position, self.batch_size, self.rows)
         if not self.num_workers:
-            return (self.examples[indices] for indices in order)
+            return map(self.examples.read, order)
         loader: DataLoader[Any] = DataLoader(
-            self.examples,  # type: ignore[arg-type]
+            _Reader(self.examples),
             batch_size=None,
             sampler=order,
             num_workers=self.num_workers,
@@ -83,13 +95,26 @@ class Stream:
         return iter(loader)
 
 
-def _order(size: int, seed: int, position: int, stride: int, rows: range) -> Iterator[list[int]]:
-    current, shuffled = -1, np.empty(0, dtype=np.int64)
+class _Reader(Dataset[Any]):
+    def __init__(self, examples: Examples) -> None:
+        self.examples = examples
+
+    def __getitem__(self, indices: list[int]) -> Rows | UserError:
+        try:
+            return self.examples.read(indices)
+        except UserError as error:
+            return error  # raised in a worker, it would arrive inside a traceback
+
+
+def _order(
+    size: int, seed: int | None, position: int, stride: int, rows: range
+) -> Iterator[list[int]]:
+    current, shuffled = -1, np.arange(size)
     while True:
         indices: list[int] = []
         while len(indices) < len(rows):
             number, offset = divmod(position + rows.start + len(indices), size)
-            if number != current:
+            if number != current and seed is not None:
                 current = number
                 shuffled = np.random.default_rng(seed_from(seed, "order", number)).permutation(size)
             indices += shuffled[offset : offset + len(rows) - len(indices)].tolist()

@@ -28,6 +28,13 @@ def freeze(model: nn.Module, patterns: Sequence[str]) -> None:
         raise UserError(f"freeze={list(patterns)} leaves no parameter to train.")
 
 
+def store_as_autocast_would(modules: Iterable[nn.Module]) -> None:
+    """Keep frozen layers in the bfloat16 that they run in: half the memory, the same numbers."""
+    for module in modules:
+        if isinstance(module, nn.Linear | nn.Conv2d):
+            module.to(torch.bfloat16)
+
+
 def recompute_activations(blocks: Iterable[nn.Module]) -> None:
     for block in blocks:
         block.forward = partial(checkpoint, block.forward, use_reentrant=False)

@@ -12,6 +12,7 @@ def explorer(launcher: Launcher) -> None:
     launcher()
     for steps in ([1000, 500], [1000, 750, 500]):
         launcher({"dmd.steps": steps})
+    launcher({"dmd.steps": [1000, 750, 500], "dmd.last_step_only": True})
     for interval in (2, 5):
         launcher({"dmd.interval": interval})
     for critic_weight in (0.01, 1.0):

@@ -31,7 +31,14 @@ EXECUTION_KEYS = (
     *("checkpoint.*", "logging.*", "wandb.*", "generate.*", "dataset.generate.*"),
     *("execute_only", "allow_changes"),
 )
-_LIST_KEYS = ("generate.prompts",)  # lists whose default is null
+# Lists whose default is null.
+_LIST_KEYS = ("generate.prompts", "dataset.latent_size", "lora.target_modules", "lora.roles")
+_ONLY_FOR = {  # kinds of data
+    "dataset.latent_size": ["dummy", "parquet"],
+    "dataset.timestep_scale": ["parquet"],
+    "dataset.allow_missing_text": ["latents"],
+    "model.text_encoder": ["images"],
+}
 
 Pairs = tuple[tuple[str, str], ...]
 Tree = tuple[dict[str, Any], dict[str, str]]
@@ -62,10 +69,10 @@ def compose(argv: Sequence[str]) -> Composed:
             raise unknown(group, name, options(group))
     base, choices = _compose_groups(groups)
     delta = {group: choices[group] for group in ("solver", "dset")}
-    if "model" in groups:
-        others = {group: name for group, name in groups.items() if group != "model"}
-        if choices["model"] != _compose_groups(others)[1]["model"]:
-            delta["model"] = choices["model"]
+    for group in sorted(groups.keys() & {"model", "recipe"}):
+        others = {key: name for key, name in groups.items() if key != group}
+        if choices[group] != _compose_groups(others)[1][group]:
+            delta[group] = choices[group]
 
     tree, defaults = base, flatten(base)
     for key, text in overrides.items():
@@ -89,6 +96,7 @@ def idle_keys(run: Composed) -> dict[str, str]:
     values = flatten(plain(run.cfg))
     switches = {
         "optim.ema.": "optim.ema.use",
+        "lora.": "lora.rank",
         "fsdp.": "fsdp.use",
         "wandb.": "logging.log_wandb",
         "dmd.gan.": "dmd.gan.weight",
@@ -98,6 +106,15 @@ def idle_keys(run: Composed) -> dict[str, str]:
         for prefix, switch in switches.items():
             if key.startswith(prefix) and key != switch and not values[switch]:
                 idle[key] = f"{switch}={written(values[switch])}"
+        kind = run.cfg.datasource.kind
+        if kind not in _ONLY_FOR.get(key, [kind]):
+            idle[key] = f"datasource.kind={kind}"
+        if key in ("flow.times", "flow.shift") and run.cfg.dataset.fixed_noise:
+            idle[key] = "dataset.fixed_noise=true"
+        if key in ("flow.times", "flow.shift") and kind == "parquet":
+            idle[key] = "datasource.kind=parquet"
+        if key == "score.model" and run.cfg.score.features != "dinov2":
+            idle[key] = f"score.features={run.cfg.score.features or 'null'}"
         chosen = run.cfg.schedule.lr_scheduler
         if matches(key, ["schedule.*.*"]) and key.split(".")[1] != chosen:
             idle[key] = f"schedule.lr_scheduler={chosen or 'null'}"

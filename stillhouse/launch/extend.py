@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..base.errors import UserError
-from ..base.layout import CARD, HISTORY, METRICS, saved_steps, step_folder
+from ..base.layout import CARD, HISTORY, METRICS, RECORD, WEIGHTS, saved_steps, step_folder
 from ..builders.schema import RunConfig
-from ..engine.checkpoints import MANIFEST, partial
-from ..pipelines.references import locate, resolve
-from .record import RECORD
+from ..engine.checkpoints import MANIFEST, partial, read_counters
+from ..pipelines.cards import ModelCard
+from ..pipelines.references import path_of, resolve
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,10 @@ class Source:
 def find_source(cfg: RunConfig) -> Source:
     """A run's folder means its last checkpoint here, not its best."""
     assert cfg.resume_from
-    path, saved = locate(cfg.resume_from), resolve(cfg.resume_from)
-    steps = saved_steps(path)
-    source = Source(path, steps[-1]) if steps else Source(saved.weights.parents[2], saved.card.step)
+    saved = resolve(cfg.resume_from)
+    run = saved.weights.parent.parent.parent
+    steps = saved_steps(run) if saved_steps(path_of(cfg.resume_from)) else []
+    source = Source(run, steps[-1] if steps else saved.card.step)
     if not all(
         p.exists() for p in (source.run / RECORD, step_folder(source.run, source.step) / MANIFEST)
     ):
@@ -45,7 +46,7 @@ def find_source(cfg: RunConfig) -> Source:
     return source
 
 
-def copy_state(source: Source, run: Path) -> None:
+def copy_state(source: Source, run: Path, card: ModelCard) -> None:
     """The logs, then all at once the step to go on from and the best before it."""
     for name in (HISTORY, METRICS):
         if (source.run / name).exists():
@@ -55,6 +56,7 @@ def copy_state(source: Source, run: Path) -> None:
     shutil.rmtree(staging, ignore_errors=True)
     for step in {min(best, source.step), source.step}:
         folder = step_folder(source.run, step)
-        shutil.copytree(folder, staging / folder.name)
+        copy = shutil.copytree(folder, staging / folder.name)
+        card.write(copy, copy / WEIGHTS, step, read_counters(copy)["ema"], {})  # with our own links
     shutil.rmtree(run / "checkpoints", ignore_errors=True)  # it holds no step yet
     staging.rename(run / "checkpoints")

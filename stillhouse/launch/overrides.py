@@ -11,11 +11,11 @@ from hydra.errors import HydraException
 
 from ..base.errors import UserError
 
-GROUPS = ("solver", "dset", "model")
+GROUPS = ("solver", "dset", "model", "recipe")
 
 # Their values are the user's own text: paths and names, never lists or numbers.
 _TEXT_KEYS = ("teacher", "student", "critic", "continue_from", "resume_from")
-_TEXT_PATTERNS = (*_TEXT_KEYS, "datasource.*", "wandb.*")
+_TEXT_PATTERNS = (*_TEXT_KEYS, "datasource.*", "wandb.*", "score.model", "model.text_encoder")
 
 _ELSEWHERE = {
     "dora": "Set STILLHOUSE_DIR to choose Dora's folder.",

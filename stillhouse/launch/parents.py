@@ -3,7 +3,9 @@
 from ..builders.solvers import auto_parents
 from .compose import Composed, compose, matches
 
-_INHERITED = ("dset", "datasource.*", "model", "model.*")
+# Without these, a parent could not read the same data.
+_READING = ("dataset.latent_size", "dataset.timestep_scale", "dataset.allow_missing_text")
+_INHERITED = ("dset", "datasource.*", "model", "model.*", *_READING)
 # Where the job runs, which is the same for a parent trained inside it. None is in a signature.
 _SETTING = ("device", "num_threads", "activation_checkpointing", "fsdp.*", "allow_changes")
 

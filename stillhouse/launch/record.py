@@ -9,6 +9,7 @@ from typing import Any
 
 from ..base import files
 from ..base.errors import UserError
+from ..base.layout import RECORD
 from ..base.schema import parse, plain
 from ..pipelines.cards import Parent
 from .overrides import written
@@ -16,7 +17,6 @@ from .overrides import written
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-RECORD = "run.json"
 PACKAGE = Path(__file__).parent.parent
 
 
@@ -27,6 +27,7 @@ class Record:
     data: str
     parents: dict[str, Parent]
     code: tuple[str, ...]  # the fingerprint of each version that has trained it
+    model: dict[str, Any]  # its card, for a checkpoint that has lost its own
 
     def write(self, run: Path) -> None:
         files.write_json(run / RECORD, plain(self))

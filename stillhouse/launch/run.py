@@ -21,7 +21,8 @@ from ..engine.display import logging_to
 from ..engine.experiment import Experiment
 from ..engine.interrupts import Interrupts, Stopped
 from ..engine.world import World
-from ..pipelines.cards import Parent
+from ..pipelines.cards import ModelCard, Parent
+from ..pipelines.keeping import with_copies
 from ..pipelines.references import SIG
 from . import cluster, record
 from .compose import Composed, compose, idle_keys
@@ -75,13 +76,13 @@ class Job:
                 )
             trackers = get_trackers(run.cfg, xp.folder)
             parts = self._assemble(run, name, xp.folder)
-            self.world.on_main(lambda: _reconcile(run, parts, xp.folder))
+            card = self.world.on_main(lambda: _reconcile(run, parts, xp.folder))
             plan = get_plan(run.cfg, name)
             with xp.enter(stack=True):
                 experiment = Experiment(
                     parts.solver,
                     parts.data,
-                    parts.card,
+                    card,
                     plan,
                     self.world,
                     self.interrupts,
@@ -134,11 +135,9 @@ class Job:
 
 
 def _record(run: Composed, datasets: Datasets, parents: dict[str, Parent]) -> record.Record:
+    code = (record.code_fingerprint(),)
     return record.Record(
-        config=run.experiment_keys,
-        data=fingerprint(datasets),
-        parents=parents,
-        code=(record.code_fingerprint(),),
+        config=run.experiment_keys, data=fingerprint(datasets), parents=parents, code=code, model={}
     )
 
 
@@ -155,9 +154,10 @@ def check_finished(run: Composed, folder: Path) -> None:
     _compare(run, _record(run, get_datasets(run.cfg), {}), folder)
 
 
-def _reconcile(run: Composed, parts: Assembly, folder: Path) -> None:
+def _reconcile(run: Composed, parts: Assembly, folder: Path) -> ModelCard:
     """Check the run against what it began with, or against the run that it extends."""
-    now = _record(run, parts.datasets, parts.card.parents)
+    card = parts.card if run.cfg.execute_only else with_copies(parts.card, parts.base, folder)
+    now = replace(_record(run, parts.datasets, card.parents), model=card.stored_in(folder))
     if saved_steps(folder):
         then = _compare(run, now, folder)
         finished = (folder / DONE).exists() and then.config == now.config
@@ -171,16 +171,20 @@ def _reconcile(run: Composed, parts: Assembly, folder: Path) -> None:
         differences = "; ".join(record.changed_keys(then.config, now.config))
         logger.info("Extending %s from step %d. %s", source.run.name, source.step, differences)
         record.following(then, now).write(folder)
-        copy_state(source, folder)
+        copy_state(source, folder, card)
     else:
         now.write(folder)
+    return card
 
 
 def _check_model_overrides(run: Composed, parts: Assembly) -> None:
     """A reference brings its own architecture, which `model` cannot change."""
     actual = {"family": parts.card.model_family, **parts.card.model_config}
+    if all(getattr(run.cfg, key) is None for key in run.cfg.REFERENCES):
+        return
     for key, wanted in plain(run.cfg.model).items():
-        if {"model", f"model.{key}"} & run.overrides.keys() and actual.get(key) != wanted:
+        asked = f"model.{key}" in run.overrides or ("model" in run.overrides and key in actual)
+        if asked and wanted not in (None, actual.get(key)):
             raise UserError(
                 f"model.{key}={wanted} would be ignored: this run takes its architecture from the "
                 f"model it starts from, which has {key}={actual.get(key)}. Leave it out."

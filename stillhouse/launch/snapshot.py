@@ -25,6 +25,9 @@ def snapshot() -> Path:
         digest = hashlib.sha256()
         for path in sorted(path for path in copy.rglob("*") if path.is_file()):
             digest.update(f"{path.relative_to(copy)}:{files.sha256(path)}".encode())
+        if home and (home / "cards").is_dir():  # linked, since cards name their weights relatively
+            (copy / "home" / "cards").symlink_to(home / "cards")
+            digest.update(bytes(home))
         target = codes / digest.hexdigest()[:12]
         try:
             copy.rename(target)

@@ -11,14 +11,35 @@ _CHUNK = 512
 def frechet_distance(a: Tensor, b: Tensor) -> float:
     """|mu_a - mu_b|^2 + tr(A + B - 2 (A B)^1/2), between Gaussians fitted to the sets."""
     a, b = a.double(), b.double()
-    cov_a, cov_b = torch.atleast_2d(a.T.cov()), torch.atleast_2d(b.T.cov())
-    # A B has the eigenvalues of the symmetric R' A R, where B = R R'. That form stays real when
-    # a covariance is singular, as it is for pixels that never change.
-    values, vectors = torch.linalg.eigh(cov_b)
-    root = vectors * values.clamp_min(0).sqrt()
-    cross = torch.linalg.eigvalsh(root.T @ cov_a @ root).clamp_min(0).sqrt().sum()
     means = (a.mean(0) - b.mean(0)).square().sum()
-    return max(float(means + cov_a.trace() + cov_b.trace() - 2 * cross), 0.0)
+    # With A = P' P and B = Q' Q, the last trace is the sum of the singular values of P Q'. That
+    # form stays real when a covariance is singular, and small when the sets are.
+    p, q = (torch.linalg.qr((x - x.mean(0)) / (len(x) - 1) ** 0.5, mode="r").R for x in (a, b))
+    cross = torch.linalg.svdvals(p @ q.T).sum()
+    return max(float(means + p.square().sum() + q.square().sum() - 2 * cross), 0.0)
+
+
+def kernel_distance(a: Tensor, b: Tensor) -> float:
+    """KID (Binkowski et al., 2018, arXiv:1801.01401). Unlike FD, small sets do not raise it."""
+
+    def mean(x: Tensor, y: Tensor) -> float:
+        kernels = ((chunk @ y.T / x.shape[1] + 1) ** 3 for chunk in x.split(_CHUNK))
+        total, count = sum(float(k.sum()) for k in kernels), len(x) * len(y)
+        if x is not y:
+            return total / count
+        return (total - float(((x.square().mean(dim=1) + 1) ** 3).sum())) / (count - len(x))
+
+    a, b = a.to(torch.float64, copy=True), b.to(torch.float64, copy=True)
+    return mean(a, a) + mean(b, b) - 2 * mean(a, b)
+
+
+def match(fake: Tensor, real: Tensor) -> float:
+    """How often a real point is nearer to the fake in its row than to another. Chance is 0.5."""
+    nearer = 0.0
+    for number, distances in enumerate(_rows(real, fake)):
+        own = distances.diagonal(number * _CHUNK)[:, None]
+        nearer += float((own < distances).sum() + ((own == distances).sum() - len(own)) / 2)
+    return nearer / (len(fake) * (len(fake) - 1))
 
 
 def coverage(points: Tensor, support: Tensor, k: int = 3) -> float:

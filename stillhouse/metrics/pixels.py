@@ -1,9 +1,9 @@
 """Scores for small labelled images, on their pixels."""
 
-import math
 from functools import cached_property
 from typing import Any
 
+import torch
 from sklearn.decomposition import PCA
 from sklearn.dummy import DummyClassifier
 from sklearn.pipeline import make_pipeline
@@ -24,23 +24,26 @@ class PixelScorer:
     def __init__(self, train: LabelledImages) -> None:
         self.train = train
 
-    def __call__(self, samples: Tensor, labels: Tensor, real: Tensor) -> dict[str, float]:
-        """Score `samples` [N, C, H, W] in [-1, 1], drawn for `labels`, against `real` images."""
-        if not samples.isfinite().all():
-            return dict.fromkeys(SCORES, math.nan)
-        fake, real = samples.flatten(1), real.flatten(1)
-        return {
+    def embed(self, images: Tensor) -> Tensor:
+        return images.flatten(1)
+
+    def __call__(self, fake: Tensor, real: Tensor, labels: Tensor | None) -> dict[str, float]:
+        """Score the pixels `fake` [N, D] in [-1, 1], drawn for `labels`, against `real` ones."""
+        scores = {
             "fd": frechet_distance(fake, real),
             "precision": coverage(fake, real),
             "recall": coverage(real, fake),
-            "accuracy": float(self._classifier.score(fake.numpy(), labels.numpy())),
-            "nearest": float(nearest_distances(fake, self.train[:][0].flatten(1)).median()),
         }
+        if labels is not None:
+            scores["accuracy"] = float(self._classifier.score(fake.numpy(), labels.numpy()))
+        nearest = nearest_distances(fake, self.embed(self.train[:][0]))
+        return scores | {"nearest": float(nearest.median())}
 
     @cached_property
     def _classifier(self) -> Any:
-        images, labels = self.train.spread(_CLASSIFIER_IMAGES)[:]
-        features = images.flatten(1).numpy()
+        sample = self.train.spread(_CLASSIFIER_IMAGES)
+        rows = sample.read(list(range(len(sample))))
+        features, labels = self.embed(rows.x).numpy(), torch.as_tensor(rows.cond)
         steps = [SVC() if len(labels.unique()) > 1 else DummyClassifier()]
         if min(features.shape) > _CLASSIFIER_FEATURES:
             steps.insert(0, PCA(_CLASSIFIER_FEATURES, random_state=0))

@@ -1,22 +1,37 @@
 """Networks, by the family names that cards use."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
-from ..base.errors import unknown
+from ..base.errors import UserError, unknown
+from ..base.extras import need
 from ..base.schema import parse
 from .base import Denoiser
 from .dit import DiT, DiTConfig
 
-FAMILIES: dict[str, tuple[type, Callable[[Any], Denoiser]]] = {"dit": (DiTConfig, DiT)}
+# Those on diffusers' classes: the module here, the class in it, and the class that it adapts.
+ADAPTED = {
+    "qwen_image": ("qwen_image", "QwenImage", "QwenImageTransformer2DModel"),
+    "unet": ("unet", "UNet", "UNet2DModel"),
+    "text_unet": ("unet", "TextUNet", "UNet2DConditionModel"),
+}
 
 
 def empty_model(family: str, config: Mapping[str, Any]) -> Denoiser:
-    """A network on the meta device: shapes without memory."""
-    if family not in FAMILIES:
-        raise unknown("model family", family, FAMILIES)
-    schema, network = FAMILIES[family]
-    with torch.device("meta"):
-        return network(parse(schema, config, "model_config."))
+    """A network whose parameters are on the meta device: shapes without memory."""
+    if family == "dit":
+        with torch.device("meta"):
+            return DiT(parse(DiTConfig, config, "model_config."))
+    if family not in ADAPTED:
+        raise unknown("model family", family, ["dit", *ADAPTED])
+    module, name, _ = ADAPTED[family]
+    settings = parse(need(".adapted", __package__).AdaptedConfig, config, "model_config.")
+    network = getattr(need(f".{module}", __package__), name)
+    try:
+        with need("accelerate").init_empty_weights():  # tables made in constructors stay real
+            model: Denoiser = network(settings)
+    except (TypeError, ValueError, NotImplementedError) as error:
+        raise UserError(f"Cannot build this {family} model: {error}") from None
+    return model

@@ -33,7 +33,7 @@ class GANHead(nn.Module):
             yield name, value
 
     def forward(self, features: Sequence[Tensor]) -> Tensor:
-        """Every block's output [B, L, D] -> logits [B], high for real samples."""
+        """A denoiser's features, each [B, L, D], -> logits [B], high for real samples."""
         normed = [F.layer_norm(features[i], features[i].shape[-1:]) for i in self.taps]
         logits: Tensor = self.pooled(F.silu(self.tokens(torch.cat(normed, dim=-1))).mean(dim=1))
         return logits[:, 0]
@@ -43,7 +43,7 @@ class Critic(nn.Module):
     def __init__(self, denoiser: Denoiser, with_head: bool) -> None:
         super().__init__()
         self.denoiser = denoiser
-        self.head = GANHead(denoiser.width, len(denoiser.blocks)) if with_head else None
+        self.head = GANHead(denoiser.width, denoiser.depth) if with_head else None
 
     def forward(self, x: Tensor, sigma: Tensor, cond: Tensor) -> tuple[Tensor, Tensor | None]:
         """The velocity, and the head's logits [B], from one pass."""

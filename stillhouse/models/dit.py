@@ -1,18 +1,20 @@
-"""A class-conditional diffusion transformer (Peebles and Xie, 2023, arXiv:2212.09748).
+"""A diffusion transformer (Peebles and Xie, 2023, arXiv:2212.09748).
 
 Departures from the paper: it predicts a velocity and no variance, and its positions are learned.
+A caption takes the place of a class as the mean of its token embeddings.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from ..base.schema import Count
+from ..base.schema import Count, Natural
 from .base import Denoiser
 
 TIME_FEATURES = 64
@@ -22,11 +24,12 @@ TIME_FEATURES = 64
 class DiTConfig:
     channels: Count
     image_size: tuple[Count, Count]
-    num_classes: Count
     patch: Count
     width: Count
     depth: Count
     heads: Count
+    num_classes: Natural = 0
+    text_width: Natural = 0
 
     def __post_init__(self) -> None:
         height, width = self.image_size
@@ -69,12 +72,16 @@ class Block(nn.Module):
 
 
 class DiT(Denoiser):
+    lora_targets = ("qkv", "out", "up", "down")
+
     def __init__(self, config: DiTConfig) -> None:
         super().__init__()
         self.config = config
         self.shape = (config.channels, *config.image_size)
         self.grid = (config.image_size[0] // config.patch, config.image_size[1] // config.patch)
         self.width = width = config.width
+        self.depth, self.text_width = config.depth, config.text_width
+        self.takes = "text" if config.text_width else "classes" if config.num_classes else "nothing"
         pixels = config.channels * config.patch**2
         self.patches = nn.Linear(pixels, width)
         self.positions = nn.Parameter(torch.empty(math.prod(self.grid), width))
@@ -82,6 +89,8 @@ class DiT(Denoiser):
             nn.Linear(TIME_FEATURES, width), nn.SiLU(), nn.Linear(width, width)
         )
         self.classes = nn.Embedding(config.num_classes + 1, width)  # the last row means "no class"
+        if config.text_width:
+            self.text = nn.Linear(config.text_width, width)
         self.blocks = nn.ModuleList(Block(width, config.heads) for _ in range(config.depth))
         self.modulation = nn.Linear(width, 2 * width)
         self.head = nn.Linear(width, pixels)
@@ -96,14 +105,26 @@ class DiT(Denoiser):
                 nn.init.xavier_uniform_(value, generator=generator)
             yield name, value
 
+    def units(self) -> Sequence[nn.Module]:
+        return list(self.blocks)
+
     def unconditional(self, cond: Tensor) -> Tensor:
-        return torch.full_like(cond, self.config.num_classes)
+        if self.takes == "classes":
+            return torch.full_like(cond, self.config.num_classes)
+        return super().unconditional(cond)
+
+    def embed(self, cond: Tensor) -> Tensor:
+        if self.takes != "text":
+            return cast(Tensor, self.classes(cond))
+        # The norm makes a mean of the sum, and leaves an absent text at zero.
+        pooled = F.rms_norm(cond.sum(dim=1), cond.shape[-1:], eps=1e-6)
+        return cast(Tensor, self.text(pooled.to(self.positions.dtype)) + self.classes.weight)
 
     def forward(
         self, x: Tensor, sigma: Tensor, cond: Tensor, features: list[Tensor] | None = None
     ) -> Tensor:
         p, dtype = self.config.patch, self.positions.dtype
-        c = F.silu(self.time(time_features(sigma).to(dtype)) + self.classes(cond))[:, None]
+        c = F.silu(self.time(time_features(sigma).to(dtype)) + self.embed(cond))[:, None]
         tokens = rearrange(x.to(dtype), "b c (h p) (w q) -> b (h w) (c p q)", p=p, q=p)
         tokens = self.patches(tokens) + self.positions
         for block in self.blocks:

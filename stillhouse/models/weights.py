@@ -1,6 +1,6 @@
 """Moving weights between files and networks, sharded or not."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import torch
@@ -9,8 +9,11 @@ from torch import Tensor, nn
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from ..base.errors import UserError
+from ..base.tensors import read_tensors, write_tensors
 
 Weights = Iterable[tuple[str, Tensor]]
+
+_PICKLED = (".bin", ".pt", ".pth")
 
 
 def whole(tensor: Tensor) -> Tensor:
@@ -20,6 +23,12 @@ def whole(tensor: Tensor) -> Tensor:
 
 def read_weights(path: Path) -> Iterator[tuple[str, Tensor]]:
     try:
+        if path.suffix.lower() in _PICKLED:
+            state = read_tensors(path)
+            if not all(isinstance(value, Tensor) for value in state.values()):
+                raise UserError(f"Cannot read the weights in {path}: it is not a flat state dict.")
+            yield from state.items()
+            return
         with safe_open(path, framework="pt") as file:
             for name in file.keys():  # noqa: SIM118 (not a dictionary)
                 yield name, file.get_tensor(name)
@@ -27,10 +36,22 @@ def read_weights(path: Path) -> Iterator[tuple[str, Tensor]]:
         raise UserError(f"Cannot read the weights in {path}: {error}") from None
 
 
+def write_weights(weights: Weights, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_tensors({name: tensor.contiguous() for name, tensor in weights}, path, {"format": "pt"})
+
+
+def materialise(module: nn.Module, device: torch.device) -> None:
+    """Give memory to the tensors that have none, and move the rest."""
+    module._apply(lambda t: torch.empty_like(t, device=device) if t.is_meta else t.to(device))
+
+
 @torch.no_grad()
-def fill(module: nn.Module, weights: Weights, source: object = "the given weights") -> None:
+def fill(
+    model: nn.Module | Mapping[str, Tensor], weights: Weights, source: object = "the given weights"
+) -> None:
     """Copy in one tensor at a time, each rank keeping its shard. Every name must match."""
-    targets = module.state_dict()
+    targets = model.state_dict() if isinstance(model, nn.Module) else dict(model)
     for name, value in weights:
         target = targets.pop(name, None)
         if target is None or target.shape != value.shape:

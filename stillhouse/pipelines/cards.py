@@ -1,6 +1,10 @@
-"""The model card: all that is needed to use saved weights."""
+"""The model card: all that is needed to use saved weights.
 
-from collections.abc import Mapping
+Its paths are relative in a file, so that a folder can move, and absolute in memory.
+"""
+
+import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -8,12 +12,17 @@ from typing import Any
 import yaml
 
 from ..base import files
-from ..base.errors import UserError
+from ..base.errors import UserError, unknown
 from ..base.layout import CARD, WEIGHTS
+from ..base.links import Link
 from ..base.schema import Natural, parse, plain
+from ..models.lora import Lora
 from ..sampling.samplers import FewStepSampler, FlowSampler, Sampler
 
 FORMAT_VERSION = 1
+
+_PRESETS = Path(__file__).parent.parent / "config" / "model"
+_SAMPLER = {"method": "euler", "steps": 32, "shift": 1.0, "guidance": 1.0}
 
 
 @dataclass(frozen=True)
@@ -23,27 +32,60 @@ class Parent:
     reference: str
     step: Natural
     sha256: str
+    license: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelCard:
     format_version: int = FORMAT_VERSION
     name: str
-    solver: str
+    solver: str | None = None
     model_family: str
     model_config: dict[str, Any]
-    classes: tuple[str, ...]
-    sampler: dict[str, Any]
-    checkpoint: str = WEIGHTS  # relative to the card's folder
+    classes: tuple[str, ...] = ()
+    sampler: dict[str, Any] = field(default_factory=dict)
+    checkpoint: str = WEIGHTS
     step: Natural = 0
     ema: bool = False
-    parents: dict[str, Parent] = field(default_factory=dict)
+    encoders: Link | None = None  # the pretrained pipeline or text encoder around it
+    lora: Lora | None = None  # if set, the checkpoint holds adapters alone,
+    base: Link | None = None  # and this is the model beneath them
+    license: str | None = None
+    parents: dict[str, Parent] = field(default_factory=dict)  # a.b is the parent b of the parent a
     scores: dict[str, dict[str, float | None]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if (self.lora is None) != (self.base is None):
+            raise ValueError("lora and base must be given together.")
 
     def build_sampler(self) -> Sampler:
         if "sigmas" in self.sampler:
-            return parse(FewStepSampler, self.sampler, "sampler.")
-        return parse(FlowSampler, self.sampler, "sampler.")
+            return parse(FewStepSampler, {"method": "stochastic"} | self.sampler, "sampler.")
+        return parse(FlowSampler, _SAMPLER | self.sampler, "sampler.")
+
+    def with_paths(self, change: Callable[[str], str]) -> "ModelCard":
+        def moved(link: Link | None) -> Link | None:
+            return replace(link, copy=change(link.copy)) if link and link.copy else link
+
+        return replace(
+            self,
+            checkpoint=change(self.checkpoint),
+            encoders=moved(self.encoders),
+            base=moved(self.base),
+        )
+
+    def stored_in(self, folder: Path) -> dict[str, Any]:
+        """As a file in `folder` holds it."""
+
+        def relative(path: str) -> str:
+            real = Path(path).parent.resolve() / Path(path).name
+            return os.path.relpath(real, folder.resolve())
+
+        return {k: v for k, v in plain(self.with_paths(relative)).items() if v is not None}
+
+    def save(self, path: Path) -> None:
+        data = self.stored_in(path.parent)
+        files.write_text(path, yaml.safe_dump(data, sort_keys=False, allow_unicode=True))
 
     def write(
         self,
@@ -53,29 +95,46 @@ class ModelCard:
         ema: bool,
         scores: Mapping[str, Mapping[str, float]],
     ) -> None:
-        card = replace(
-            self,
-            checkpoint=weights.relative_to(folder).as_posix(),
-            step=step,
-            ema=ema,
-            scores={
-                stage: {key: value for key, value in values.items() if key != "duration"}
-                for stage, values in scores.items()
-                if values
-            },
-        )
-        text = yaml.safe_dump(plain(card), sort_keys=False, allow_unicode=True)
-        files.write_text(folder / CARD, text)
+        kept: dict[str, dict[str, float | None]] = {
+            stage: {key: value for key, value in values.items() if key != "duration"}
+            for stage, values in scores.items()
+            if values.keys() - {"duration"}
+        }
+        replace(self, checkpoint=str(weights), step=step, ema=ema, scores=kept).save(folder / CARD)
 
 
-def read_card(path: Path) -> ModelCard:
-    data = files.read_yaml(path)
-    files.check_version(path, data, FORMAT_VERSION)
-    try:
-        card = parse(ModelCard, data)
-        card.build_sampler()
-    except UserError as error:
-        raise UserError(f"The model card {path} is broken.\n{error}") from None
-    if card.model_config.get("num_classes") != len(card.classes):
-        raise UserError(f"The model card {path} must list model_config.num_classes classes.")
-    return card
+def parse_card(data: Mapping[str, Any], folder: Path) -> ModelCard:
+    """From what a file in `folder` holds. `model_arch` names a preset for `model_config`."""
+    data = dict(data)
+    if (arch := data.pop("model_arch", None)) is not None:
+        family, preset = _preset(str(arch))
+        changes = data.get("model_config") or {}
+        data = {"model_family": family} | data
+        data["model_config"] = preset | changes if isinstance(changes, dict) else changes
+    if isinstance(classes := data.get("classes"), list):  # people write [0, 1] without quotes
+        data["classes"] = [str(name) if type(name) is int else name for name in classes]
+    card = parse(ModelCard, data)
+    card.build_sampler()
+    count = card.model_config.get("num_classes", 0)
+    if not card.classes and isinstance(count, int):
+        card = replace(card, classes=tuple(map(str, range(count))))
+    if count != len(card.classes):
+        raise UserError("It must list model_config.num_classes classes.")
+
+    def absolute(path: str) -> str:
+        return os.path.normpath(folder.resolve() / Path(path).expanduser())
+
+    return card.with_paths(absolute)
+
+
+def _preset(name: str) -> tuple[str, dict[str, Any]]:
+    """One of the `model` group, in the shape of the digits unless the card says otherwise."""
+    paths = {
+        path.relative_to(_PRESETS).with_suffix("").as_posix(): path
+        for path in files.yaml_files(_PRESETS)
+    }
+    path = paths.get(name) or paths.get(f"dit/{name}")
+    if path is None:
+        raise unknown("model_arch", name, paths)
+    preset = files.read_yaml(path)
+    return preset.pop("family"), {"channels": 1, "image_size": [8, 8], "num_classes": 10} | preset

@@ -15,6 +15,7 @@ _TEXT = 16
 
 def tile(images: Tensor, columns: int, gap: int = 0, zoom: int = 1) -> Image.Image:
     """[N, C, H, W] -> a grid, filled row by row."""
+    images = images[:, : 3 if images.shape[1] >= 3 else 1]  # latents show their first channels
     pixels = ((images.float().cpu().nan_to_num().clamp(-1, 1) + 1) * 127.5).round()
     pixels = pixels.repeat_interleave(zoom, dim=2).repeat_interleave(zoom, dim=3)
     rows = math.ceil(len(images) / columns)

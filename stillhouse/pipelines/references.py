@@ -1,76 +1,172 @@
 """From the ways to name a model to its card and weights."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
 
-from ..base import files
+from ..base import files, hub
 from ..base.errors import UserError, nearest
-from ..base.layout import CARD, saved_steps, step_folder
-from .cards import ModelCard, Parent, read_card
+from ..base.layout import CARD, COUNTERS, HISTORY, RECORD, WEIGHTS, saved_steps, step_folder
+from ..base.links import PRETRAINED, Link
+from ..base.schema import plain
+from ..engine.history import best_step
+from . import registry
+from .cards import FORMAT_VERSION, ModelCard, parse_card
+from .pretrained import pretrained_card
+from .saved import SavedModel
+from .toys import TOYS, toy_folder
 
 Reference = str | os.PathLike[str]
 SIG = "//sig/"
 
 
-@dataclass(frozen=True)
-class SavedModel:
-    reference: str
-    card: ModelCard
-    weights: Path
+class _BrokenCard(UserError):
+    pass
 
-    def pin(self) -> Parent:
-        return Parent(self.reference, self.card.step, files.sha256(self.weights))
+
+def resolve(reference: Reference | ModelCard, step: int | None = None) -> SavedModel:
+    """A run's folder means the checkpoint that its card names, unless `step` picks another."""
+    if isinstance(reference, ModelCard):
+        saved = SavedModel(reference.name, reference, _follow)
+    else:
+        saved = _find(os.fspath(reference), step)
+    if step is not None and step != saved.card.step:
+        run = saved.weights.parent.parent.parent
+        if saved.weights.parent != step_folder(run, saved.card.step) or _is_checkpoint(reference):
+            raise UserError(
+                f"{saved.reference} holds step {saved.card.step}, not {step}. Name a run's folder."
+            )
+        saved = replace(saved, card=_card_at(run, step))
+    if not saved.weights.is_file():
+        raise UserError(f"{saved.reference} names the weights {saved.weights}, which do not exist.")
+    return saved
+
+
+def _is_checkpoint(reference: Reference | ModelCard) -> bool:
+    return not isinstance(reference, ModelCard) and "checkpoints" in Path(reference).parts[-3:-1]
+
+
+def _find(text: str, step: int | None, revision: str | None = None) -> SavedModel:
+    if text.startswith(PRETRAINED):
+        name = text.removeprefix(PRETRAINED)
+        folder, commit = hub.locate(name, revision)
+        reference = text if commit else PRETRAINED + str(folder)
+        ours = (folder / CARD).is_file()
+        card = read_card(folder / CARD) if ours else pretrained_card(name, folder, commit)
+        return SavedModel(reference, card, _follow, commit)
+    found = registry.find_card(text)
+    if isinstance(found, ModelCard):
+        return SavedModel(text, found, _follow)
+    if not found and text in TOYS:
+        return _find(PRETRAINED + str(toy_folder(text)), step)
+    path = found or locate(text)
+    if (path / hub.INDEX).is_file():
+        return _find(PRETRAINED + str(path), step)
+    return SavedModel(text, _card_at(path, step), _follow)
+
+
+def path_of(text: str) -> Path:
+    if text.startswith(SIG):
+        return files.outputs_dir() / "xps" / text.removeprefix(SIG)
+    return Path(text).expanduser().absolute()
 
 
 def locate(reference: Reference) -> Path:
     """The existing file or folder that a reference names."""
     text = os.fspath(reference)
-    is_sig = text.startswith(SIG)
-    runs = files.outputs_dir() / "xps"
-    path = runs / text.removeprefix(SIG) if is_sig else Path(text).expanduser().absolute()
+    path, is_sig = path_of(text), text.startswith(SIG)
     if text and path.exists():
         return path
+    names = [*registry.ADDED, *registry.card_files(), *TOYS]
     guess = nearest(path.name, (sibling.name for sibling in path.parent.glob("*")))
     if guess:
         guess = SIG + guess if is_sig else str(Path(text).with_name(guess))
-    elif text and (runs / text).is_dir():
+    elif text and path_of(SIG + text).is_dir():
         guess = SIG + text
-    guess = guess or nearest(text, ["auto"])
+    guess = (None if is_sig else nearest(text, ["auto", *names])) or guess
     raise UserError(
-        f"Found no model {text!r}: {path} does not exist."
-        + (f" Did you mean {guess!r}?" if guess else "")
-        + "\nName a run's folder, a checkpoints/step_N folder, its weights file, a card's YAML "
-        "file, or //sig/SIGNATURE."
-    )
+        f"Found no model {text!r}." + (f" Did you mean {guess!r}?" if guess else "")
+        + f"\nTried the path {path}, which does not exist, and the registered cards "
+        f"({', '.join(names[:10])}).\nA reference may be a card's name or YAML file, a run's or "
+        f"an exported folder, a checkpoint, {SIG}SIGNATURE or {PRETRAINED}HUB_ID_OR_FOLDER."
+    )  # fmt: skip
 
 
-def resolve(reference: Reference, step: int | None = None) -> SavedModel:
-    """A run's folder means the checkpoint that its card names, unless `step` picks another."""
-    path = locate(reference)
+def _card_at(path: Path, step: int | None) -> ModelCard:
     steps = saved_steps(path)
-    if step is not None and steps:
+    if steps and step is None and not (path / CARD).exists():
+        history = files.read_json(path / HISTORY) if (path / HISTORY).exists() else []
+        step = best_step(history, "fd", steps)
+    if steps and step is not None:
         if step not in steps:
             raise UserError(f"{path} has no checkpoint at step {step}. It has the steps {steps}.")
         path = step_folder(path, step)
+    if path.suffix.lower() in files.YAML_SUFFIXES and path.is_file():
+        return read_card(path)
+    folder = path if path.is_dir() else path.parent
+    card = read_card(folder / CARD) if (folder / CARD).exists() else _recorded_card(folder)
+    return card if path.is_dir() else replace(card, checkpoint=str(path))
 
-    weights = None
-    if path.is_dir():
-        card_path = path / CARD
-    elif path.suffix.lower() in (".yaml", ".yml"):
-        card_path = path
-    else:
-        card_path, weights = path.with_name(CARD), path
-    if not card_path.is_file():
-        hint = f"Name a checkpoint, such as {step_folder(path, steps[-1])}." if steps else ""
+
+def _recorded_card(checkpoint: Path) -> ModelCard:
+    """For a checkpoint that has none: from what its run saved when it began."""
+    run = checkpoint.resolve().parent.parent
+    step = next((s for s in saved_steps(run) if step_folder(run, s) == checkpoint.resolve()), None)
+    if step is None or not (run / RECORD).is_file():
         raise UserError(
-            f"Found no {CARD} in {card_path.parent}. "
-            + (hint or "A run has one from its first checkpoint on.")
+            f"Found no {CARD} in {checkpoint}, nor a run's {RECORD} above it. A run has a card "
+            "from its first checkpoint on. For other weights, see stillhouse.create_model_card."
         )
-    card = read_card(card_path)
-    if step is not None and step != card.step:
-        raise UserError(f"{path} holds step {card.step}, not {step}. Name the run's folder.")
-    weights = weights or card_path.parent / card.checkpoint
-    if not weights.is_file():
-        raise UserError(f"{card_path} names the weights {weights}, which do not exist.")
-    return SavedModel(os.fspath(reference), card, weights)
+    ema = (checkpoint / COUNTERS).exists() and files.read_json(checkpoint / COUNTERS)["ema"]
+    data = files.read_json(run / RECORD)["model"]
+    return parse_card(
+        data | {"checkpoint": str(checkpoint / WEIGHTS), "step": step, "ema": ema}, run
+    )
+
+
+def read_card(path: Path) -> ModelCard:
+    data = files.read_yaml(path)
+    if not isinstance(data, dict):
+        raise UserError(f"The model card {path} is broken: it must be a section of keys.")
+    data = {"format_version": FORMAT_VERSION, "name": path.stem} | data  # as people write them
+    files.check_version(path, data, FORMAT_VERSION)
+    try:
+        return complete_card(data, path.parent)
+    except _BrokenCard:  # one that this leads to
+        raise
+    except UserError as error:
+        raise _BrokenCard(f"The model card {path} is broken.\n{error}") from None
+    except RecursionError:
+        raise _BrokenCard(f"The model card {path} leads back to itself.") from None
+
+
+def complete_card(data: Mapping[str, Any], folder: Path) -> ModelCard:
+    """A card that gives no architecture takes what it lacks from the model at its `checkpoint`."""
+    text = data.get("checkpoint")
+    if not isinstance(text, str):
+        return parse_card(data, folder)
+    text = unquote(text.removeprefix("file://")) if text.startswith("file://") else text
+    path = folder.absolute() / Path(text).expanduser()
+    whole_model = text.startswith("//") or path.is_dir()
+    described = "model_arch" in data or {"model_family", "model_config"} <= data.keys()
+    if described and not whole_model:
+        return parse_card({**data, "checkpoint": text}, folder)
+    other = plain(resolve(path if path.exists() and not text.startswith("//") else text).card)
+    own = {key: value for key, value in data.items() if key != "checkpoint"}
+    for key in ("model_config", "sampler"):
+        if isinstance(own.get(key), dict) and "sigmas" not in own[key].keys() - other[key].keys():
+            own[key] = other[key] | own[key]
+    return parse_card(other | own, folder)
+
+
+def _follow(link: Link) -> SavedModel:
+    """The model beneath some adapters, which must be the one that they were trained on."""
+    if link.copy and Path(link.copy).is_dir():
+        return resolve(link.copy)
+    base = _find(link.reference, None, link.revision)
+    if link.digest not in (None, base.sha256):
+        raise UserError(f"{link.reference} has changed since these adapters were trained on it.")
+    return base

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..models.base import Denoiser
+from ..models.base import Denoiser, aligned
 
 
 def guided(model: Denoiser, x: Tensor, sigma: Tensor, cond: Tensor, w: float) -> Tensor:
@@ -11,6 +11,6 @@ def guided(model: Denoiser, x: Tensor, sigma: Tensor, cond: Tensor, w: float) ->
     if w == 1:
         velocity: Tensor = model(x, sigma, cond)
         return velocity
-    conds = torch.cat([cond, model.unconditional(cond)])
+    conds = torch.cat(aligned(cond, model.unconditional(cond)))
     with_cond, without = model(torch.cat([x, x]), sigma.repeat(2), conds).chunk(2)
-    return torch.lerp(without, with_cond, w)
+    return model.guide(with_cond, without, w)

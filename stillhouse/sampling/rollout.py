@@ -21,9 +21,11 @@ class Rollout:
 
     sampler: FewStepSampler
     mode: Literal["simulate", "data_latent"]
+    last_step_only: bool = False
 
     def __call__(self, student: Denoiser, batch: Batch, rng: Rng) -> Tensor:
         k = rng.shared_index(self.sampler.steps)
+        k = self.sampler.steps - 1 if self.last_step_only else k
         if self.mode == "simulate":
             x = self.sampler.input_at(k, student, batch.cond, rng)
         else:

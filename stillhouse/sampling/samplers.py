@@ -18,7 +18,7 @@ from .path import shifted
 
 @dataclass(frozen=True)
 class FlowSampler:
-    """Integrates the velocity from sigma = 1 to 0 over a shifted uniform grid."""
+    """Integrates the velocity down to sigma = 0, over the model's own levels, shifted."""
 
     method: Literal["euler", "heun"]
     steps: Count
@@ -29,15 +29,18 @@ class FlowSampler:
         def velocity(x: Tensor, sigma: float) -> Tensor:
             return guided(model, x, x.new_full((len(x),), sigma), cond, self.guidance)
 
-        x = rng.normal(*model.shape)
-        sigmas = [shifted(1 - i / self.steps, self.shift) for i in range(self.steps + 1)]
-        for sigma, following in pairwise(sigmas):
+        sigmas = self.levels(model)
+        x = model.start(rng.normal(*model.shape), sigmas[0])
+        for sigma, following in pairwise([*sigmas, 0.0]):
             v = velocity(x, sigma)
             # The last step stays Euler's: at sigma = 0 the input says nothing about the noise.
             if self.method == "heun" and following > 0:
                 v = (v + velocity(x + (following - sigma) * v, following)) / 2
             x = x + (following - sigma) * v
         return x
+
+    def levels(self, model: Denoiser) -> list[float]:
+        return [shifted(level, self.shift) for level in model.levels(self.steps)]
 
     def adjusted(self, steps: int | None, guidance: float | None) -> "FlowSampler":
         return replace(
@@ -68,6 +71,9 @@ class FewStepSampler:
         last = self.steps - 1
         return self.jump(model, self.input_at(last, model, cond, rng), last, cond)
 
+    def levels(self, model: Denoiser) -> list[float]:
+        return list(self.sigmas)
+
     def jump(self, model: Denoiser, x: Tensor, k: int, cond: Tensor) -> Tensor:
         """The clean estimate from the input of step `k`."""
         velocity: Tensor = model(x, x.new_full((len(x),), self.sigmas[k]), cond)
@@ -76,11 +82,11 @@ class FewStepSampler:
     @torch.no_grad()
     def input_at(self, k: int, model: Denoiser, cond: Tensor, rng: Rng) -> Tensor:
         """What step `k` is given at inference, after `k` passes."""
-        x = rng.normal(*model.shape)
+        x = model.start(rng.normal(*model.shape), self.sigmas[0])
         for i, (sigma, following) in enumerate(pairwise(self.sigmas[: k + 1])):
             clean = self.jump(model, x, i, cond)
             if self.method == "stochastic":
-                noise = rng.normal(*model.shape)
+                noise = model.later_noise(rng.normal(*model.shape))
             else:
                 noise = (x - (1 - sigma) * clean) / sigma
             x = torch.lerp(clean, noise, following)

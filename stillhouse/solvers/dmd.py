@@ -3,8 +3,7 @@
 The paper's GAN head reads a UNet's bottleneck. A transformer has none, so it reads several blocks.
 """
 
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -24,8 +23,7 @@ from ..models.critic import Critic
 from ..sampling.guidance import guided
 from ..sampling.path import FlowPath, Noised
 from ..sampling.rollout import Rollout
-from ..sampling.samplers import FlowSampler
-from .judge import Generator, ImageJudge, titled
+from .comparison import Comparison
 
 
 @dataclass(frozen=True)
@@ -48,8 +46,7 @@ class DMDSolver:
     guidance: float
     gan_weight: float  # in the student's loss; above 0, the critic has a GAN head
     gan_critic_weight: float
-    teacher_sampler: FlowSampler
-    judge: ImageJudge
+    comparison: Comparison
 
     best_by: ClassVar[str] = "fd"
 
@@ -99,27 +96,7 @@ class DMDSolver:
         return Loss.from_mean(loss, count, gan=telling)
 
     def evaluate(self, stage: Stage) -> Scores:
-        generators = self.generators()
-        scores = self.judge.scores(stage, generators.pop("student"))
-        if stage.name == "evaluate":
-            for baseline, generator in generators.items():
-                scores |= self.judge.scores(stage, generator, baseline)
-        return scores
+        return self.comparison.scores(stage, self.student.module)
 
     def generate(self, stage: Stage, stem: Path) -> Path:
-        steps = {"teacher": self.teacher_sampler.steps}
-        panels = {
-            titled(name, steps.get(name, self.rollout.sampler.steps)): generator
-            for name, generator in self.generators().items()
-        }
-        return self.judge.picture(stage, panels, stem)
-
-    def generators(self) -> dict[str, Generator]:
-        """The control, `undistilled`, is the teacher on the student's budget of passes."""
-        few = self.rollout.sampler
-        hurried = replace(self.teacher_sampler, method="euler", steps=few.steps, guidance=1.0)
-        return {
-            "teacher": partial(self.teacher_sampler, self.teacher),
-            "undistilled": partial(hurried, self.teacher),
-            "student": partial(few, self.student.module),
-        }
+        return self.comparison.picture(stage, self.student.module, stem)

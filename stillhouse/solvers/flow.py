@@ -14,8 +14,8 @@ from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
-from ..models.base import Denoiser
-from ..sampling.path import FlowPath, per_sample
+from ..models.base import Denoiser, aligned
+from ..sampling.path import FlowPath, Noised, per_sample
 from ..sampling.samplers import FlowSampler
 from .judge import ImageJudge, titled
 
@@ -39,10 +39,15 @@ class FlowSolver:
         return self.model.update(self.loss, next(data), rng).metrics
 
     def loss(self, batch: Batch, rng: Rng) -> Loss:
-        model = self.model.module
-        dropped = per_sample(rng.uniform() < self.cond_dropout, batch.cond)
-        cond = torch.where(dropped, model.unconditional(batch.cond), batch.cond)
-        p = self.path.sample(batch.x, rng)
+        model, cond = self.model.module, batch.cond
+        dropped = per_sample(rng.uniform() < self.cond_dropout, cond)
+        if self.cond_dropout:
+            none, cond = aligned(model.unconditional(cond), cond)
+            cond = torch.where(dropped, none, cond)
+        if batch.noise is None or batch.sigma is None:
+            p = self.path.sample(batch.x, rng)
+        else:
+            p = Noised.between(batch.x, batch.noise, batch.sigma)
         return Loss.from_mean(self.criterion(model(p.x, p.sigma, cond), p.velocity), len(batch.x))
 
     def evaluate(self, stage: Stage) -> Scores:

@@ -1,66 +1,142 @@
-"""Scores and pictures for any solver that generates labelled images."""
+"""Scores and pictures for any solver that generates images."""
 
 import math
+import textwrap
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from ..base.rng import Rng
-from ..data.images import LabelledImages
+from ..data.batch import Examples, no_labels
+from ..data.images import class_labels
 from ..engine.solver import Scores, Stage
-from ..metrics.pixels import PixelScorer
 from ..pipelines.pictures import side_by_side
+from ..pipelines.space import Space
 
 Generator = Callable[[Tensor, Rng], Tensor]  # conditions -> samples
+
+_MAX_ROWS = 16
+_SEARCHED = 512  # examples, for some of each class
+
+
+class Scorer(Protocol):
+    @property
+    def embed(self) -> Callable[[Tensor], Tensor]: ...
+
+    def __call__(self, fake: Tensor, real: Tensor, labels: Tensor | None) -> Scores: ...
 
 
 @dataclass(frozen=True)
 class Split:
-    images: LabelledImages
+    examples: Examples
     batch_size: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class ImageJudge:
-    scorer: PixelScorer
+    scorer: Scorer | None
+    space: Space
     splits: Mapping[str, Split]  # by stage
-    shown: Tensor  # the class of each row of the picture
+    prompts: tuple[str, ...]  # the picture's rows; if none, the data's first
     num_shown: int
+    show_real: bool = True
+    reference: Callable[[Stage], Tensor] | None = None  # features that stand in for the data's
+    _real: dict[str, Tensor] = field(default_factory=dict)
 
     def scores(self, stage: Stage, generator: Generator, baseline: str | None = None) -> Scores:
-        """One sample for each real image's label, against those images."""
-        real, labels = self.splits[stage.name].images[:]
-        samples = self._sample(stage, generator, labels)
-        scores = stage.world.on_main(lambda: self.scorer(samples, labels, real))
+        """One sample for each real image's condition, against those images."""
+        if (scorer := self.scorer) is None:
+            return {}
+        fake = self.features(stage, generator)
+        real = self.reference(stage) if self.reference else self._real_features(stage, scorer)
+
+        def score() -> Scores:
+            examples, labels = self.splits[stage.name].examples, None
+            if self.space.takes != "nothing" and not self.reference:
+                labels = no_labels(len(fake))
+            if self.space.takes == "classes" and not self.reference:
+                labels = _labels(examples, len(examples))
+            if not fake.isfinite().all():
+                return dict.fromkeys(scorer(fake.nan_to_num(0, 0, 0), real, labels), math.nan)
+            return scorer(fake, real, labels)
+
+        scores = stage.world.on_main(score)
         return {f"{baseline}/{k}" if baseline else k: value for k, value in scores.items()}
+
+    def features(self, stage: Stage, generator: Generator) -> Tensor:
+        split, scorer = self.splits[stage.name], self.scorer
+        assert scorer
+
+        def embedded(rows: range) -> Tensor:
+            cond = self.space.conditions(split.examples, split.examples.read(list(rows)).cond)
+            return scorer.embed(self._sample(stage, generator, cond, rows))
+
+        return stage.collect(embedded, len(split.examples), split.batch_size)
+
+    def _real_features(self, stage: Stage, scorer: Scorer) -> Tensor:
+        split = self.splits[stage.name]
+        if stage.name not in self._real:
+            self._real[stage.name] = stage.collect(
+                lambda rows: scorer.embed(self.space.real(split.examples, list(rows))),
+                len(split.examples),
+                split.batch_size,
+            )
+        return self._real[stage.name]
+
+    def _sample(self, stage: Stage, generator: Generator, cond: Tensor, rows: range) -> Tensor:
+        return self.space.pixels(generator(cond.to(stage.world.device), stage.rng.at(rows)))
 
     def picture(self, stage: Stage, generators: Mapping[str, Generator], stem: Path) -> Path:
         """Real images, then a panel for each generator, all from the same noise."""
-        images, columns = (
-            self.splits[stage.name].images,
-            math.ceil(self.num_shown / len(self.shown)),
-        )
-        real = torch.ones(len(self.shown), columns, *images.shape)
-        for row, label in zip(real, self.shown, strict=True):
-            examples = (images.labels == label).nonzero()[:columns, 0].tolist()
-            row[: len(examples)] = images[examples][0]
-        panels, labels = {"real": real.flatten(0, 1)}, self.shown.repeat_interleave(columns)
+        split = self.splits[stage.name]
+        names, cond, real = self._rows(split.examples)
+        cond = cond.repeat_interleave(math.ceil(self.num_shown / len(names)), dim=0)
+        panels = {}
         for title, generator in generators.items():
-            panels[title] = self._sample(stage, generator, labels)
+            panels[title] = stage.collect(
+                lambda r: self._sample(stage, generator, cond[r.start : r.stop], r),  # noqa: B023
+                len(cond),
+                split.batch_size,
+            )
         path = stem.with_suffix(".png")
         if stage.world.is_main:
-            side_by_side(panels, [images.classes[i] for i in self.shown.tolist()]).save(path)
+            if self.show_real and any(real):
+                panels = {"real": self._real_panel(split.examples, real)} | panels
+            side_by_side(panels, [textwrap.shorten(n, 40, placeholder="…") for n in names]).save(
+                path
+            )
         return path
 
-    def _sample(self, stage: Stage, generator: Generator, labels: Tensor) -> Tensor:
-        def sample(rows: range) -> Tensor:
-            cond = labels[rows.start : rows.stop].to(stage.world.device)
-            return generator(cond, stage.rng.at(rows)).clamp(-1, 1)
+    def _rows(self, examples: Examples) -> tuple[list[str], Tensor, list[list[int]]]:
+        """Each row's name, its condition, and the real examples that go with it."""
+        if examples.classes and self.space.takes == "classes":
+            shown = class_labels(self.prompts or examples.classes[:_MAX_ROWS], examples.classes)
+            labels, columns = _labels(examples, _SEARCHED), math.ceil(self.num_shown / len(shown))
+            real = [(labels == label).nonzero()[:columns, 0].tolist() for label in shown]
+            return [examples.classes[label] for label in shown], shown, real
+        if self.prompts:
+            return list(self.prompts), self.space.conditions(examples, list(self.prompts)), []
+        first = list(range(min(math.isqrt(self.num_shown), _MAX_ROWS, len(examples))))
+        cond = self.space.conditions(examples, examples.read(first).cond)
+        return examples.captions(first), cond, [[index] for index in first]
 
-        return stage.collect(sample, len(labels), self.splits[stage.name].batch_size)
+    def _real_panel(self, examples: Examples, rows: list[list[int]]) -> Tensor:
+        images = [self.space.real(examples, row).cpu() if row else None for row in rows]
+        widest = max((row for row in images if row is not None), key=len)
+        panel = torch.ones(len(rows), *widest.shape)
+        for place, row in zip(panel, images, strict=True):
+            if row is not None:
+                place[: len(row)] = row
+        return panel.flatten(0, 1)
+
+
+def _labels(examples: Examples, limit: int) -> Tensor:
+    batches = torch.arange(min(limit, len(examples))).split(64)
+    return torch.cat([torch.as_tensor(examples.read(batch.tolist()).cond) for batch in batches])
 
 
 def titled(name: str, steps: int) -> str:

@@ -5,11 +5,16 @@ teacher: auto  # a reference; auto is the solver=flow run on the same data and m
 student: null  # null starts from the teacher
 critic: null
 
+compare:
+  against: data  # or teacher: score against its samples
+  teacher_steps: null  # null: its card's
+
 dmd:
   steps: [1000]  # the student's noise levels, as 1000 x sigma, descending
   warp: false  # pass the steps through the shift
   sampler: stochastic  # or ode
   rollout: simulate  # or data_latent
+  last_step_only: false  # train the last step's output alone, and not a drawn step's
   interval: 5  # critic updates for each student update
   guidance: 1.0  # of the teacher; 1 means none
   # The noise levels at which samples are scored: drawn, shifted, then clamped.

@@ -1,6 +1,6 @@
 # @package model
 family: dit
-patch: 7
+patch: null  # the largest that tiles the data and leaves tokens half the width
 width: 128
 depth: 4
 heads: 4

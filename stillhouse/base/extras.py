@@ -1,0 +1,25 @@
+"""Optional dependencies, imported when first needed."""
+
+import importlib
+from typing import Any
+
+from .errors import UserError
+
+_EXTRAS = {
+    **dict.fromkeys(["accelerate", "diffusers", "huggingface_hub", "peft"], "vision"),
+    **dict.fromkeys(["pyarrow", "tokenizers", "transformers"], "vision"),
+    "wandb": "wandb",
+}
+
+
+def need(name: str, package: str | None = None) -> Any:
+    """Import a module, or name the extra that it lacks."""
+    try:
+        return importlib.import_module(name, package)
+    except ModuleNotFoundError as error:
+        missing = (error.name or "").partition(".")[0]
+        if missing not in _EXTRAS:
+            raise
+        raise UserError(
+            f'This needs {missing}. In the checkout, run: pip install ".[{_EXTRAS[missing]}]"'
+        ) from None

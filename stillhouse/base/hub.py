@@ -1,0 +1,121 @@
+"""Models on the Hugging Face hub. A complete copy in the cache is used without any network."""
+
+import logging
+import re
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+import yaml
+
+from . import files
+from .errors import UserError
+from .extras import need
+
+logger = logging.getLogger(__name__)
+
+INDEX = "model_index.json"  # marks a diffusers pipeline
+
+# In order of preference. `.bin` files are read with weights_only=True.
+_STEMS = ("diffusion_pytorch_model", "model", "pytorch_model")
+_WEIGHTS = [
+    name
+    for stem in _STEMS
+    for name in (
+        *(f"{stem}.safetensors", f"{stem}.safetensors.index.json", f"{stem}.fp16.safetensors"),
+        f"{stem}.bin",
+    )
+]
+_TEXT = (".json", ".txt", ".model", ".jinja", ".md", ".yaml")
+
+
+def locate(name: str, revision: str | None = None) -> tuple[Path, str | None]:
+    """The folder of a local model or a hub id, and for the latter its commit."""
+    path = Path(name).expanduser().absolute()
+    if name and path.is_dir():
+        return path, None
+    tried = f"{path} is not a folder, and"
+    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name, re.ASCII):
+        raise UserError(f"Found no pretrained model {name!r}: {tried} that is not a hub id.")
+    hub = need("huggingface_hub")
+    with suppress(OSError, ValueError):
+        folder = Path(
+            hub.snapshot_download(
+                name, revision=revision, local_files_only=True, allow_patterns=["*config.json"]
+            )
+        )
+        if _is_complete(folder):
+            return folder, folder.name
+    try:
+        wanted = _needed(hub.list_repo_files(name, revision=revision))
+        logger.info("Downloading %s.", name)
+        folder = Path(hub.snapshot_download(name, revision=revision, allow_patterns=wanted))
+    except Exception as error:  # the hub's client raises many kinds, its HTTP library's too
+        reason = str(error).strip().partition("\n")[0][:200]
+        raise UserError(
+            f"Found no pretrained model {name!r}: {tried} it is neither whole in the cache nor "
+            f"to be had from the hub ({reason}).\nFor an offline node, first run "
+            "`stillhouse fetch` with the same overrides where there is a network."
+        ) from None
+    return folder, folder.name
+
+
+def components(pipeline: Path) -> dict[str, str]:
+    """The class of each part of a diffusers pipeline."""
+    index = files.read_json(pipeline / INDEX)
+    parts = index.items() if isinstance(index, dict) else ()
+    return {name: entry[-1] for name, entry in parts if isinstance(entry, list) and entry[-1]}
+
+
+def part(pipeline: Path, name: str) -> Path:
+    """A component's folder. The oldest pipelines keep their files together."""
+    flat = (pipeline / "scheduler_config.json").exists() and not (pipeline / name).is_dir()
+    return pipeline if flat else pipeline / name
+
+
+def weights_in(folder: Path) -> Path | None:
+    """One copy of a model's weights: a file, or the index of its shards."""
+    return next((folder / name for name in _WEIGHTS if (folder / name).is_file()), None)
+
+
+def weight_files(folder: Path) -> list[Path]:
+    return shards_of(path) if (path := weights_in(folder)) else []
+
+
+def shards_of(path: Path) -> list[Path]:
+    if not path.name.endswith(".index.json"):
+        return [path]
+    names = files.read_json(path).get("weight_map", {}).values()
+    return [path.with_name(name) for name in sorted(set(names))]
+
+
+def licence_of(folder: Path) -> str | None:
+    """What the front matter of a model's README declares."""
+    with suppress(UserError, yaml.YAMLError, AttributeError, TypeError):
+        match = re.match(r"\s*---\n(.*?)\n---", files.read_text(folder / "README.md"), re.DOTALL)
+        front = yaml.safe_load(match[1] if match else "")
+        name = front.get("license_name") or front["license"] if "license" in front else None
+        return ", ".join(name) if isinstance(name, list) else name and str(name)
+    return None
+
+
+def _is_complete(folder: Path) -> bool:
+    def whole(here: Path, kind: str) -> bool:
+        if kind.endswith(("Model", "Generation", "Checker")) or kind.startswith("Autoencoder"):
+            found = weight_files(here)
+            return bool(found) and all(p.exists() for p in [*found, here / "config.json"])
+        return any(here.glob("*config.json"))
+
+    if not (folder / INDEX).exists():
+        return whole(folder, "Model")
+    return all(whole(part(folder, name), kind) for name, kind in components(folder).items())
+
+
+def _needed(names: list[str]) -> list[str]:
+    """Of a repository's files: the small ones, and one copy of each folder's weights."""
+    wanted = [name for name in names if name.endswith(_TEXT) or name.startswith("LICENSE")]
+    for folder in {PurePosixPath(name).parent for name in names}:
+        best = next((name for name in _WEIGHTS if str(folder / name) in names), None)
+        if best and best.endswith(".index.json"):
+            best = best.replace(".safetensors.index.json", "-*-of-*.safetensors")
+        wanted += [str(folder / best)] if best else []
+    return wanted

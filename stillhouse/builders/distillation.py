@@ -1,0 +1,88 @@
+"""What the builders of all distilling solvers share."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar, Literal
+
+from ..base import files
+from ..base.errors import UserError
+from ..base.schema import Count
+from ..models.base import Denoiser
+from ..sampling.samplers import FewStepSampler, FlowSampler
+from ..solvers.comparison import Comparison
+from .models import Origin
+from .schema import RunConfig
+from .workshop import Workshop
+
+_CACHE_VERSION = 1
+
+
+@dataclass(frozen=True)
+class CompareConfig:
+    against: Literal["data", "teacher"]
+    teacher_steps: Count | None
+
+
+@dataclass(frozen=True)
+class DistillationRun(RunConfig):
+    PARENTS: ClassVar[dict[str, str]] = {"teacher": "flow"}
+    REFERENCES: ClassVar[tuple[str, ...]] = (*RunConfig.REFERENCES, "student", "teacher")
+    ROLES: ClassVar[tuple[str, ...]] = ("student",)
+
+    teacher: str
+    student: str | None
+    compare: CompareConfig
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.student and self.continue_from:
+            raise ValueError("student and continue_from both name the student's start. Keep one.")
+        if self.dataset.fixed_noise:
+            raise ValueError("dataset.fixed_noise applies to solver=flow alone.")
+        if self.compare.against == "teacher" and self.score.features is None:
+            raise ValueError("compare.against=teacher needs scores. Set score.features=dinov2.")
+
+
+def student_origin(shop: Workshop, teacher: Origin) -> Origin:
+    return shop.start(otherwise=shop.origin("student", otherwise=teacher))
+
+
+def few_step_sampler(
+    method: Literal["stochastic", "ode"], sigmas: Iterable[float], student: Denoiser
+) -> FewStepSampler:
+    levels = tuple(map(student.nearest_level, sigmas))
+    if len(set(levels)) < len(levels):
+        raise UserError("Two of the student's steps fall on one of its timesteps. Spread them.")
+    return FewStepSampler(method, levels)
+
+
+def get_comparison(
+    cfg: DistillationRun, shop: Workshop, origin: Origin, sampler: FewStepSampler
+) -> Comparison:
+    """It holds the frozen teacher, which comes from `origin`."""
+    own = _own_sampler(origin).adjusted(cfg.compare.teacher_steps, None)
+    comparison = Comparison(shop.judge, shop.frozen(origin), own, sampler)
+    if cfg.compare.against == "teacher" and origin.saved:
+        links = (origin.saved.card.base, origin.saved.card.encoders)
+        weights = [origin.saved.sha256, *(link and link.digest for link in links)]
+        conditions = shop.datasets["evaluate"].fingerprint()
+        key = [*weights, origin.config, own, conditions, cfg.score, cfg.autocast]
+        name = hashlib.sha256(repr(key).encode()).hexdigest()[:20]
+        cache = files.outputs_dir() / "cache" / f"teacher_v{_CACHE_VERSION}_{name}.safetensors"
+        reference = partial(comparison.teacher_features, cache)
+        return replace(comparison, judge=replace(shop.judge, reference=reference))
+    return comparison
+
+
+def _own_sampler(teacher: Origin) -> FlowSampler:
+    if teacher.saved is None:
+        return FlowSampler("euler", steps=1, shift=1, guidance=1)  # a stand-in is never sampled
+    sampler = teacher.saved.card.build_sampler()
+    if not isinstance(sampler, FlowSampler):
+        raise UserError(
+            f"teacher={teacher.saved.reference} is a distilled model, which gives no score. "
+            "Name a solver=flow run, or pass this one as student=."
+        )
+    return sampler

@@ -1,0 +1,19 @@
+# @package _global_
+solver: consistency
+
+teacher: auto  # a reference; auto is the solver=flow run on the same data and model
+student: null  # null starts from the teacher
+
+compare:
+  against: data  # or teacher: score against its samples
+  teacher_steps: null  # null: its card's
+
+consistency:
+  steps: [1000]  # where the student samples, as 1000 x sigma, descending
+  levels: 48  # of the grid between the first step and 0
+  shift: 1.0  # of that grid
+  guidance: 1.0  # of the teacher; 1 means none
+
+optim:
+  adam: {betas: [0.9, 0.99], weight_decay: 0.01}
+  ema: {use: true, decay: 0.99}  # the target network too; without it, that is the student

@@ -1,0 +1,130 @@
+"""The folder that `stillhouse prepare images` writes: `dataset.json` and shards of equal size."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from ..base import files
+from ..base.errors import UserError
+from ..base.links import Link
+from ..base.schema import Count, Natural, parse
+from .batch import Examples, Rows, no_labels, padded
+
+FORMAT_VERSION = 1
+INDEX = "dataset.json"
+NULL = "null.safetensors"  # the embedded negative prompt
+
+Labels = Literal["classes", "captions", "none"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Index:
+    format_version: int = FORMAT_VERSION
+    kind: Literal["images"] = "images"
+    source: str  # a fingerprint of the files and captions that it is made from
+    size: Count  # in pixels
+    pad: bool
+    labels: Labels
+    classes: tuple[str, ...]
+    encoders: Link | None  # if set, the shards hold latents and embedded texts
+    shard_rows: Count
+    count: Natural | None = None  # None until it is complete
+
+
+class Notes(NamedTuple):
+    """A shard's metadata."""
+
+    captions: list[str]  # or the names of classes
+    skipped: list[str]  # a message for each picture that could not be read
+    next: int  # the place in the source where the next shard begins
+
+
+def read_index(folder: Path) -> Index:
+    if not (folder / INDEX).is_file():
+        raise UserError(
+            f"{folder} is not prepared data: it has no {INDEX}. Make it with "
+            "`stillhouse prepare images SOURCE OUT`, and name OUT."
+        )
+    data = files.read_json(folder / INDEX)
+    files.check_version(folder / INDEX, data, FORMAT_VERSION)
+    return parse(Index, data, f"{INDEX}:")
+
+
+def shard_path(folder: Path, number: int) -> Path:
+    """It holds `pixels` or `latents`, perhaps `labels`, and `text.ROW` for each embedded text."""
+    return folder / f"shard_{number:06d}.safetensors"
+
+
+def open_shard(path: Path) -> Any:
+    try:
+        return safe_open(path, framework="pt")
+    except (OSError, SafetensorError) as error:
+        raise UserError(
+            f"Cannot read {path}: {error}. Delete it, and run `stillhouse prepare` again."
+        ) from None
+
+
+def read_notes(path: Path) -> Notes:
+    with open_shard(path) as shard:
+        return Notes(**json.loads(shard.metadata()["notes"]))
+
+
+class PreparedImages(Examples):
+    """Each read opens its shards anew, so memory does not grow with the data."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.index = folder, read_index(folder)
+        if self.index.count is None:
+            raise UserError(f"{folder} is unfinished. Run the same `stillhouse prepare` again.")
+        self.count = self.index.count
+        self.latent, self.classes = self.index.encoders is not None, self.index.classes
+        self._x = "latents" if self.latent else "pixels"
+        with open_shard(shard_path(folder, 0)) as shard:
+            self.shape = tuple(shard.get_slice(self._x).get_shape()[1:])
+            if self.latent:
+                self.text_width = shard.get_slice("text.0").get_shape()[1]
+        self.captioned = self.index.labels == "captions" and not self.latent
+
+    def __len__(self) -> int:
+        return self.count
+
+    def read(self, indices: list[int]) -> Rows:
+        xs, conds = [], []
+        for index in indices:
+            number, row = divmod(index, self.index.shard_rows)
+            with open_shard(shard_path(self.folder, number)) as shard:
+                xs.append(shard.get_slice(self._x)[row].clone())
+                if self.latent:
+                    conds.append(shard.get_tensor(f"text.{row}").clone())
+                elif self.classes:
+                    conds.append(shard.get_slice("labels")[row].clone())
+        if self.latent:
+            return Rows(torch.stack(xs).float(), padded(conds))
+        pixels = torch.stack(xs) * (2 / 255) - 1
+        if self.captioned:
+            return Rows(pixels, self.captions(indices))
+        return Rows(pixels, torch.stack(conds) if conds else no_labels(len(indices)))
+
+    def captions(self, indices: list[int]) -> list[str]:
+        places = (divmod(index, self.index.shard_rows) for index in indices)
+        return [read_notes(shard_path(self.folder, n)).captions[row] for n, row in places]
+
+    def fingerprint(self) -> str:
+        shards = range(-(-self.count // self.index.shard_rows))
+        paths = [shard_path(self.folder, number) for number in shards]
+        for path in paths:
+            if not path.is_file():
+                raise UserError(f"{path} is missing. Run `stillhouse prepare` again.")
+        return files.digest(paths)
+
+    def null(self) -> Tensor | None:
+        if not self.latent:
+            return None
+        with open_shard(self.folder / NULL) as file:
+            text: Tensor = file.get_tensor("text")
+            return text.float().clone()

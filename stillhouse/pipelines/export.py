@@ -1,0 +1,100 @@
+"""A model as a folder that needs nothing else, in diffusers' layout where it is theirs."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..base import files, hub
+from ..base.errors import UserError
+from ..base.extras import need
+from ..base.layout import CARD, WEIGHTS
+from ..base.rng import CPU
+from ..models import ADAPTED
+from ..models.base import Denoiser
+from ..models.lora import for_diffusers
+from ..models.weights import fill, write_weights
+from .cards import ModelCard
+from .encoders import Encoders, folder_of
+from .keeping import copy_encoders
+from .pretrained import part_name, stock_class
+from .readme import readme
+from .saved import SavedModel
+from .stock import LORA_FILE, scheduler_for, snippet
+
+_DIFFUSERS_WEIGHTS = "diffusion_pytorch_model.safetensors"
+
+
+def export(saved: SavedModel, out: Path, merge: bool = False) -> None:
+    """Adapters stay apart from their base where a stock pipeline can load them, unless `merge`."""
+    out, card, model = out.expanduser().absolute(), saved.card, saved.empty()
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UserError(f"{out} is not empty. Name a new folder.")
+    fill(model, saved.tensors(), saved.weights)  # on the meta device, this only checks them
+    apart = bool(card.lora) and not merge and card.model_family in ("qwen_image", "text_unet")
+    with files.appearing(out.resolve()) as folder:
+        code = None
+        if card.model_family in ADAPTED:
+            card = _write_pipeline(saved, model, folder, apart)
+            factor = Encoders(card.encoders, CPU).factor if card.encoders else 1
+            code = snippet(card, model, factor)
+        else:
+            card = _write_own(saved, folder)
+        card.save(folder / CARD)
+        files.write_text(folder / "README.md", readme(card, code, bool(saved.card.lora)))
+
+
+def _write_own(saved: SavedModel, folder: Path) -> ModelCard:
+    write_weights(saved.tensors(), folder / WEIGHTS)
+    card = replace(saved.card, checkpoint=str(folder / WEIGHTS), lora=None, base=None)
+    if card.encoders:
+        copy_encoders(folder_of(card.encoders), folder / "encoders")
+        card = replace(card, encoders=replace(card.encoders, copy=str(folder / "encoders")))
+    return card
+
+
+def _write_pipeline(saved: SavedModel, model: Denoiser, folder: Path, apart: bool) -> ModelCard:
+    card, diffusers = saved.card, need("diffusers")
+    family, index = card.model_family, dict[str, Any]()
+    part = folder / part_name(family)
+    if card.encoders:
+        copy_encoders(folder_of(card.encoders), folder, leave=(part.name, "scheduler"))
+        index = files.read_json(folder / hub.INDEX)
+        card = replace(card, encoders=replace(card.encoders, copy=str(folder)))
+    elif family != "unet":
+        raise UserError(f"{saved.reference} names no encoders, which its pipeline needs.")
+
+    scheduler = scheduler_for(card)
+    scheduler.save_pretrained(folder / "scheduler")
+    version = {"_diffusers_version": diffusers.__version__}
+    index |= {
+        **version,
+        "_class_name": stock_class(family),
+        "scheduler": ["diffusers", type(scheduler).__name__],
+        part.name: ["diffusers", ADAPTED[family][2]],
+    }
+    files.write_json(folder / hub.INDEX, {k: v for k, v in index.items() if k != "_name_or_path"})
+    network = {"_class_name": ADAPTED[family][2], **version, **card.model_config["network"]}
+    if family != "qwen_image":
+        _, height, width = model.shape
+        network["sample_size"] = height if height == width else [height, width]
+    part.mkdir()
+    files.write_json(part / "config.json", network)
+
+    whole = replace(card, checkpoint=str(part / _DIFFUSERS_WEIGHTS), lora=None, base=None)
+    if not (apart and saved.base and card.lora and card.base):
+        write_weights(saved.tensors(), part / _DIFFUSERS_WEIGHTS)
+        return whole
+    write_weights(saved.base.tensors(), part / _DIFFUSERS_WEIGHTS)
+    base = replace(saved.base.card, checkpoint=whole.checkpoint, lora=None, base=None)
+    replace(base, encoders=card.encoders).save(part / CARD)
+    getattr(diffusers, stock_class(family)).save_lora_weights(
+        folder,
+        **{
+            f"{part.name}_lora_layers": for_diffusers(saved.stored()),
+            f"{part.name}_lora_adapter_metadata": card.lora.peft_config().to_dict(),  # has alpha
+        },
+    )
+    shutil.copymode(part / CARD, folder / LORA_FILE)
+    link = replace(card.base, copy=str(part))
+    return replace(card, checkpoint=str(folder / LORA_FILE), base=link)

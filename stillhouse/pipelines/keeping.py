@@ -1,0 +1,61 @@
+"""Copies of the small local models that a run needs for inference, so that it outlives them."""
+
+import shutil
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from pathlib import Path
+
+from ..base import files, hub
+from ..base.layout import CARD, WEIGHTS
+from ..base.links import Link
+from ..models.weights import write_weights
+from .cards import ModelCard
+from .encoders import folder_of
+from .saved import SavedModel
+
+SMALL_BYTES = 512 << 20
+_DENOISERS = ("unet", "transformer")
+
+
+def with_copies(card: ModelCard, base: SavedModel | None, run: Path) -> ModelCard:
+    """The card, linked to copies under `run/parents`. A model on the hub is pinned instead."""
+
+    def kept(link: Link, name: str, nbytes: int, write: Callable[[Path], None]) -> Link:
+        folder = run / "parents" / f"{name}_{(link.digest or '')[:8]}"
+        if link.revision or nbytes > SMALL_BYTES:
+            return link
+        if not folder.is_dir():
+            with files.appearing(folder) as partial:
+                write(partial)
+        return replace(link, copy=str(folder))
+
+    if card.encoders and card.encoders.digest and not card.encoders.revision:
+        source = folder_of(card.encoders)
+        nbytes = sum(path.stat().st_size for path in encoder_files(source))
+        link = kept(card.encoders, "encoders", nbytes, lambda to: copy_encoders(source, to))
+        card = replace(card, encoders=link)
+    if card.base and base:
+        card = replace(card, base=kept(card.base, "base", base.nbytes, lambda to: _copy(base, to)))
+    return card
+
+
+def _copy(base: SavedModel, folder: Path) -> None:
+    write_weights(base.tensors(), folder / WEIGHTS)
+    plain = replace(base.card, checkpoint=str(folder / WEIGHTS), lora=None, base=None)
+    replace(plain, encoders=None).save(folder / CARD)
+
+
+def encoder_files(source: Path, leave: Collection[str] = _DENOISERS) -> list[Path]:
+    """A text encoder's files, or a pipeline's without its denoiser."""
+    if not (source / hub.INDEX).is_file():
+        return [path for path in sorted(source.iterdir()) if path.is_file()]
+    parts = (source / name for name in hub.components(source) if name not in leave)
+    loose = [source / hub.INDEX, *source.glob("README.md"), *source.glob("LICENSE*")]
+    return [*loose, *(path for part in parts for path in files.visible_files(part))]
+
+
+def copy_encoders(source: Path, target: Path, leave: Collection[str] = _DENOISERS) -> None:
+    for path in encoder_files(source, leave):
+        copy = target / path.relative_to(source)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)

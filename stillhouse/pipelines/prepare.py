@@ -1,0 +1,146 @@
+"""From a folder of pictures to prepared data, a shard at a time, so that a kill loses one."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ..base import files
+from ..base.errors import UserError
+from ..base.schema import plain
+from ..base.tensors import write_tensors
+from ..data.picture_files import read_picture
+from ..data.prepared import INDEX, NULL, Index, Labels, Notes, read_index, read_notes, shard_path
+from ..data.sources import Picture, find_pictures
+from .encoders import Encoders
+
+logger = logging.getLogger(__name__)
+
+SHARD_ROWS = 64
+_PIXELS_PER_PASS = 1 << 20  # of the VAE
+
+
+def prepare_images(
+    source: Path,
+    out: Path,
+    size: int,
+    pad: bool = False,
+    labels: Labels | None = None,
+    encoders: Encoders | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Index:
+    """Shards that are there already are kept. `progress` counts the source's pictures."""
+    pictures, labels = find_pictures(source, labels)
+    if encoders:
+        encoders.latent_shape((3, size, size))
+    classes = sorted({picture.text for picture in pictures}) if labels == "classes" else []
+    index = Index(
+        source=_fingerprint(source, pictures),
+        size=size,
+        pad=pad,
+        labels=labels,
+        classes=tuple(classes),
+        encoders=encoders.link if encoders else None,
+        shard_rows=SHARD_ROWS,
+    )
+    _claim(out, index)
+    writer = _Writer(source, pictures, index, encoders, progress)
+    number = position = count = 0
+    while position < len(pictures):
+        path = shard_path(out, number)
+        if path.exists():
+            notes = read_notes(path)
+            for message in notes.skipped:
+                logger.warning("%s", message)
+        else:
+            notes = writer.write(path, position)
+        number, position = number + 1, notes.next
+        count += len(notes.captions)
+        progress(position, len(pictures))
+    if not count:
+        (out / INDEX).unlink()
+        raise UserError(f"None of the pictures in {source} could be read.")
+    if encoders and not (out / NULL).exists():
+        write_tensors({"text": encoders.embed_one(encoders.negative_prompt)}, out / NULL, {})
+    index = replace(index, count=count)
+    files.write_json(out / INDEX, plain(index))
+    return index
+
+
+def _fingerprint(source: Path, pictures: list[Picture]) -> str:
+    digest = hashlib.sha256()
+    for picture in pictures:
+        stat = picture.path.stat() if picture.path.exists() else None
+        name = picture.path.relative_to(source).as_posix()
+        digest.update(ascii((name, picture.text, stat and (stat.st_size, stat.st_mtime))).encode())
+    return digest.hexdigest()
+
+
+def _claim(out: Path, index: Index) -> None:
+    """Begin in an empty folder, or go on in one that was begun in the same way."""
+    for leftover in out.glob(".*.partial"):
+        if leftover.name.startswith((".shard_", f".{INDEX}", f".{NULL}")):
+            leftover.unlink()
+    if (out / INDEX).exists():
+        then, now = plain(read_index(out)), plain(index)
+        if changed := [key for key in now if key != "count" and then[key] != now[key]]:
+            raise UserError(
+                f"{out} was prepared with another {', '.join(changed)}. Name a new folder, or "
+                "delete that one."
+            )
+    elif out.exists() and (not out.is_dir() or files.visible_files(out)):
+        raise UserError(f"{out} is not empty, and is not prepared data. Name a new folder.")
+    else:
+        out.mkdir(parents=True, exist_ok=True)
+        files.write_json(out / INDEX, plain(index))
+
+
+@dataclass
+class _Writer:
+    source: Path
+    pictures: list[Picture]
+    index: Index
+    encoders: Encoders | None
+    progress: Callable[[int, int], None]
+
+    def write(self, path: Path, position: int) -> Notes:
+        """The shard that begins at `position`, unless it would be empty. Returns its notes."""
+        skipped: list[str] = []
+        images, texts = [], []
+        for place, image in self._readable(position, skipped):
+            images.append(image)
+            texts.append(self.pictures[place].text)
+            if len(images) == self.index.shard_rows:
+                break
+        notes = Notes(texts, skipped, next=position + len(images) + len(skipped))
+        if images:
+            metadata = {"notes": json.dumps(notes._asdict())}  # several keys would have no order
+            write_tensors(self._tensors(torch.stack(images), texts), path, metadata)
+        return notes
+
+    def _readable(self, position: int, skipped: list[str]) -> Iterator[tuple[int, Tensor]]:
+        for place in range(position, len(self.pictures)):
+            path = self.pictures[place].path
+            try:
+                image = read_picture(path, self.index.size, self.index.pad)
+            except Exception as error:  # Pillow's decoders raise many kinds
+                reason = str(error).replace(repr(str(path)), "").strip()
+                skipped.append(f"Skipped {path.relative_to(self.source)}: {reason}.")
+                logger.warning("%s", skipped[-1])
+            else:
+                yield place, image
+            self.progress(place, len(self.pictures))
+
+    def _tensors(self, pixels: Tensor, texts: list[str]) -> dict[str, Tensor]:
+        if not self.encoders:
+            labels = [self.index.classes.index(text) for text in texts if self.index.classes]
+            return {"pixels": pixels.contiguous(), "labels": torch.tensor(labels).long()}
+        batches = pixels.split(max(_PIXELS_PER_PASS // self.index.size**2, 1))
+        latents = [self.encoders.encode(batch * (2 / 255) - 1).cpu() for batch in batches]
+        embedded = {f"text.{i}": self.encoders.embed_one(t).clone() for i, t in enumerate(texts)}
+        return {"latents": torch.cat(latents).contiguous(), **embedded}

@@ -1,0 +1,67 @@
+"""A card for a diffusers pipeline as it was released."""
+
+from pathlib import Path
+
+from ..base import files, hub
+from ..base.errors import UserError
+from ..models import ADAPTED
+from .cards import ModelCard
+from .encoders import link_to
+
+_PIPELINES = {  # by family: the denoiser's part, the stock class, and its usual guidance
+    "qwen_image": ("transformer", "QwenImagePipeline", 4.0),
+    "text_unet": ("unet", "StableDiffusionPipeline", 7.5),
+    "unet": ("unet", "DDPMPipeline", 1.0),
+}
+_STEPS = 50
+# The attention layers of early releases.
+_RENAMED = {"query": "to_q", "key": "to_k", "value": "to_v", "proj_attn": "to_out.0"}
+
+
+def part_name(family: str) -> str:
+    return _PIPELINES[family][0]
+
+
+def stock_class(family: str) -> str:
+    return _PIPELINES[family][1]
+
+
+def current_name(name: str) -> str:
+    *path, layer, kind = ["", *name.split(".")]
+    return ".".join([*path[1:], _RENAMED[layer], kind]) if layer in _RENAMED else name
+
+
+def pretrained_card(name: str, folder: Path, revision: str | None) -> ModelCard:
+    if not (folder / hub.INDEX).is_file():
+        raise UserError(
+            f"{folder} has no {hub.INDEX}. Name a whole diffusers pipeline, as `save_pretrained` "
+            "writes it, so that its scheduler is known."
+        )
+    parts = hub.components(folder)
+    found = [f for f, (*_, kind) in ADAPTED.items() if parts.get(part_name(f)) == kind]
+    spare = {"text_encoder_2", "vqvae", "controlnet", "bert", "prior"} & parts.keys()
+    if not found or spare or (found[0] != "unet") != ("vae" in parts and "text_encoder" in parts):
+        raise UserError(
+            f"{name} is made of {', '.join(parts.values())}, which is not supported. These are: "
+            f"{', '.join(kind for _, kind, _ in _PIPELINES.values())}."
+        )
+    family, link = found[0], link_to(name, revision)
+    network = hub.part(folder, part_name(family))
+    configs = {
+        "network": network / "config.json",
+        "scheduler": hub.part(folder, "scheduler") / "scheduler_config.json",
+    }
+    if (weights := hub.weights_in(network)) is None:
+        raise UserError(f"Found no weights in {network}.")
+    return ModelCard(
+        name=name,
+        model_family=family,
+        model_config={
+            key: {k: v for k, v in files.read_json(path).items() if not k.startswith("_")}
+            for key, path in configs.items()
+        },
+        sampler={"method": "euler", "steps": _STEPS, "guidance": _PIPELINES[family][2]},
+        checkpoint=str(weights),
+        encoders=link if "vae" in parts else None,
+        license=link.license,
+    )

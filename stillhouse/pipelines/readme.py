@@ -1,0 +1,71 @@
+"""The README of an exported model."""
+
+import re
+
+from ..sampling.samplers import FlowSampler
+from .cards import ModelCard
+
+_UNSTATED = "not stated"
+
+
+def readme(card: ModelCard, stock_code: str | None, had_adapters: bool) -> str:
+    sampler = card.build_sampler()
+    weights = "the EMA (the average over training)" if card.ema else "not an EMA"
+    facts = [
+        f"- Architecture: {_text(card.model_family)}",
+        f"- Trained by: {f'solver={_text(card.solver)}' if card.solver else 'not Stillhouse'}",
+        f"- Step: {card.step}",
+        f"- Weights: {weights}",
+        f"- Sampler: {sampler.method}, {sampler.steps} step{'s' * (sampler.steps > 1)}",
+        f"- Licence: {_text(card.license or _UNSTATED)}. Its parents' licences, below, apply too",
+    ]
+    if card.lora:
+        facts.append(f"- LoRA: rank {card.lora.rank}, alpha {card.lora.alpha:g}, beside its base")
+    elif had_adapters:
+        facts.append("- LoRA: merged into the weights")
+    parts = [f"# {_text(card.name)}", "\n".join(facts), "## Use"]
+    if stock_code:
+        parts += ["With diffusers:", f"```python\n{stock_code}\n```"]
+        if isinstance(sampler, FlowSampler) and sampler.method == "heun":
+            parts.append("That takes Euler's steps. The scores are of Heun's.")
+    takes_text = card.model_config.get("text_width") or card.model_family not in ("dit", "unet")
+    prompts = [card.classes[0]] if card.classes else ["a red apple"] if takes_text else 1
+    code = f'import stillhouse\n\nimages = stillhouse.load(".").generate({prompts!r}, seed=0)'
+    parts += ["With Stillhouse:", f"```python\n{code}\n```"]
+    return "\n\n".join([*parts, "## Lineage", _lineage(card), "## Scores", _scores(card)]) + "\n"
+
+
+def _lineage(card: ModelCard) -> str:
+    rows = [
+        [role, parent.reference, str(parent.step), parent.sha256[:12], parent.license or _UNSTATED]
+        for role, parent in card.parents.items()
+    ]
+    if link := card.encoders:
+        rows.append(
+            ["encoders", link.reference, "", (link.digest or "")[:12], link.license or _UNSTATED]
+        )
+    if not rows:
+        return "It has no parent."
+    return _table(["Role", "Model", "Step", "Hash", "Licence"], rows)
+
+
+def _scores(card: ModelCard) -> str:
+    rows = [
+        [stage, name, "nan" if value is None else f"{value:.3f}"]
+        for stage, scores in card.scores.items()
+        for name, value in scores.items()
+    ]
+    if not rows:
+        return "These weights have no scores."
+    note = "`valid` chose the checkpoint; `evaluate` uses other noise. `a/b` is the baseline a's."
+    return f"{note}\n\n{_table(['Stage', 'Score', 'Value'], rows)}"
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    lines = [header, ["---"] * len(header), *([_text(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _text(text: str) -> str:
+    """Users' names stay text in Markdown."""
+    return re.sub(r"[\\`*\[\]<>|&$~]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))

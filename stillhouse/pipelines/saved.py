@@ -1,0 +1,68 @@
+"""A card with its weights."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from torch import Tensor
+
+from ..base import files, hub
+from ..base.links import Link
+from ..models import ADAPTED, empty_model
+from ..models.base import Denoiser
+from ..models.lora import from_diffusers
+from ..models.weights import read_weights
+from .cards import ModelCard, Parent
+from .pretrained import current_name, part_name
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    reference: str
+    card: ModelCard
+    follow: Callable[[Link], "SavedModel"]
+    revision: str | None = None  # the commit, for a model on the hub
+
+    @property
+    def weights(self) -> Path:
+        return Path(self.card.checkpoint)
+
+    @cached_property
+    def base(self) -> "SavedModel | None":
+        return self.follow(self.card.base) if self.card.base else None
+
+    @cached_property
+    def sha256(self) -> str:
+        paths = hub.shards_of(self.weights)
+        return files.sha256(paths[0]) if len(paths) == 1 else files.digest(paths)
+
+    @property
+    def nbytes(self) -> int:
+        own = sum(path.stat().st_size for path in hub.shards_of(self.weights))
+        return own + (self.base.nbytes if self.base else 0)
+
+    def empty(self) -> Denoiser:
+        return empty_model(self.card.model_family, self.card.model_config)
+
+    def stored(self) -> Iterator[tuple[str, Tensor]]:
+        """Its own tensors, one at a time."""
+        adapted = self.card.model_family in ADAPTED
+        for path in hub.shards_of(self.weights):
+            for name, tensor in read_weights(path):
+                yield self._own_name(name) if adapted else name, tensor
+
+    def _own_name(self, name: str) -> str:
+        if self.card.lora:  # an exported adapter has diffusers' names
+            name = name.removeprefix(f"{part_name(self.card.model_family)}.")
+            return from_diffusers(name)
+        return current_name(name)
+
+    def tensors(self) -> Iterator[tuple[str, Tensor]]:
+        """Those of the whole model, with any adapters merged into their base."""
+        if self.card.lora and self.base:
+            return self.card.lora.merged(self.base.tensors(), dict(self.stored()))
+        return self.stored()
+
+    def pin(self) -> Parent:
+        return Parent(self.reference, self.card.step, self.sha256, self.card.license)

@@ -1,0 +1,44 @@
+"""Between what a dataset stores and what a model takes."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..base.rng import send
+from ..data.batch import Examples, Rows, no_labels
+from ..models.base import Takes
+from .encoders import Encoders
+
+
+@dataclass(frozen=True)
+class Space:
+    """An encoder is used only for what the data does not hold encoded."""
+
+    takes: Takes
+    encoders: Encoders | None
+    device: torch.device
+
+    def inputs(self, examples: Examples, rows: Rows) -> Rows:
+        x = rows.x if examples.latent or not self.encoders else self.encoders.encode(rows.x)
+        return rows._replace(x=x, cond=self.conditions(examples, rows.cond))
+
+    def conditions(self, examples: Examples, cond: Tensor | list[str]) -> Tensor:
+        """To a model of text, a class is its name. Labels stay on the CPU."""
+        if self.takes == "nothing":
+            return no_labels(len(cond))
+        if isinstance(cond, Tensor) and (self.takes == "classes" or cond.ndim > 1):
+            return cond
+        assert self.encoders
+        if isinstance(cond, Tensor):
+            cond = [examples.classes[i] if examples.classes else "" for i in cond.tolist()]
+        return self.encoders.embed(cond)
+
+    def pixels(self, x: Tensor) -> Tensor:
+        """A model's samples in [-1, 1]. With no VAE, they are taken as they are."""
+        return (self.encoders.decode(x) if self.encoders else x).clamp(-1, 1)
+
+    def real(self, examples: Examples, indices: list[int]) -> Tensor:
+        """Data that is stored as latents is seen through the VAE."""
+        x = send(examples.read(indices).x, self.device)
+        return self.pixels(x) if examples.latent else x
