@@ -8,10 +8,12 @@ from unittest import mock
 
 import pytest
 import torch
+from commands import DORA, Process
 from hypothesis import settings
-from support import SHORT, Process, solver_arguments, train
+from support import SHORT, folder_of, solver_arguments, train
 
 from stillhouse.builders.solvers import SOLVERS
+from stillhouse.launch.processes import RENDEZVOUS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -87,3 +89,26 @@ def start(tmp_path):
     yield launch
     for process in started:
         process.kill()
+
+
+@pytest.fixture
+def ranks(start, tmp_path):
+    """Starts the ranks of a run as `dora run -d` does, and returns them."""
+    numbers = itertools.count()
+
+    def launch(count, *argv):
+        env = {"WORLD_SIZE": str(count), "MASTER_ADDR": "127.0.0.1"}
+        env[RENDEZVOUS] = str(tmp_path / f"rendezvous_{next(numbers)}")
+        return [start(*DORA, "run", *argv, env=env | {"RANK": str(r)}) for r in range(count)]
+
+    return launch
+
+
+@pytest.fixture
+def train_on(ranks):
+    def run(count, *argv):
+        for rank in ranks(count, *argv):
+            rank.succeed()
+        return folder_of(*argv)
+
+    return run

@@ -12,7 +12,8 @@ import time
 from pathlib import Path
 from unittest import mock
 
-from support import DORA, SHORT, Process, assert_same_run, folder_of, logged, solver_arguments
+from commands import DORA, Process
+from support import SHORT, assert_same_run, folder_of, logged, solver_arguments
 
 from stillhouse.base.layout import saved_steps
 from stillhouse.builders.solvers import SOLVERS
@@ -38,7 +39,7 @@ def kill_and_compare(argv, kills, scratch, rng):
                     time.sleep(rng.uniform(0, 0.04))
                 finally:
                     process.kill()
-                assert process.popen.returncode == -signal.SIGKILL, process.output
+                assert process.poll() == -signal.SIGKILL, process.output
                 mid_save += saving(run)
             process = Process([*DORA, "run", *argv], scratch / "log")
             try:

@@ -1,12 +1,6 @@
-"""Ways to start runs, and to read what they leave."""
+"""Short runs, and ways to read what they leave."""
 
 import json
-import os
-import signal
-import subprocess
-import sys
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -20,8 +14,6 @@ from stillhouse.launch.main import Main
 from stillhouse.launch.run import launch
 
 REPO = Path(__file__).parent.parent
-DORA = [sys.executable, "-m", "dora", "-P", "stillhouse"]
-STILLHOUSE = [str(Path(sys.executable).with_name("stillhouse"))]
 
 # Twenty updates in two epochs.
 SHORT = [
@@ -43,6 +35,10 @@ def solver_arguments(solver, teacher):
             *("solver=dmd", *SHORT[:-1], f"teacher={teacher}", "dmd.interval=3"),
             *("dmd.steps=[1000,700,400]", "dmd.guidance=1.5", "dmd.gan.weight=0.05"),
         ],
+        "consistency": [
+            *("solver=consistency", *SHORT[:-1], f"teacher={teacher}"),
+            *("consistency.steps=[1000,500]", "consistency.guidance=1.5"),
+        ],
     }[solver]
 
 
@@ -54,58 +50,6 @@ def train(*argv):
     """`dora run` in this process."""
     launch(Main(), argv)
     return folder_of(*argv)
-
-
-class Process:
-    """A command in a session of its own, so that all it starts can be ended with it."""
-
-    def __init__(self, command, log, **options):
-        self.log = Path(log)
-        with self.log.open("wb") as output:
-            self.popen = subprocess.Popen(
-                list(map(str, command)),
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-                **options,
-            )
-
-    @property
-    def output(self):
-        return self.log.read_text()
-
-    def wait(self):
-        return self.popen.wait(timeout=600)
-
-    def succeed(self):
-        assert self.wait() == 0, self.output
-        return self.output
-
-    def until(self, condition):
-        def met():
-            alive = self.popen.poll() is None
-            found = condition()
-            assert found or alive, self.output
-            return found
-
-        wait_until(met)
-
-    def signal_all(self, number):
-        os.killpg(self.popen.pid, number)
-
-    def kill(self):
-        with suppress(ProcessLookupError, PermissionError):
-            self.signal_all(signal.SIGKILL)
-        self.popen.wait()
-
-
-def wait_until(condition, patience_s=600, every_s=0.01):
-    deadline = time.monotonic() + patience_s
-    while not condition():
-        if time.monotonic() > deadline:
-            raise TimeoutError
-        time.sleep(every_s)
 
 
 def logged(run):

@@ -5,9 +5,10 @@ import shutil
 
 import hydra
 import pytest
+from commands import DORA
 from hypothesis import given
 from hypothesis import strategies as st
-from support import DORA, folder_of, train
+from support import folder_of, train
 
 from stillhouse.base.errors import UserError
 from stillhouse.builders import get_solver
@@ -67,6 +68,9 @@ def sig(*argv):
         ("flow.shift=3", ["solver=flow"]),
         ("execute_only=evaluate", ["no checkpoint", "continue_from"]),
         ("~seed", ["seed=null"]),
+        ("recipe=finetun", ["Did you mean 'finetune'"]),
+        ("dset=images", ["datasource.train=PATH"]),
+        ("dataset.fixed_noise=true", ["solver=flow"]),
         ("seed", ["key=value"]),
         ("slurm.gpus=2", ["cluster.yaml"]),
         ("dora.dir=x", ["STILLHOUSE_DIR"]),
@@ -164,9 +168,15 @@ def test_every_recipe_composes(solver, dset, model):
     assert compose([f"solver={solver}", f"dset={dset}", f"model={model}"]).cfg.solver == solver
 
 
-def test_every_recipe_file_is_for_a_real_pair():
-    pairs = itertools.product(SOLVERS, options("dset"))
-    assert set(options("recipe")) <= {"_".join(pair) for pair in pairs}
+@pytest.mark.parametrize("recipe", options("recipe"))
+def test_every_recipe_file_is_for_a_pair_or_stands_alone(recipe):
+    solver, _, dset = recipe.partition("_")
+    if dset in options("dset"):
+        pair = [f"solver={solver}", f"dset={dset}"]
+        assert sig(*pair, f"recipe={recipe}") == sig(*pair)
+    else:
+        run = compose([f"recipe={recipe}"])
+        assert run.delta["dset"] != "digits" and not parents_of(run)
 
 
 def test_get_solver_takes_a_config_from_plain_hydra(teacher):

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 import torch
 import yaml
+from commands import STILLHOUSE
 from PIL import Image
-from support import STILLHOUSE, assert_identical, card, last_checkpoint, state, weights
+from support import assert_identical, card, last_checkpoint, state, weights
 
 import stillhouse
 from stillhouse.base.errors import UserError
@@ -105,7 +106,7 @@ def test_a_card_saved_on_windows_reads_the_same(student, tmp_path, encoding):
     run = shutil.copytree(student, tmp_path / "Мой прогон (2)")
     text = (run / "model_card.yaml").read_text().replace("\n", "\r\n\r\n")
     (run / "COPY.YAML").write_bytes(text.encode(encoding))
-    assert stillhouse.load(run / "COPY.YAML").card == stillhouse.load(student).card
+    assert stillhouse.load(run / "COPY.YAML").card == stillhouse.load(run).card
 
 
 def test_loading_imports_no_solver_and_no_launcher(student, start):
@@ -117,7 +118,9 @@ def test_loading_imports_no_solver_and_no_launcher(student, start):
 
 def test_the_sample_command(student, start, tmp_path):
     output = tmp_path / "new folder" / "七.PNG"
-    start(*STILLHOUSE, "sample", student, "--prompt", "7", "--seed", 3, "-o", output).succeed()
+    start(
+        *STILLHOUSE, "sample", student, "--prompt", "7", "--seed", 3, "-o", output, fresh=True
+    ).succeed()
     expected = (stillhouse.load(student).generate(["7"], seed=3)[0, 0] + 1) * 127.5
     np.testing.assert_array_equal(Image.open(output), expected.round())
     wrong = start(*STILLHOUSE, "sample", student, "--prompt", "seven", "-o", output)

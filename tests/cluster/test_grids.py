@@ -5,9 +5,10 @@ import signal
 import statistics
 
 import pytest
+from commands import DORA, STILLHOUSE
 from dora.explore import Herd, Launcher
 from dora.shep import Shepherd
-from support import DORA, STILLHOUSE, card, folder_of, logged
+from support import card, folder_of, logged
 
 from stillhouse.base.errors import UserError
 from stillhouse.base.layout import saved_steps

@@ -7,16 +7,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import (
-    DORA,
-    REPO,
-    assert_close_losses,
-    assert_same_run,
-    folder_of,
-    logged,
-    solver_arguments,
-    wait_until,
-)
+from commands import DORA, wait_until
+from support import REPO, assert_close_losses, assert_same_run, folder_of, logged, solver_arguments
 
 from stillhouse.base.layout import saved_steps
 from stillhouse.launch import cluster
@@ -95,7 +87,7 @@ def test_stages_run_with_the_settings_and_code_they_were_sent_with(grid, slurm, 
     checkout, argv = tmp_path / "checkout", ["solver=dmd", "dset=debug"]
     shutil.copytree(REPO / "stillhouse", checkout / "stillhouse")
     call, parent = grid(argv), folder_of("dset=debug")
-    assert "1 runs wait for a parent" in call(cwd=checkout)
+    assert "1 runs wait for a parent" in call(cwd=checkout, fresh=True)
     job, *described = slurm("squeue", "-h", "-o", "%i %j %f %m %l %k").split()
     assert described == [f"stillhouse_{parent.name}", "test", "1.50G", "20:00", "mine"]
 

@@ -30,7 +30,7 @@ ONE_STEP = FewStepSampler("stochastic", (1.0,))
 
 def solver_of(student, critic, teacher, path):
     rollout = Rollout(ONE_STEP, "simulate")
-    return DMDSolver(student, critic, teacher, rollout, path, 1, 1.0, 0.0, 0.0, None, None)
+    return DMDSolver(student, critic, teacher, rollout, path, 1, 1.0, 0.0, 0.0, None)
 
 
 def empty_batch(count):

@@ -4,16 +4,9 @@ import random
 import shutil
 import signal
 
+from commands import DORA
 from soak import kill_and_compare
-from support import (
-    DORA,
-    assert_close_losses,
-    assert_same_run,
-    folder_of,
-    logged,
-    solver_arguments,
-    train,
-)
+from support import assert_close_losses, assert_same_run, folder_of, logged, solver_arguments, train
 
 from stillhouse.base.layout import saved_steps, step_folder
 
@@ -32,8 +25,11 @@ def test_ctrl_c_saves_with_loader_workers_which_change_nothing(args, finished, s
     assert_same_run(train(*args, "dataset.num_workers=2"), finished(*args))
 
 
-def test_a_compiled_run_matches_an_eager_one_and_resumes_exactly(teacher, student, start, tmp_path):
-    args = [*solver_arguments("dmd", teacher), "compile=true", "num_threads=2"]
+def test_a_compiled_run_matches_an_eager_one_and_resumes_exactly(
+    teacher, finished, start, tmp_path
+):
+    eager = [*solver_arguments("dmd", teacher), "dmd.guidance=1", "dmd.gan.weight=0"]
+    args, student = [*eager, "compile=true", "num_threads=2"], finished(*eager)
     assert "recompile" not in start(*DORA, "run", *args).succeed()
     run = folder_of(*args)
     assert_close_losses(run, student, rtol=1e-3)

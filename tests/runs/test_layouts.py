@@ -6,15 +6,16 @@ import signal
 import sys
 
 import pytest
+from commands import DORA, wait_until
 from support import (
-    DORA,
+    REPO,
     assert_close_losses,
     assert_same_run,
     folder_of,
     history,
     logged,
+    solver_arguments,
     train,
-    wait_until,
 )
 
 from stillhouse.base.layout import saved_steps, step_folder
@@ -25,12 +26,9 @@ LAYOUTS = {
     "sharded": (2, ["fsdp.use=true", "optim.accumulate=3", "activation_checkpointing=true"]),
     "hybrid": (4, ["fsdp.use=true", "fsdp.shard_size=2", "optim.accumulate=2"]),
 }
+TWO_RANKS = [*DORA, "run", "-d", "--ddp_workers", 2]
 # The last batch has one sample, which leaves the other ranks none.
 UNEVEN = ["dataset.valid.num_samples=65", "dataset.valid.batch_size=32", "dataset.batch_size=30"]
-
-
-def ranks(count):
-    return [*DORA, "run", "-d", "--ddp_workers", count]
 
 
 def assert_close_runs(a, b):
@@ -53,16 +51,21 @@ def test_accumulation(args, finished, accumulate):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_many_processes_match_one_and_one_can_go_on_from_them(args, finished, start, layout):
+def test_many_processes_match_one_and_one_can_go_on_from_them(args, finished, train_on, layout):
     args, (count, extra) = args + UNEVEN, LAYOUTS[layout]
-    start(*ranks(count), *args, *extra).succeed()
-    run = folder_of(*args)
+    run = train_on(count, *args, *extra)
     assert_close_runs(run, finished(*args))
     shutil.rmtree(step_folder(run, 20))
     assert_close_runs(train(*args), finished(*args))
 
 
-def test_sharded_ranks_under_torchrun_go_on_from_one_process(args, finished, start):
+def test_sharded_ranks_go_on_from_one_process(args, finished, train_on):
+    rewound(finished(*args), folder_of(*args))
+    assert_close_runs(train_on(2, *args, "fsdp.use=true"), finished(*args))
+
+
+def test_torchrun(teacher, finished, start):
+    args = solver_arguments("dmd", teacher)
     rewound(finished(*args), folder_of(*args))
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2]
     loopback = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
@@ -72,23 +75,29 @@ def test_sharded_ranks_under_torchrun_go_on_from_one_process(args, finished, sta
     assert_close_runs(folder_of(*args), finished(*args))
 
 
-def test_sharded_ranks_stop_together_and_resume_exactly(args, start, tmp_path):
+def test_sharded_ranks_stop_together_and_resume_exactly(args, ranks, train_on, tmp_path):
     args = [*args, "fsdp.use=true"]
-    run, first = folder_of(*args), start(*ranks(2), *args)
-    first.until(lambda: len(logged(run)) >= 3)
-    first.popen.send_signal(signal.SIGTERM)
-    assert first.wait() == 128 + signal.SIGTERM, first.output
+    run, (main, other) = folder_of(*args), ranks(2, *args)
+    main.until(lambda: len(logged(run)) >= 3)
+    other.signal_all(signal.SIGTERM)
+    assert main.wait() == other.wait() == 128 + signal.SIGTERM, main.output
     assert saved_steps(run)[-1] == len(logged(run))
-    start(*ranks(2), *args).succeed()
-    resumed = run.rename(tmp_path / "resumed")
-    start(*ranks(2), *args).succeed()
-    assert_same_run(resumed, run)
+    resumed = train_on(2, *args).rename(tmp_path / "resumed")
+    assert_same_run(resumed, train_on(2, *args))
 
 
-def test_replicated_data_gives_every_rank_the_whole_batch(args, finished, start):
+def test_dora_passes_term_on_and_waits_for_its_ranks_to_save(start):
+    args = ["dset=debug", "optim.updates_per_epoch=100000", "logging.every=1"]
+    run, job = folder_of(*args), start(*TWO_RANKS, *args)
+    job.until(lambda: logged(run))
+    os.kill(job.pid, signal.SIGTERM)
+    assert job.wait() == 128 + signal.SIGTERM, job.output
+    assert saved_steps(run) == [len(logged(run))]
+
+
+def test_replicated_data_gives_every_rank_the_whole_batch(args, finished, train_on):
     args = [*args, "dataset.batch_size=1"]  # which two ranks could not share out
-    start(*ranks(2), *args, "dataset.replicate=true").succeed()
-    assert_close_losses(folder_of(*args, "dataset.replicate=true"), finished(*args))
+    assert_close_losses(train_on(2, *args, "dataset.replicate=true"), finished(*args))
 
 
 FAULTY = """
@@ -110,7 +119,7 @@ def with_fault(tmp_path, fault):
     folder.mkdir()
     body = FAULTY.format(fault=fault).replace("\n", "\n    ")
     (folder / "sitecustomize.py").write_text(f"import os\nif 'RANK' in os.environ:{body}")
-    return os.environ | {"PYTHONPATH": str(folder)}
+    return {"PYTHONPATH": f"{folder}:{REPO}"}
 
 
 @pytest.mark.parametrize(
@@ -124,7 +133,7 @@ def with_fault(tmp_path, fault):
 )
 def test_a_dying_rank_ends_the_job_in_the_main_log(teacher, start, tmp_path, fault, message):
     args = ["dset=debug", "optim.updates_per_epoch=10"]
-    job = start(*ranks(2), *args, env=with_fault(tmp_path, fault))
+    job = start(*TWO_RANKS, *args, env=with_fault(tmp_path, fault))
     assert job.wait() != 0
     assert message in job.output
     assert saved_steps(folder_of(*args)) == [10]
@@ -136,5 +145,5 @@ def test_a_dying_rank_ends_the_job_in_the_main_log(teacher, start, tmp_path, fau
 def test_one_ranks_non_finite_gradient_is_skipped_by_all(start, tmp_path):
     args = ["dset=debug", "optim.max_updates=15", "logging.every=1", "fsdp.use=true"]
     fault = "batches[0].x.mul_(torch.nan if os.environ['RANK'] == '1' else 1)"
-    start(*ranks(2), *args, env=with_fault(tmp_path, fault)).succeed()
+    start(*TWO_RANKS, *args, env=with_fault(tmp_path, fault)).succeed()
     assert [row["step"] for row in logged(folder_of(*args)) if row["loss"] is None] == [12]

@@ -6,8 +6,9 @@ import shutil
 import signal
 
 import pytest
+from commands import DORA
 from safetensors.torch import load_file, save_file
-from support import DORA, REPO, assert_same_run, card, folder_of, logged, solver_arguments, train
+from support import REPO, assert_same_run, card, folder_of, logged, solver_arguments, train
 
 from stillhouse.base.errors import UserError
 from stillhouse.base.layout import step_folder
@@ -73,9 +74,9 @@ def test_reusing_a_parent_after_a_real_edit_says_so_and_the_remedy_works(start, 
     with (checkout / "stillhouse/solvers/flow.py").open("a") as source:
         source.write("# edited\n")
     child = [*DORA, "run", "solver=dmd", "dset=debug", "optim.max_updates=2"]
-    assert f"dora run --clear -f {parent.name}" in start(*child, cwd=checkout).succeed()
-    start(*DORA, "run", "--clear", "-f", parent.name, cwd=checkout).succeed()
-    assert "source code has changed" not in start(*child, cwd=checkout).succeed()
+    assert f"dora run --clear -f {parent.name}" in start(*child, cwd=checkout, fresh=True).succeed()
+    start(*DORA, "run", "--clear", "-f", parent.name, cwd=checkout, fresh=True).succeed()
+    assert "source code has changed" not in start(*child, cwd=checkout, fresh=True).succeed()
 
 
 def test_a_second_writer_is_refused_until_the_first_dies(start):
@@ -83,7 +84,7 @@ def test_a_second_writer_is_refused_until_the_first_dies(start):
     run, first = folder_of(*args), start(*DORA, "run", *args)
     first.until(lambda: logged(run))
     first.signal_all(signal.SIGSTOP)
-    with pytest.raises(UserError, match=f"locked by process {first.popen.pid}"):
+    with pytest.raises(UserError, match=f"locked by process {first.pid}"):
         train(*args)
     clearing = start(*DORA, "run", "--clear", *args)
     assert clearing.wait() == 1 and "already being run" in clearing.output and logged(run)

@@ -8,9 +8,9 @@ from contextlib import suppress
 
 import pytest
 import torch
+from commands import DORA
 from PIL import Image
 from support import (
-    DORA,
     SHORT,
     assert_close_losses,
     assert_identical,
@@ -33,7 +33,7 @@ from stillhouse.metrics.pixels import SCORES
 
 
 def test_the_main_job_trains_its_teacher_once(start):
-    output = start(*DORA, "run", "solver=dmd", "dset=debug").succeed()
+    output = start(*DORA, "run", "solver=dmd", "dset=debug", fresh=True).succeed()
     teacher, student = folder_of("dset=debug"), folder_of("solver=dmd", "dset=debug")
     header, *rows, samples, _ = output.strip().splitlines()[-6:]
     assert tuple(header.split()) == SCORES
@@ -148,7 +148,9 @@ def test_tensorboard_shows_each_step_once_after_a_resume(args, finished):
 
 def test_wandb_works_offline(start):
     pytest.importorskip("wandb")
-    start(*DORA, "run", *SHORT, "logging.log_wandb=true", "wandb.mode=offline").succeed()
+    start(
+        *DORA, "run", *SHORT, "logging.log_wandb=true", "wandb.mode=offline", fresh=True
+    ).succeed()
     (record,) = folder_of(*SHORT).glob("wandb/offline-run-*/*.wandb")
     assert b"update/loss" in record.read_bytes() and b"evaluate/fd" in record.read_bytes()
 

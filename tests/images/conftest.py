@@ -1,0 +1,62 @@
+import functools
+import os
+from unittest import mock
+
+import pytest
+from toys import write_pictures, write_pipeline
+
+from stillhouse.base.rng import CPU
+from stillhouse.pipelines.encoders import Encoders, link_to
+from stillhouse.pipelines.prepare import prepare_images
+from stillhouse.pipelines.toys import toy_folder
+
+
+@pytest.fixture(scope="session")
+def pipeline(tmp_path_factory):
+    """The folder of a toy: ddpm, sd, either with _v, or qwen. Tests must not change it."""
+    root = tmp_path_factory.mktemp("pipelines") / "мои модели (1)"
+
+    @functools.cache
+    def folder(kind):
+        if kind == "qwen":
+            with mock.patch.dict(os.environ, STILLHOUSE_DIR=str(root)):
+                return toy_folder("toy-qwen-image")
+        write_pipeline(kind, root / kind)
+        return root / kind
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def prepared(tmp_path_factory, pipeline):
+    """Twelve captioned pictures, as pixels or encoded by a toy."""
+    root = tmp_path_factory.mktemp("prepared")
+    source = write_pictures(root / "source")
+
+    @functools.cache
+    def folder(size, kind=None):
+        encoders = Encoders(link_to(str(pipeline(kind))), CPU) if kind else None
+        prepare_images(source, root / f"{size} {kind}", size, encoders=encoders)
+        return root / f"{size} {kind}"
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def brief(pipeline, prepared):
+    """The overrides of a run of four updates on a toy and the pictures, at rates that show."""
+
+    def overrides(solver, kind, encoded=False):
+        data = prepared(32 if kind == "qwen" else 16, kind if encoded else None)
+        argv = [f"solver={solver}", "dset=images", f"datasource.train={data}", "device=cpu"]
+        argv += ["optim.max_updates=4", "optim.updates_per_epoch=2", "optim.lr=3e-3"]
+        argv += ["dataset.batch_size=4", "score.features=null", "generate.every=null"]
+        argv += ["dataset.generate.num_samples=1", "logging.every=1"]
+        reference = f"//pretrained/{pipeline(kind)}"
+        if solver == "flow":
+            return [*argv, f"continue_from={reference}", "sampler.steps=3"]
+        argv += [f"teacher={reference}", "compare.teacher_steps=2", f"{solver}.steps=[950,700,300]"]
+        argv += ["dmd.interval=1"] * (solver == "dmd")
+        return argv + [f"{solver}.guidance=2"] * (not kind.startswith("ddpm"))
+
+    return overrides
