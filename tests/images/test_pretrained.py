@@ -4,9 +4,13 @@ import json
 import shutil
 
 import diffusers
+import numpy as np
 import pytest
 import torch
+import transformers
 from commands import DORA, STILLHOUSE
+from PIL import Image
+from sklearn.datasets import load_sample_image
 from support import REPO, assert_close_losses, card, folder_of, logged, train, weights
 from toys import stock_images
 
@@ -14,6 +18,7 @@ import stillhouse
 from stillhouse.base import hub
 from stillhouse.base.errors import UserError
 from stillhouse.data.batch import padded
+from stillhouse.metrics.features import dinov2_features
 from stillhouse.pipelines.encoders import Encoders
 
 PROMPTS = ["a cat", "собака on a long and winding road"]
@@ -209,3 +214,16 @@ def test_a_model_that_was_not_fetched_names_the_command(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(UserError, match=r"(?s)not a folder.*stillhouse fetch"):
         load("nobody/nothing")
+
+
+@pytest.mark.hub
+def test_dinov2_sees_what_its_own_processor_would_give_it():
+    folder, _ = hub.locate("facebook/dinov2-small")
+    model = transformers.AutoModel.from_pretrained(folder).requires_grad_(False)
+    photo = Image.fromarray(load_sample_image("flower.jpg")).resize((64, 64))
+    processor = transformers.BitImageProcessorPil.from_pretrained(
+        folder, size={"shortest_edge": 224}
+    )
+    expected = model(**processor(photo, return_tensors="pt")).pooler_output
+    found = dinov2_features(model, torch.tensor(np.array(photo)).permute(2, 0, 1)[None] / 127.5 - 1)
+    assert torch.cosine_similarity(found, expected) > 0.99

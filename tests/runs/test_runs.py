@@ -1,5 +1,6 @@
 """What a run does and leaves."""
 
+import itertools
 import os
 import pty
 import shutil
@@ -30,6 +31,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from stillhouse.base.files import sha256
 from stillhouse.base.layout import step_folder
 from stillhouse.metrics.pixels import SCORES
+from stillhouse.pipelines.space import Space
 
 
 def test_the_main_job_trains_its_teacher_once(start):
@@ -65,6 +67,25 @@ def test_a_small_teacher_and_its_student_learn():
     assert scores["teacher/accuracy"] > 0.9 and scores["accuracy"] > 0.9, scores
     assert scores["teacher/fd"] < 1.2 and scores["fd"] < scores["undistilled/fd"] / 3, scores
     assert scores["nearest"] > 1.5
+
+
+GOLDEN = {
+    "flow": [1.758292, 1.650327, 1.649021],
+    "dmd": [0.740331, 0.752496, 0.932735],
+    "consistency": [6.90700e-4, 8.68456e-4, 5.52506e-4],
+}
+
+
+def test_losses_stay_as_they_were(args, finished):
+    losses = [logged(finished(*args))[step - 1]["loss"] for step in (1, 10, 20)]
+    assert losses == pytest.approx(GOLDEN[args[0].removeprefix("solver=")], rel=2e-3), losses
+
+
+def test_samples_that_are_not_finite_score_nan_and_never_win(monkeypatch):
+    pixels, calls = Space.pixels, itertools.count()
+    monkeypatch.setattr(Space, "pixels", lambda *a: pixels(*a) * (1 if next(calls) else torch.nan))
+    run = train(*SHORT)
+    assert history(run)[0]["valid"] == dict.fromkeys(SCORES) and card(run)["step"] == 20
 
 
 def test_the_folder_holds_logs_and_the_best_card(args, finished):
