@@ -68,7 +68,7 @@ def sig(*argv):
         ("flow.shift=3", ["solver=flow"]),
         ("execute_only=evaluate", ["no checkpoint", "continue_from"]),
         ("~seed", ["seed=null"]),
-        ("recipe=finetun", ["Did you mean 'finetune'"]),
+        ("recipe=dmd_digit", ["Did you mean 'dmd_digits'"]),
         ("dset=images", ["datasource.train=PATH"]),
         ("dataset.fixed_noise=true", ["solver=flow"]),
         ("seed", ["key=value"]),
@@ -171,8 +171,9 @@ def test_every_recipe_composes(solver, dset, model):
 @pytest.mark.parametrize("recipe", options("recipe"))
 def test_every_recipe_file_is_for_a_pair_or_stands_alone(recipe):
     solver, _, dset = recipe.partition("_")
-    if dset in options("dset"):
-        pair = [f"solver={solver}", f"dset={dset}"]
+    if (name := dset.removesuffix("_pretrained")) in options("dset"):
+        pair = [f"solver={solver}", f"dset={name}"]
+        pair += ["continue_from=//pretrained/any"] * (name != dset)
         assert sig(*pair, f"recipe={recipe}") == sig(*pair)
     else:
         run = compose([f"recipe={recipe}"])

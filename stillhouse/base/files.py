@@ -18,7 +18,8 @@ from .errors import UserError
 YAML_SUFFIXES = (".yaml", ".yml")
 
 _READ_WHOLE_BYTES = 1 << 30
-_END_BYTES = 1 << 14
+_SAMPLE_BYTES = 4 << 10
+_SAMPLE_EVERY_BYTES = 8 << 20
 
 
 def outputs_dir() -> Path:
@@ -161,7 +162,7 @@ def sha256(path: Path) -> str:
 
 
 def digest(paths: Sequence[Path]) -> str:
-    """Of the files' content, in order. Beyond a gigabyte in all, of their sizes and ends alone."""
+    """Of the files' content, in order. Beyond a gigabyte in all, of sizes and samples of it."""
     sizes, result = [path.stat().st_size for path in paths], hashlib.sha256()
     whole = sum(sizes) <= _READ_WHOLE_BYTES
     for path, size in zip(paths, sizes, strict=True):
@@ -169,9 +170,10 @@ def digest(paths: Sequence[Path]) -> str:
             result.update(sha256(path).encode())
             continue
         with path.open("rb") as file:
-            result.update(str(size).encode() + file.read(_END_BYTES))
-            file.seek(max(size - _END_BYTES, 0))
-            result.update(file.read())
+            result.update(str(size).encode())
+            for offset in (*range(0, size, _SAMPLE_EVERY_BYTES), max(size - _SAMPLE_BYTES, 0)):
+                file.seek(offset)
+                result.update(file.read(_SAMPLE_BYTES))
     return result.hexdigest()
 
 

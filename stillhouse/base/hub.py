@@ -10,10 +10,13 @@ import yaml
 from . import files
 from .errors import UserError
 from .extras import need
+from .layout import CARD
 
 logger = logging.getLogger(__name__)
 
 INDEX = "model_index.json"  # marks a diffusers pipeline
+LORA_FILE = "pytorch_lora_weights.safetensors"
+OPTIONAL_PARTS = ("safety_checker", "feature_extractor", "image_encoder")
 
 # In order of preference. `.bin` files are read with weights_only=True.
 _STEMS = ("diffusion_pytorch_model", "model", "pytorch_model")
@@ -25,7 +28,8 @@ _WEIGHTS = [
         f"{stem}.bin",
     )
 ]
-_TEXT = (".json", ".txt", ".model", ".jinja", ".md", ".yaml")
+_VOCABULARIES = (["tokenizer.json"], ["vocab.json", "merges.txt"], ["vocab.txt"], ["spiece.model"])
+_SMALL = (".json", ".txt", ".model", ".jinja", ".md", ".yaml", LORA_FILE)
 
 
 def locate(name: str, revision: str | None = None) -> tuple[Path, str | None]:
@@ -46,9 +50,8 @@ def locate(name: str, revision: str | None = None) -> tuple[Path, str | None]:
         if _is_complete(folder):
             return folder, folder.name
     try:
-        wanted = _needed(hub.list_repo_files(name, revision=revision))
         logger.info("Downloading %s.", name)
-        folder = Path(hub.snapshot_download(name, revision=revision, allow_patterns=wanted))
+        folder = download(name, revision)
     except Exception as error:  # the hub's client raises many kinds, its HTTP library's too
         reason = str(error).strip().partition("\n")[0][:200]
         raise UserError(
@@ -57,6 +60,13 @@ def locate(name: str, revision: str | None = None) -> tuple[Path, str | None]:
             "`stillhouse fetch` with the same overrides where there is a network."
         ) from None
     return folder, folder.name
+
+
+def download(name: str, revision: str | None) -> Path:
+    """Whatever the cache lacks of it."""
+    hub = need("huggingface_hub")
+    wanted = _needed(hub.list_repo_files(name, revision=revision))
+    return Path(hub.snapshot_download(name, revision=revision, allow_patterns=wanted))
 
 
 def components(pipeline: Path) -> dict[str, str]:
@@ -88,6 +98,13 @@ def shards_of(path: Path) -> list[Path]:
     return [path.with_name(name) for name in sorted(set(names))]
 
 
+def spare_weights(folder: Path) -> set[Path]:
+    """Other copies of a model's weights, in other precisions and formats."""
+    suffixes = (".safetensors", ".bin", ".ckpt", ".msgpack", ".h5", ".onnx", ".ot")
+    copies = (p for p in folder.iterdir() if p.suffix in suffixes or ".index." in p.name)
+    return set(copies) - {weights_in(folder), *weight_files(folder)}
+
+
 def licence_of(folder: Path) -> str | None:
     """What the front matter of a model's README declares."""
     with suppress(UserError, yaml.YAMLError, AttributeError, TypeError):
@@ -98,21 +115,41 @@ def licence_of(folder: Path) -> str | None:
     return None
 
 
-def _is_complete(folder: Path) -> bool:
-    def whole(here: Path, kind: str) -> bool:
-        if kind.endswith(("Model", "Generation", "Checker")) or kind.startswith("Autoencoder"):
-            found = weight_files(here)
-            return bool(found) and all(p.exists() for p in [*found, here / "config.json"])
-        return any(here.glob("*config.json"))
+def sha256(path: Path) -> str:
+    """The cache names a large file by its hash."""
+    real = path.resolve()
+    return real.name if real.parent.name == "blobs" and len(real.name) == 64 else files.sha256(path)
 
-    if not (folder / INDEX).exists():
-        return whole(folder, "Model")
-    return all(whole(part(folder, name), kind) for name, kind in components(folder).items())
+
+def cached_name(path: Path) -> str | None:
+    """The hub id of the model that a file of the cache belongs to."""
+    match = re.search(r"/models--([^/]+)/snapshots/[0-9a-f]{40}/", path.as_posix())
+    return match[1].replace("--", "/") if match else None
+
+
+def _is_complete(folder: Path) -> bool:
+    def has_weights(here: Path) -> bool:
+        found = weight_files(here)
+        return bool(found) and all(path.exists() for path in found)
+
+    def has_vocabulary(here: Path) -> bool:
+        return any(all((here / name).exists() for name in names) for names in _VOCABULARIES)
+
+    def whole(name: str) -> bool:
+        here = part(folder, name)
+        if name == "tokenizer":
+            return has_vocabulary(here)
+        return any(here.glob("*config.json")) and (name == "scheduler" or has_weights(here))
+
+    if (folder / INDEX).exists():
+        return all(whole(name) for name in components(folder) if name not in OPTIONAL_PARTS)
+    reads = has_vocabulary(folder) or (folder / "preprocessor_config.json").exists()
+    return has_weights(folder) and ((folder / CARD).exists() or reads)
 
 
 def _needed(names: list[str]) -> list[str]:
     """Of a repository's files: the small ones, and one copy of each folder's weights."""
-    wanted = [name for name in names if name.endswith(_TEXT) or name.startswith("LICENSE")]
+    wanted = [name for name in names if name.endswith(_SMALL) or name.startswith("LICENSE")]
     for folder in {PurePosixPath(name).parent for name in names}:
         best = next((name for name in _WEIGHTS if str(folder / name) in names), None)
         if best and best.endswith(".index.json"):

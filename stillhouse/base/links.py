@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 PRETRAINED = "//pretrained/"
+SIG = "//sig/"
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,14 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(base)
+    for key, value in changes.items():
+        both_sections = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        result[key] = merged(base[key], value) if both_sections else value
+    return result
+
+
 def plain(instance: Any) -> dict[str, Any]:
     """A dataclass as dictionaries and lists, ready for YAML or JSON."""
     return dict(json.loads(json.dumps(dataclasses.asdict(instance))))

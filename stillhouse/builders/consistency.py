@@ -17,7 +17,7 @@ class ConsistencyConfig:
     steps: tuple[float, ...]
     levels: Count
     shift: Positive
-    guidance: NonNegative
+    guidance: NonNegative | None
 
     def __post_init__(self) -> None:
         check_descending("consistency.steps", self.steps, top=1000)
@@ -30,13 +30,13 @@ class ConsistencyRun(DistillationRun):
 
 def build(cfg: ConsistencyRun, shop: Workshop) -> Assembly:
     own, teacher = cfg.consistency, shop.origin("teacher")
-    shop.check_guidance("consistency.guidance", own.guidance)
+    guidance = shop.guidance("consistency.guidance", own.guidance, "teacher")
     origin = student_origin(shop, teacher)
     student = shop.product("student", origin, cfg.optim.total_updates)
     sampler = few_step_sampler("stochastic", (step / 1000 for step in own.steps), student.module)
     comparison = get_comparison(cfg, shop, teacher, sampler)
     grid = shifted(torch.linspace(1, 0, own.levels + 1, device=shop.world.device), own.shift)
     solver = ConsistencySolver(
-        student, comparison.teacher, sampler.sigmas[0] * grid, own.guidance, comparison
+        student, comparison.teacher, sampler.sigmas[0] * grid, guidance, comparison
     )
     return shop.assemble(solver, origin, sampler)

@@ -9,7 +9,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ..base.errors import UserError
-from ..base.schema import parse
+from ..base.schema import merged, parse
 
 T = TypeVar("T")
 Node = DictConfig | Mapping[str, Any]
@@ -31,14 +31,6 @@ def shipped(name: str) -> dict[str, Any]:
     """The keys of one YAML file under `config/`."""
     data: Any = OmegaConf.to_container(OmegaConf.load(CONFIG_DIR / f"{name}.yaml"))
     return {key: value for key, value in data.items() if key != "defaults"}
-
-
-def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    result = dict(base)
-    for key, value in changes.items():
-        both_sections = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
-        result[key] = merged(base[key], value) if both_sections else value
-    return result
 
 
 def section(schema: type[T], node: Node | T, key: str) -> T:

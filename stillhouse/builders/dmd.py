@@ -28,7 +28,7 @@ class DMDConfig:
     rollout: Literal["simulate", "data_latent"]
     last_step_only: bool
     interval: Count
-    guidance: NonNegative
+    guidance: NonNegative | None
     times: Times
     shift: Positive
     sigma_min: Fraction
@@ -60,7 +60,6 @@ class DMDRun(DistillationRun):
 
 def build(cfg: DMDRun, shop: Workshop) -> Assembly:
     dmd, updates = cfg.dmd, cfg.optim.total_updates
-    shop.check_guidance("dmd.guidance", dmd.guidance)
     teacher = shop.origin("teacher")
     origin = student_origin(shop, teacher)
     student = shop.product("student", origin, math.ceil(updates / dmd.interval))
@@ -74,7 +73,7 @@ def build(cfg: DMDRun, shop: Workshop) -> Assembly:
         rollout=Rollout(sampler, dmd.rollout, dmd.last_step_only),
         path=FlowPath(dmd.times, dmd.shift, dmd.sigma_min, dmd.sigma_max),
         interval=dmd.interval,
-        guidance=dmd.guidance,
+        guidance=shop.guidance("dmd.guidance", dmd.guidance, "teacher"),
         gan_weight=dmd.gan.weight,
         gan_critic_weight=dmd.gan.critic_weight,
         comparison=comparison,

@@ -1,6 +1,7 @@
 """Every model that a run takes from the hub."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from ..base import hub
@@ -18,8 +19,7 @@ def fetch(cfg: RunConfig) -> Iterator[tuple[str, Path]]:
     for saved in named:
         while True:
             if saved.reference.startswith(PRETRAINED):
-                name = saved.reference.removeprefix(PRETRAINED)
-                yield name, hub.locate(name, saved.revision)[0]
+                yield _fetched(saved.reference.removeprefix(PRETRAINED), saved.revision)
             if saved.base is None:
                 break
             saved = saved.base
@@ -28,8 +28,16 @@ def fetch(cfg: RunConfig) -> Iterator[tuple[str, Path]]:
         index = read_index(folder) if (folder / INDEX).is_file() else None
         links.append(index.encoders if index else None)
         if not named and (index is None or (index.labels == "captions" and not index.encoders)):
-            yield cfg.model.text_encoder, hub.locate(cfg.model.text_encoder)[0]
+            yield _fetched(cfg.model.text_encoder)
     for link in filter(None, links):
         yield link.reference.removeprefix(PRETRAINED), folder_of(link)
     if cfg.score.features == "dinov2":
-        yield cfg.score.model, hub.locate(cfg.score.model)[0]
+        yield _fetched(cfg.score.model)
+
+
+def _fetched(name: str, revision: str | None = None) -> tuple[str, Path]:
+    folder, commit = hub.locate(name, revision)
+    if commit and not (folder / "README.md").exists():  # other tools leave out the licence
+        with suppress(Exception):
+            hub.download(name, commit)
+    return name, folder

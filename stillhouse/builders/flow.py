@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ..base.schema import Fraction, Positive
+from ..base.schema import Count, Fraction, NonNegative, Positive
 from ..sampling.path import FlowPath, Times
 from ..sampling.samplers import FlowSampler
 from ..solvers.flow import FlowSolver
@@ -21,13 +21,22 @@ class FlowConfig:
 
 
 @dataclass(frozen=True)
+class SamplerConfig:
+    method: Literal["euler", "heun"]
+    steps: Count
+    shift: Positive
+    guidance: NonNegative | None
+
+
+@dataclass(frozen=True)
 class FlowRun(RunConfig):
     flow: FlowConfig
-    sampler: FlowSampler
+    sampler: SamplerConfig
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.sampler.guidance != 1 and not self.flow.cond_dropout and not self.continue_from:
+        guided = self.sampler.guidance not in (None, 1)
+        if guided and not self.flow.cond_dropout and not self.continue_from:
             raise ValueError(
                 f"sampler.guidance={self.sampler.guidance} needs an unconditional velocity, which "
                 "flow.cond_dropout=0 never trains. Try flow.cond_dropout=0.1."
@@ -35,14 +44,16 @@ class FlowRun(RunConfig):
 
 
 def build(cfg: FlowRun, shop: Workshop) -> Assembly:
-    shop.check_guidance("sampler.guidance", cfg.sampler.guidance)
+    own = cfg.sampler
+    guidance = shop.guidance("sampler.guidance", own.guidance, "resume_from", "continue_from")
+    sampler = FlowSampler(own.method, own.steps, own.shift, guidance)
     origin = shop.start()
     solver = FlowSolver(
         model=shop.product("model", origin, cfg.optim.total_updates),
         path=FlowPath(cfg.flow.times, cfg.flow.shift),
         cond_dropout=cfg.flow.cond_dropout,
         criterion=get_loss(cfg.flow.loss),
-        sampler=cfg.sampler,
+        sampler=sampler,
         judge=shop.judge,
     )
-    return shop.assemble(solver, origin, cfg.sampler)
+    return shop.assemble(solver, origin, sampler)

@@ -28,6 +28,7 @@ class Origin:
     config: dict[str, Any]
     saved: SavedModel | None = None
     stand_in: bool = False  # for a parent that is yet to be trained
+    restored: bool = False  # its weights will come from a training state
 
 
 @dataclass
@@ -95,10 +96,10 @@ class Factory:
             setattr(*homes[name], nn.Parameter(tensor, requires_grad=False))
         materialise(root, self.device)
         base = {name: getattr(*home).detach() for name, home in homes.items()}
-        if not saved:
+        if not saved and not origin.restored:
             plain = empty_model(origin.family, origin.config)
             fill(base, plain.initial_weights(seed_from(cfg.seed, "weights")))
-        elif not shared:
+        elif saved and not shared:
             fill(base, saved.tensors(), saved.weights)
         if frozen:
             self._frozen[key] = base

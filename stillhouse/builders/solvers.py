@@ -5,13 +5,13 @@ from typing import Any
 
 from ..base.devices import pick_device
 from ..base.errors import UserError, unknown
-from ..base.schema import parse
+from ..base.schema import merged, parse
 from ..engine.solver import Solver
 from ..engine.world import World
 from . import consistency, dmd, flow
-from .defaults import Node, as_dict, merged, shipped
+from .defaults import Node, as_dict, shipped
 from .schema import RunConfig
-from .workshop import AUTO, Assembly, Workshop
+from .workshop import AUTO, Assembly, Pins, Workshop
 
 SOLVERS: dict[str, tuple[type[RunConfig], Callable[[Any, Workshop], Assembly]]] = {
     "flow": (flow.FlowRun, flow.build),
@@ -35,8 +35,8 @@ def check_config(cfg: Node) -> RunConfig:
     return parse(SOLVERS[name][0], merged(defaults, data))
 
 
-def assemble(cfg: RunConfig, world: World, name: str) -> Assembly:
-    return SOLVERS[cfg.solver][1](cfg, Workshop(cfg, world, name))
+def assemble(cfg: RunConfig, world: World, name: str, pins: Pins = None) -> Assembly:
+    return SOLVERS[cfg.solver][1](cfg, Workshop(cfg, world, name, pins))
 
 
 def auto_parents(cfg: RunConfig) -> dict[str, str]:

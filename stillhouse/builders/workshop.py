@@ -2,13 +2,12 @@
 
 import functools
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from ..base.errors import UserError
-from ..base.links import PRETRAINED, Link
 from ..base.schema import plain
 from ..data.batch import View
 from ..engine.learner import Learner
@@ -19,7 +18,7 @@ from ..engine.world import World
 from ..models import ADAPTED
 from ..models.base import Denoiser
 from ..pipelines.cards import ModelCard, Parent
-from ..pipelines.references import resolve
+from ..pipelines.references import resolve_pinned
 from ..pipelines.saved import SavedModel
 from ..sampling.samplers import Sampler
 from .datasets import Datasets, get_datasets
@@ -32,6 +31,9 @@ from .schema import OptimizerConfig, RunConfig
 M = TypeVar("M", bound=nn.Module)
 
 AUTO = "auto"
+STARTS = ("continue_from", "student")  # needed only until the first checkpoint
+
+Pins = dict[str, Parent] | None  # the parents that a run began with
 
 
 @dataclass(frozen=True)
@@ -45,14 +47,14 @@ class Assembly:
     base: SavedModel | None  # beneath the product's adapters
 
 
-def named_models(cfg: RunConfig) -> dict[str, SavedModel]:
+def named_models(cfg: RunConfig, pins: Pins = None) -> dict[str, SavedModel]:
     """By the config's key, without the parents that are still `auto`."""
     found = {}
     for key in cfg.REFERENCES:
         reference = getattr(cfg, key)
         if reference is not None and not (reference == AUTO and key in cfg.PARENTS):
             try:
-                found[key] = resolve(reference)
+                found[key] = resolve_pinned(reference, pins.get(key) if pins else None)
             except UserError as error:
                 raise UserError(f"{key}: {error}") from None
     return found
@@ -61,11 +63,12 @@ def named_models(cfg: RunConfig) -> dict[str, SavedModel]:
 class Workshop:
     """Holds one run's data and devices, and the models that its config names."""
 
-    def __init__(self, cfg: RunConfig, world: World, name: str) -> None:
+    def __init__(self, cfg: RunConfig, world: World, name: str, pins: Pins = None) -> None:
         self.cfg, self.world, self.name = cfg, world, name
-        if cfg.resume_from:  # which has taken that one in
-            cfg = replace(cfg, continue_from=None)
-        self.named = named_models(cfg)
+        if cfg.resume_from:  # which has taken those in
+            starts: dict[str, Any] = {key: None for key in STARTS if key in cfg.REFERENCES}
+            cfg = replace(cfg, **starts)
+        self.named = named_models(cfg, pins)
         lead = next(iter(self.named.values()), None)
         self.datasets = get_datasets(cfg, lead)
         self.fit = Fit(self.datasets["train"], cfg.model, lead, world.device)
@@ -88,7 +91,7 @@ class Workshop:
         """Where the product begins."""
         if origin := self._origins.get("resume_from"):  # the engine restores all that trains
             assert origin.saved
-            return replace(origin, saved=origin.saved.base or origin.saved)
+            return replace(origin, saved=origin.saved.base, restored=True)
         return self.origin("continue_from", otherwise)
 
     def frozen(self, origin: Origin) -> Denoiser:
@@ -108,9 +111,14 @@ class Workshop:
             module, optimizer, self.world, schedule, None, optim.max_norm, self.cfg.autocast
         )
 
-    def check_guidance(self, key: str, guidance: float) -> None:
-        if guidance != 1 and self.fit.space.takes == "nothing":
-            raise UserError(f"{key}={guidance} needs a condition, and this model takes none.")
+    def guidance(self, key: str, given: float | None, *roles: str) -> float:
+        """The value of the config's `key`. Null means that of the first of `roles` with a card."""
+        if given is None:
+            cards = (self.named[role].card for role in roles if role in self.named)
+            return next((getattr(card.build_sampler(), "guidance", 1.0) for card in cards), 1.0)
+        if given != 1 and self.fit.space.takes == "nothing":
+            raise UserError(f"{key}={given} needs a condition, and this model takes none.")
+        return given
 
     def _with_null(self, model: Denoiser, origin: Origin) -> Denoiser:
         if origin.family in ADAPTED:
@@ -141,7 +149,7 @@ class Workshop:
             sampler=plain(sampler),
             encoders=encoders.link if encoders else None,
             lora=lora if base else None,
-            base=self.world.on_main(lambda: _link(base) if base else None),
+            base=self.world.on_main(lambda: base.link() if base else None),
             parents=self.world.on_main(self._lineage),
         )
         return Assembly(solver, self._stream(), card, self.datasets, base)
@@ -173,9 +181,3 @@ class Workshop:
                 parents[key] = saved.pin()
                 parents |= {f"{key}.{k}": parent for k, parent in saved.card.parents.items()}
         return parents
-
-
-def _link(base: SavedModel) -> Link:
-    """To those very weights, from any working folder."""
-    reference = base.reference if base.reference.startswith(PRETRAINED) else None
-    return Link(reference or str(base.weights), base.revision, base.sha256, base.card.license)

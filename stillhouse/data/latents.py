@@ -33,6 +33,10 @@ class LatentFiles(Examples):
         self.text_width = next((text.shape[1] for text in texts), text_width)
         for index in first:
             self._example(index)
+        if unused := read_tensors(paths[0]).keys() - {"latent_clean", "text_embed"}:
+            logger.warning("In %s, these go unused: %s.", paths[0], ", ".join(map(str, unused)))
+        if not self.text_width:
+            logger.warning("The files in %s have no text_embed, and so no condition.", folder)
 
     def __len__(self) -> int:
         return len(self.names)

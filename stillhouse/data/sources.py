@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import logging
+import os
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
@@ -19,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 PICTURES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff")
 _TABLES = ("metadata.jsonl", "metadata.csv")
+_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 _FILE_COLUMNS = ("file_name", "filename", "file", "image", "image_path", "path")
 _CAPTION_COLUMNS = ("text", "caption", "prompt", "description")
 _CLASS_COLUMNS = ("label", "class")
@@ -43,7 +45,9 @@ def find_pictures(source: Path, wanted: Labels | None) -> tuple[list[Picture], L
     notes = {_key(p.with_suffix("")): p for p in everything if p.suffix.lower() == ".txt"}
     siblings = {p: note for p in paths if (note := notes.get(_key(p.with_suffix(""))))}
     siblings |= {p: note for p in paths if (note := notes.get(_key(p)))}  # cat.png.txt
-    folders = {p: p.relative_to(source).parts[0] for p in paths if p.parent != source}
+    root = Path(os.path.commonpath([path.parent for path in paths]))
+    root = root.parent if root != source and all(p.parent == root for p in paths) else root
+    folders = {p: p.relative_to(root).parts[0] for p in paths if p.parent != root}
     in_classes = len(set(folders.values())) > 1
 
     texts: Mapping[Path, str] = {}
@@ -56,6 +60,11 @@ def find_pictures(source: Path, wanted: Labels | None) -> tuple[list[Picture], L
         texts = {p: _TRANSLATION.sub("", files.read_text(note)) for p, note in siblings.items()}
         labels, used = "captions", used | set(siblings.values())
     elif wanted == "classes" or (not wanted and in_classes):
+        if not wanted and {name.lower() for name in folders.values()} <= _SPLITS:
+            raise UserError(
+                f"The folders in {root} are splits, not classes. Prepare each on its own, for "
+                "datasource.train and datasource.valid."
+            )
         texts, labels = folders, "classes"
     for path in everything:
         if path not in used:
@@ -80,10 +89,14 @@ def _key(path: Path) -> str:
     return unicodedata.normalize("NFC", str(path))
 
 
+def _loose(key: str) -> str:
+    return unicodedata.normalize("NFKC", key).casefold()
+
+
 def _from_tables(
     tables: list[Path], paths: list[Path], wanted: Labels | None
 ) -> tuple[dict[Path, str], Labels]:
-    known = {_key(path).casefold(): path for path in paths} | {_key(p): p for p in paths}
+    known = {_loose(_key(path)): path for path in paths} | {_key(p): p for p in paths}
     texts: dict[Path, str] = {}
     for table in tables:
         rows = list(_rows(table))
@@ -98,7 +111,7 @@ def _from_tables(
             if not isinstance(name, str) or isinstance(text, list | dict):
                 raise UserError(f"{where}: {file_column} and {text_column} must each be one text.")
             key = _key(table.parent / name.strip().replace("\\", "/"))
-            path, text = known.get(key) or known.get(key.casefold()), "" if text is None else text
+            path, text = known.get(key) or known.get(_loose(key)), "" if text is None else text
             if path is None:
                 logger.warning("Skipped %s: found no picture %r.", where, name)
             elif texts.setdefault(path, str(text)) != str(text):

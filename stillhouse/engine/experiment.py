@@ -15,13 +15,14 @@ from torch import Tensor
 
 from ..base import files
 from ..base.errors import UserError
-from ..base.layout import DONE, HISTORY, WEIGHTS, saved_steps, step_folder
+from ..base.layout import CARD, DONE, HISTORY, WEIGHTS, saved_steps, step_folder
 from ..base.rng import Rng, seed_from
 from ..models.weights import fill, read_weights, whole
 from .checkpoints import TENSORS, Checkpoints, Snapshot, damage, read_counters, staged
 from .display import Progress, score_table
 from .history import History, best_step, entry_at, step_of
 from .interrupts import Interrupts, Stopped
+from .learner import MAX_SKIPPED
 from .meter import Meter
 from .solver import Card, Scores, Solver, Stage
 from .state import load_tensors, saved_shapes
@@ -30,8 +31,6 @@ from .trackers import Tracker
 from .world import World
 
 logger = logging.getLogger(__name__)
-
-MAX_SKIPPED = 10  # non-finite gradients in a row
 
 
 @dataclass(frozen=True)
@@ -179,16 +178,16 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
 
     def _check_gradients(self) -> None:
         for role, learner in self.solver.learners.items():
-            streak = int(learner.skipped)
-            if streak >= MAX_SKIPPED:
+            if learner.skipped >= MAX_SKIPPED:
                 kept = f"step_{self.saved_step} is intact" if self.saved_step else "none was saved"
                 raise UserError(
-                    f"Stopped at step {self.step}: the {role}'s last {streak} gradients were not "
-                    f"finite. Of the checkpoints, {kept}.\nLower the learning rate, or check the "
-                    "data."
+                    f"Stopped at step {self.step}: the {role} had {MAX_SKIPPED} non-finite "
+                    f"gradients in a row. Of the checkpoints, {kept}.\nLower the learning rate, "
+                    "or check the data."
                 )
-            if streak:
-                logger.warning("Skipped the %s's last %d non-finite gradient(s).", role, streak)
+            if count := int(learner.unreported):
+                logger.warning("Skipped %d non-finite gradient(s) of the %s.", count, role)
+                learner.unreported.zero_()
 
     @contextmanager
     def _stage(self, name: str) -> Iterator[Stage]:
@@ -327,7 +326,8 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
         if "evaluate" in entry if last else entry:
             self.history.append(entry)
             self.meter.take_means()
-        self._publish()
+        if self.scored_step < self.plan.total_updates or not (self.folder / CARD).exists():
+            self._publish()  # a finished run's card is its user's
         logger.info("Resumed from step %d.", step)
 
     def _drop_damaged_best(self, history: History) -> bool:

@@ -3,6 +3,7 @@
 import math
 import os
 import signal
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from time import monotonic
@@ -13,6 +14,7 @@ from .world import World
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
 _SLACK_S = 10.0
+_RECENT = 50  # updates or validation batches
 
 
 class Stopped(Exception):
@@ -27,9 +29,10 @@ class Interrupts:
     def __init__(self, world: World, time_left_s: float = math.inf) -> None:
         self.world = world
         self._received: set[int] = set()
-        self._last_check: float | None = None
+        self._last_check = monotonic()
         self._deadline = monotonic() + time_left_s
-        self._longest_gap_s = 0.0
+        self._checks = 0
+        self._gaps_s = deque([0.0], maxlen=_RECENT)
         self.longest_save_s = 0.0
 
     @contextmanager
@@ -45,11 +48,11 @@ class Interrupts:
     def check(self) -> None:
         """Raise `Stopped` on every rank if any rank should stop. All ranks must call it."""
         now = monotonic()
-        if self._last_check is not None:
-            self._longest_gap_s = max(self._longest_gap_s, now - self._last_check)
-        self._last_check = now
+        if self._checks > 1:  # the first update compiles, and starts the workers
+            self._gaps_s.append(now - self._last_check)
+        self._last_check, self._checks = now, self._checks + 1
         # Twice: one save may still be under way when the last one begins.
-        late = now + 2 * (self._longest_gap_s + self.longest_save_s) + _SLACK_S > self._deadline
+        late = now + 2 * (max(self._gaps_s) + self.longest_save_s) + _SLACK_S > self._deadline
         requeue = late or signal.SIGUSR2 in self._received
         number = signal.SIGUSR2 if requeue else max(self._received, default=0)
         agreed_number, agreed_requeue = self.world.maximum([int(number), int(requeue)])

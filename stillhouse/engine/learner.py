@@ -21,6 +21,8 @@ Metrics = dict[str, Tensor | float]  # tensors stay on the device until a line i
 M = TypeVar("M", bound=nn.Module)
 B = TypeVar("B", bound=Batch)
 
+MAX_SKIPPED = 10
+
 # What D-Adaptation learns, and keeps among its hyperparameters.
 _ADAPTED = ("d", "k", "numerator_weighted")
 
@@ -69,7 +71,8 @@ class Learner(Generic[M]):
         self.schedule, self.ema, self.max_norm, self.autocast = schedule, ema, max_norm, autocast
         self.parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
         self.updates = 0
-        self.skipped = torch.zeros((), device=world.device)  # non-finite gradients in a row
+        # Non-finite gradients: in a row (it stays once at MAX_SKIPPED), and since last reported.
+        self.skipped, self.unreported = (torch.zeros((), device=world.device) for _ in range(2))
 
     def precision(self) -> AbstractContextManager[Any]:
         return precision(self.world.device, self.autocast)
@@ -111,7 +114,9 @@ class Learner(Generic[M]):
         elif not skip:
             torch._foreach_div_(grads, float(divisor))
             self.optimizer.step()
-        self.skipped.add_(1).mul_(skip)
+        self.skipped.add_(1).mul_(torch.where(self.skipped > MAX_SKIPPED, 1, skip))
+        self.skipped.clamp_max_(MAX_SKIPPED)
+        self.unreported.add_(skip)
         self.updates += 1
         if self.schedule:
             self.schedule.step()

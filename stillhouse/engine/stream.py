@@ -76,7 +76,12 @@ class Stream:
 
     def close(self) -> None:
         """Stop the workers. Reading again starts new ones."""
+        loader: Any = self._loader
         self._loader = None
+        if workers := getattr(loader, "_workers", ()):
+            loader._shutdown_workers()  # an exception's traceback may keep the loader alive
+            for worker in workers:
+                worker.kill()  # they ignore TERM
 
     def _open(self) -> Iterator[Rows | UserError]:
         seed = self.seed if self.shuffle else None

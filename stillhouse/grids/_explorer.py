@@ -25,6 +25,7 @@ class Grid(Explorer):  # type: ignore[misc]
     """Each `dora grid` call submits the runs whose parents have finished, so no job idles."""
 
     staged = True
+    clearing = False  # Dora is about to delete every run of the grid, parents too
 
     def __init__(self, explore: Callable[[Launcher], None]) -> None:
         self._define = explore
@@ -47,6 +48,7 @@ class Grid(Explorer):  # type: ignore[misc]
         herd, listed = self._herd, set(self._herd.sheeps)
         needs = add_parents(launcher)
         done = {sig for sig, sheep in herd.sheeps.items() if (sheep.xp.folder / DONE).exists()}
+        done = set() if self.clearing else done
         if self.staged:
             held = {sig for sig in herd.sheeps if not needs[sig] <= done} - done
         else:

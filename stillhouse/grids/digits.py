@@ -11,4 +11,4 @@ def explorer(launcher: Launcher) -> None:
     launcher.bind_(solver="dmd")
     for seed in range(3):
         launcher(seed=seed)
-    launcher({"dmd.steps": [1000, 750, 500], "dmd.last_step_only": True})
+    launcher({"dmd.steps": [1000, 750, 500]})

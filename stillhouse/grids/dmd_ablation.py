@@ -10,9 +10,9 @@ def explorer(launcher: Launcher) -> None:
     launcher.slurm_(gpus=0, cpus_per_task=1, time=30)
     launcher.bind_(solver="dmd")
     launcher()
+    launcher({"dmd.steps": [1000, 750, 500]})
     for steps in ([1000, 500], [1000, 750, 500]):
-        launcher({"dmd.steps": steps})
-    launcher({"dmd.steps": [1000, 750, 500], "dmd.last_step_only": True})
+        launcher({"dmd.steps": steps, "dmd.last_step_only": False})
     for interval in (2, 5):
         launcher({"dmd.interval": interval})
     for critic_weight in (0.01, 1.0):

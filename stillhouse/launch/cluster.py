@@ -102,7 +102,7 @@ def sbatch_settings(slurm: Cluster) -> dict[str, Any]:
             settings[key] = value
         elif value is not None and value is not False:
             extra[key] = value
-    return {key: value or None for key, value in settings.items()} | {
+    return {key: None if v is False or v == "" else v for key, v in settings.items()} | {
         "additional_parameters": extra,
         "signal_delay_s": slurm.signal_delay_s,
         "array_parallelism": slurm.array_parallelism,

@@ -18,8 +18,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ..base import files
 from ..base.errors import UserError, unknown
-from ..base.schema import flatten, plain
-from ..builders.defaults import CONFIG_DIR, merged
+from ..base.links import PRETRAINED
+from ..base.schema import flatten, merged, plain
+from ..builders.defaults import CONFIG_DIR
 from ..builders.schema import RunConfig
 from ..builders.solvers import check_config
 from .overrides import GROUPS, by_key, value_of, written
@@ -67,10 +68,12 @@ def compose(argv: Sequence[str]) -> Composed:
     for group, name in groups.items():
         if name not in options(group):
             raise unknown(group, name, options(group))
+    default = _default_recipe(groups, overrides)
+    groups = {**default, **groups}
     base, choices = _compose_groups(groups)
     delta = {group: choices[group] for group in ("solver", "dset")}
     for group in sorted(groups.keys() & {"model", "recipe"}):
-        others = {key: name for key, name in groups.items() if key != group}
+        others = default | {key: name for key, name in groups.items() if key != group}
         if choices[group] != _compose_groups(others)[1][group]:
             delta[group] = choices[group]
 
@@ -89,6 +92,14 @@ def compose(argv: Sequence[str]) -> Composed:
     before, after = flatten(plain(check_config(base))), flatten(plain(cfg))
     delta |= {key: value for key, value in after.items() if value != before.get(key)}
     return Composed(cfg, overrides, delta)
+
+
+def _default_recipe(groups: dict[str, str], overrides: dict[str, str]) -> dict[str, str]:
+    """Rates that suit a fresh model would wreck a released one."""
+    starts = (overrides.get(key, "") for key in ("continue_from", "teacher", "student"))
+    name = f"{groups.get('solver', 'flow')}_{groups.get('dset')}_pretrained"
+    pretrained = any(text.lstrip("'\"").startswith(PRETRAINED) for text in starts)
+    return {"recipe": name} if pretrained and name in options("recipe") else {}
 
 
 def idle_keys(run: Composed) -> dict[str, str]:
@@ -155,7 +166,7 @@ def _ask_hydra(groups: Pairs, own: Pairs) -> Tree:
         for name, text in own:
             path = Path(scratch, f"{name}.yaml")
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, "utf-8")
+            path.write_text(text.lstrip().removeprefix("---\n"), "utf-8")
         arguments = [f"{group}={written(name)}" for group, name in groups]
         arguments.append(f"hydra.searchpath={written([f'file://{scratch}'])}")
         try:

@@ -1,15 +1,18 @@
 """Every place where Dora's behaviour is replaced from outside. It offers no hooks for these."""
 
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import dora.grid
+import dora.launch
 import dora.run
 import submitit
 from dora.main import DecoratedMain
 from dora.shep import Shepherd
+from dora.utils import reliable_rmtree
 from submitit.core.utils import FailedJobError
 
 from ..base.errors import UserError
@@ -18,6 +21,8 @@ from .children import start_ranks
 from .lock import RunLock
 from .processes import describe
 from .sweeps import find_explorer
+
+_CANCELLED_JOB_S = 60  # one that Dora has just cancelled saves before it goes
 
 _check_job_and_clear = dora.run.check_job_and_clear
 _submit = Shepherd._submit
@@ -28,13 +33,32 @@ def install() -> None:
     dora.run.start_ddp_workers = start_ranks
     dora.run.check_job_and_clear = _clear_unless_running
     # Dora's looks in the package alone, and exits with 0 for a misspelt name.
-    dora.grid._get_explore = lambda args, main: find_explorer(args.grid)
+    dora.grid._get_explore = _explorer
+    dora.grid.reliable_rmtree = dora.launch.reliable_rmtree = _remove_unless_running
     Shepherd._get_submitit_executor = _executor
     Shepherd._submit = _submit_or_explain
 
 
 def _without_traceback(kind: type[BaseException], error: BaseException, trace: Any) -> None:
     print(describe(error), file=sys.stderr)
+
+
+def _explorer(args: Any, main: DecoratedMain) -> dora.Explorer:
+    explorer = find_explorer(args.grid)
+    explorer.clearing = args.clear
+    return explorer
+
+
+def _remove_unless_running(folder: Path) -> None:
+    lock, patience = RunLock(folder), time.monotonic() + _CANCELLED_JOB_S
+    while not lock.try_acquire():
+        if time.monotonic() > patience:
+            raise lock.refusal()
+        time.sleep(1)
+    try:
+        reliable_rmtree(folder)
+    finally:
+        lock.release()
 
 
 def _clear_unless_running(argv: Sequence[str], main: DecoratedMain, clear: bool = False) -> None:

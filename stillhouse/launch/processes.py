@@ -81,8 +81,10 @@ def cores() -> int:
 def _set_up_torch(cfg: RunConfig, device: torch.device) -> None:
     threads = cfg.num_threads
     if threads is None and "OMP_NUM_THREADS" not in os.environ:
-        share = cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        threads = min(torch.get_num_threads(), int(os.environ.get("SLURM_CPUS_PER_TASK", share)))
+        allowed = min(cores(), int(os.environ.get("SLURM_CPUS_PER_TASK", cores())))
+        threads = min(
+            torch.get_num_threads(), allowed // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        )
     if threads is not None:
         torch.set_num_threads(max(threads, 1))
     if device.type == "cuda":

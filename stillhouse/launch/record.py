@@ -62,7 +62,7 @@ def changed_inputs(then: Record, now: Record) -> list[str]:
     changes = ["the data: its content differs"] if then.data != now.data else []
     for key in sorted(then.parents.keys() & now.parents.keys()):
         old, new = then.parents[key], now.parents[key]
-        if old.sha256 != new.sha256:
+        if old.sha256 != new.sha256 and "." not in key:  # a grandparent counts through the parent
             changes.append(
                 f"the weights of {key}={new.reference}: were step {old.step} ({old.sha256[:8]}), "
                 f"now step {new.step} ({new.sha256[:8]})"

@@ -11,19 +11,22 @@ from typing import Any, Protocol
 from dora import XP
 
 from ..base.errors import UserError
-from ..base.layout import CARD, DONE, saved_steps
+from ..base.layout import DONE, saved_steps, step_folder
+from ..base.links import SIG
 from ..base.schema import plain
 from ..builders.datasets import Datasets, fingerprint, get_datasets
 from ..builders.experiment import get_plan, get_trackers
+from ..builders.schema import RunConfig
 from ..builders.solvers import assemble
-from ..builders.workshop import Assembly
+from ..builders.workshop import STARTS, Assembly
 from ..engine.display import logging_to
 from ..engine.experiment import Experiment
 from ..engine.interrupts import Interrupts, Stopped
 from ..engine.world import World
 from ..pipelines.cards import ModelCard, Parent
 from ..pipelines.keeping import with_copies
-from ..pipelines.references import SIG
+from ..pipelines.references import resolve_pinned
+from ..pipelines.saved import SavedModel
 from . import cluster, record
 from .compose import Composed, compose, idle_keys
 from .extend import copy_state, find_source
@@ -95,8 +98,10 @@ class Job:
 
     def _assemble(self, run: Composed, name: str, folder: Path) -> Assembly:
         cfg, parents = run.cfg, parents_of(run)
-        if cfg.resume_from and (folder / CARD).exists():
-            cfg = replace(cfg, resume_from=str(folder))  # it no longer needs the run it extends
+        own = self.world.on_main(lambda: _own_checkpoint(folder))
+        pins = record.read_record(folder).parents if own else None
+        if own and (cfg.resume_from or _start_is_gone(cfg)):
+            cfg = replace(cfg, resume_from=own)  # it no longer needs what it began from
         elif cfg.resume_from:
             find_source(cfg)
         for key, parent in parents.items():
@@ -110,7 +115,7 @@ class Job:
                 self.world.on_main(lambda: check_finished(parent, xp.folder))  # noqa: B023
             found: dict[str, Any] = {key: SIG + xp.sig}
             cfg = replace(cfg, **found)
-        parts = assemble(cfg, self.world, name)
+        parts = assemble(cfg, self.world, name, pins)
         if not parents:
             _check_model_overrides(run, parts)
         return parts
@@ -134,6 +139,24 @@ class Job:
             yield
 
 
+def _resolved(reference: str, pin: Parent | None = None) -> SavedModel | None:
+    try:
+        return resolve_pinned(reference, pin)
+    except UserError:
+        return None
+
+
+def _own_checkpoint(folder: Path) -> str | None:
+    """One whose card says what the model is."""
+    checkpoints = (str(step_folder(folder, step)) for step in reversed(saved_steps(folder)))
+    return next((checkpoint for checkpoint in checkpoints if _resolved(checkpoint)), None)
+
+
+def _start_is_gone(cfg: RunConfig) -> bool:
+    starts = (getattr(cfg, key, None) for key in STARTS)
+    return any(reference and not _resolved(reference) for reference in starts)
+
+
 def _record(run: Composed, datasets: Datasets, parents: dict[str, Parent]) -> record.Record:
     code = (record.code_fingerprint(),)
     return record.Record(
@@ -151,7 +174,12 @@ def _compare(run: Composed, now: record.Record, folder: Path) -> record.Record:
 
 def check_finished(run: Composed, folder: Path) -> None:
     """Before a finished run is reused or skipped: is it still what its config means?"""
-    _compare(run, _record(run, get_datasets(run.cfg), {}), folder)
+    parents = {
+        key: saved.pin()
+        for key, pin in record.read_record(folder).parents.items()
+        if "." not in key and (saved := _resolved(pin.reference, pin))
+    }
+    _compare(run, _record(run, get_datasets(run.cfg), parents), folder)
 
 
 def _reconcile(run: Composed, parts: Assembly, folder: Path) -> ModelCard:
@@ -160,13 +188,17 @@ def _reconcile(run: Composed, parts: Assembly, folder: Path) -> ModelCard:
     now = replace(_record(run, parts.datasets, card.parents), model=card.stored_in(folder))
     if saved_steps(folder):
         then = _compare(run, now, folder)
-        finished = (folder / DONE).exists() and then.config == now.config
+        same = then.config == now.config and not record.changed_inputs(then, now)
+        finished = same and (folder / DONE).exists()
         if not (finished or run.cfg.execute_only):
             record.following(then, now).write(folder)
     elif run.cfg.resume_from:
         source = find_source(run.cfg)
         then = record.read_record(source.run)
-        record.refuse(record.changed_inputs(then, now), source.run, run.cfg.allow_changes)
+        # With another sampler, the best checkpoint so far would keep a score that is not its own.
+        samplers = ({"the sampler": each.model["sampler"]} for each in (then, now))
+        changes = record.changed_inputs(then, now) + record.changed_keys(*samplers)
+        record.refuse(changes, source.run, run.cfg.allow_changes)
         record.warn_if_code_changed(source.run, then)
         differences = "; ".join(record.changed_keys(then.config, now.config))
         logger.info("Extending %s from step %d. %s", source.run.name, source.step, differences)

@@ -2,8 +2,8 @@
 
 from dora import Launcher
 
+from ..base.links import SIG
 from ..base.schema import flatten, plain
-from ..pipelines.references import SIG
 from .compose import compose
 from .parents import parents_of
 

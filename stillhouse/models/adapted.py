@@ -3,6 +3,7 @@
 Each subclasses the class that it adapts, so that its parameters keep their released names.
 """
 
+import difflib
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -24,6 +25,9 @@ class AdaptedConfig:
 def arguments(kind: type, config: Mapping[str, Any]) -> dict[str, Any]:
     """The entries that a constructor takes. Released configs hold obsolete ones too."""
     names = inspect.signature(kind).parameters
+    for key in config.keys() - names.keys():
+        for guess in difflib.get_close_matches(key, names.keys() - config.keys(), 1, cutoff=0.92):
+            raise ValueError(f"its config has the unknown key {key!r}. Did you mean {guess!r}?")
     return {key: value for key, value in config.items() if key in names}
 
 

@@ -28,6 +28,8 @@ class VPDenoiser(Denoiser):
 
     def adapt(self, settings: AdaptedConfig) -> None:
         config = self.config
+        if not settings.scheduler.keys() & {"beta_schedule", "trained_betas"}:
+            raise ValueError("its scheduler has no betas, so it is not on DDPM's kind of path.")
         self.ddim = DDIMScheduler(**arguments(DDIMScheduler, settings.scheduler))
         if self.ddim.config.prediction_type not in ("epsilon", "v_prediction"):
             raise ValueError(f"it predicts {self.ddim.config.prediction_type!r}, not noise or v.")

@@ -11,10 +11,10 @@ from typing import Any
 
 import yaml
 
-from ..base import files
+from ..base import files, hub
 from ..base.errors import UserError, unknown
 from ..base.layout import CARD, WEIGHTS
-from ..base.links import Link
+from ..base.links import PRETRAINED, Link
 from ..base.schema import Natural, parse, plain
 from ..models.lora import Lora
 from ..sampling.samplers import FewStepSampler, FlowSampler, Sampler
@@ -78,6 +78,8 @@ class ModelCard:
         """As a file in `folder` holds it."""
 
         def relative(path: str) -> str:
+            if name := hub.cached_name(Path(path)):  # which is another place on another machine
+                return PRETRAINED + name
             real = Path(path).parent.resolve() / Path(path).name
             return os.path.relpath(real, folder.resolve())
 
@@ -95,12 +97,16 @@ class ModelCard:
         ema: bool,
         scores: Mapping[str, Mapping[str, float]],
     ) -> None:
-        kept: dict[str, dict[str, float | None]] = {
-            stage: {key: value for key, value in values.items() if key != "duration"}
-            for stage, values in scores.items()
-            if values.keys() - {"duration"}
-        }
+        kept = without_durations(scores)
         replace(self, checkpoint=str(weights), step=step, ema=ema, scores=kept).save(folder / CARD)
+
+
+def without_durations(scores: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+    return {
+        stage: {key: value for key, value in values.items() if key != "duration"}
+        for stage, values in scores.items()
+        if values.keys() - {"duration"}
+    }
 
 
 def parse_card(data: Mapping[str, Any], folder: Path) -> ModelCard:

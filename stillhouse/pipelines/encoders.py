@@ -16,6 +16,7 @@ from ..base.links import PRETRAINED, Link
 from ..data.batch import padded
 
 ENCODING_PARTS = ("vae", "text_encoder")
+_PIXELS_PER_PASS = 1 << 20  # of the VAE
 _CACHE_BYTES = 256 << 20
 
 
@@ -33,11 +34,18 @@ def link_to(name: str, revision: str | None = None) -> Link:
 def folder_of(link: Link) -> Path:
     if link.copy and Path(link.copy).is_dir():
         return Path(link.copy)
-    return hub.locate(link.reference.removeprefix(PRETRAINED), link.revision)[0]
+    name = link.reference.removeprefix(PRETRAINED)
+    if link.digest and not link.revision and link_to(name).digest not in (None, link.digest):
+        raise UserError(f"The encoders in {name} have changed since they were used here.")
+    return hub.locate(name, link.revision)[0]
 
 
 def _is_pipeline(folder: Path) -> bool:
     return (folder / hub.INDEX).is_file()
+
+
+def _in_passes(images: Tensor, factor: int) -> tuple[Tensor, ...]:
+    return tuple(images.split(max(_PIXELS_PER_PASS // (images[0, 0].numel() * factor**2), 1)))
 
 
 @contextmanager
@@ -117,6 +125,8 @@ class Encoders:
         """[B, 3, H, W] in [-1, 1] -> the normalised mean of the posterior."""
         if not self.has_vae:
             return pixels
+        if len(batches := _in_passes(pixels, 1)) > 1:
+            return torch.cat([self.encode(batch) for batch in batches])
         vae, mean, deviation = self._vae
         with self._running():
             pixels = pixels.to(self.device)
@@ -129,6 +139,8 @@ class Encoders:
     def decode(self, latents: Tensor) -> Tensor:
         if not self.has_vae:
             return latents
+        if len(batches := _in_passes(latents, self.factor)) > 1:
+            return torch.cat([self.decode(batch) for batch in batches])
         vae, mean, deviation = self._vae
         with self._running():
             latents = latents.to(self.device).float() * deviation + mean

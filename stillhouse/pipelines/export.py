@@ -20,7 +20,7 @@ from .keeping import copy_encoders
 from .pretrained import part_name, stock_class
 from .readme import readme
 from .saved import SavedModel
-from .stock import LORA_FILE, scheduler_for, snippet
+from .stock import scheduler_for, snippet
 
 _DIFFUSERS_WEIGHTS = "diffusion_pytorch_model.safetensors"
 
@@ -60,6 +60,8 @@ def _write_pipeline(saved: SavedModel, model: Denoiser, folder: Path, apart: boo
     if card.encoders:
         copy_encoders(folder_of(card.encoders), folder, leave=(part.name, "scheduler"))
         index = files.read_json(folder / hub.INDEX)
+        absent = [name for name in hub.OPTIONAL_PARTS if not (folder / name).is_dir()]
+        index |= {name: [None, None] for name in absent if name in index}
         card = replace(card, encoders=replace(card.encoders, copy=str(folder)))
     elif family != "unet":
         raise UserError(f"{saved.reference} names no encoders, which its pipeline needs.")
@@ -95,6 +97,6 @@ def _write_pipeline(saved: SavedModel, model: Denoiser, folder: Path, apart: boo
             f"{part.name}_lora_adapter_metadata": card.lora.peft_config().to_dict(),  # has alpha
         },
     )
-    shutil.copymode(part / CARD, folder / LORA_FILE)
+    shutil.copymode(part / CARD, folder / hub.LORA_FILE)
     link = replace(card.base, copy=str(part))
-    return replace(card, checkpoint=str(folder / LORA_FILE), base=link)
+    return replace(card, checkpoint=str(folder / hub.LORA_FILE), base=link)

@@ -47,15 +47,17 @@ def _copy(base: SavedModel, folder: Path) -> None:
 
 def encoder_files(source: Path, leave: Collection[str] = _DENOISERS) -> list[Path]:
     """A text encoder's files, or a pipeline's without its denoiser."""
-    if not (source / hub.INDEX).is_file():
-        return [path for path in sorted(source.iterdir()) if path.is_file()]
-    parts = (source / name for name in hub.components(source) if name not in leave)
-    loose = [source / hub.INDEX, *source.glob("README.md"), *source.glob("LICENSE*")]
-    return [*loose, *(path for part in parts for path in files.visible_files(part))]
+    folders, loose = [source], []
+    if (source / hub.INDEX).is_file():
+        folders = [source / name for name in hub.components(source) if name not in leave]
+        loose = [source / hub.INDEX, *source.glob("README.md"), *source.glob("LICENSE*")]
+    for folder in filter(Path.is_dir, folders):
+        loose += sorted(set(filter(Path.is_file, folder.iterdir())) - hub.spare_weights(folder))
+    return loose
 
 
 def copy_encoders(source: Path, target: Path, leave: Collection[str] = _DENOISERS) -> None:
     for path in encoder_files(source, leave):
-        copy = target / path.relative_to(source)
+        copy = target / path.parent.relative_to(source) / path.name.replace(".fp16.", ".")
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy)

@@ -22,7 +22,6 @@ from .encoders import Encoders
 logger = logging.getLogger(__name__)
 
 SHARD_ROWS = 64
-_PIXELS_PER_PASS = 1 << 20  # of the VAE
 
 
 def prepare_images(
@@ -140,7 +139,6 @@ class _Writer:
         if not self.encoders:
             labels = [self.index.classes.index(text) for text in texts if self.index.classes]
             return {"pixels": pixels.contiguous(), "labels": torch.tensor(labels).long()}
-        batches = pixels.split(max(_PIXELS_PER_PASS // self.index.size**2, 1))
-        latents = [self.encoders.encode(batch * (2 / 255) - 1).cpu() for batch in batches]
+        latents = self.encoders.encode(pixels * (2 / 255) - 1).cpu()
         embedded = {f"text.{i}": self.encoders.embed_one(t).clone() for i, t in enumerate(texts)}
-        return {"latents": torch.cat(latents).contiguous(), **embedded}
+        return {"latents": latents.contiguous(), **embedded}

@@ -39,7 +39,7 @@ def pretrained_card(name: str, folder: Path, revision: str | None) -> ModelCard:
         )
     parts = hub.components(folder)
     found = [f for f, (*_, kind) in ADAPTED.items() if parts.get(part_name(f)) == kind]
-    spare = {"text_encoder_2", "vqvae", "controlnet", "bert", "prior"} & parts.keys()
+    spare = {"text_encoder_2", "vqvae", "controlnet", "bert", "prior", "processor"} & parts.keys()
     if not found or spare or (found[0] != "unet") != ("vae" in parts and "text_encoder" in parts):
         raise UserError(
             f"{name} is made of {', '.join(parts.values())}, which is not supported. These are: "

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,17 +11,16 @@ from urllib.parse import unquote
 from ..base import files, hub
 from ..base.errors import UserError, nearest
 from ..base.layout import CARD, COUNTERS, HISTORY, RECORD, WEIGHTS, saved_steps, step_folder
-from ..base.links import PRETRAINED, Link
-from ..base.schema import plain
-from ..engine.history import best_step
+from ..base.links import PRETRAINED, SIG, Link
+from ..base.schema import merged, plain
+from ..engine.history import History, best_step, entry_at
 from . import registry
-from .cards import FORMAT_VERSION, ModelCard, parse_card
+from .cards import FORMAT_VERSION, ModelCard, Parent, parse_card, without_durations
 from .pretrained import pretrained_card
 from .saved import SavedModel
 from .toys import TOYS, toy_folder
 
 Reference = str | os.PathLike[str]
-SIG = "//sig/"
 
 
 class _BrokenCard(UserError):
@@ -45,6 +45,14 @@ def resolve(reference: Reference | ModelCard, step: int | None = None) -> SavedM
     return saved
 
 
+def resolve_pinned(reference: str, pin: Parent | None) -> SavedModel:
+    """At the step that was pinned, if that is still there: a parent may have trained on."""
+    if pin:
+        with suppress(UserError):
+            return resolve(reference, pin.step)
+    return resolve(reference)
+
+
 def _is_checkpoint(reference: Reference | ModelCard) -> bool:
     return not isinstance(reference, ModelCard) and "checkpoints" in Path(reference).parts[-3:-1]
 
@@ -56,7 +64,7 @@ def _find(text: str, step: int | None, revision: str | None = None) -> SavedMode
         reference = text if commit else PRETRAINED + str(folder)
         ours = (folder / CARD).is_file()
         card = read_card(folder / CARD) if ours else pretrained_card(name, folder, commit)
-        return SavedModel(reference, card, _follow, commit)
+        return SavedModel(reference, card, _follow, commit, reference)
     found = registry.find_card(text)
     if isinstance(found, ModelCard):
         return SavedModel(text, found, _follow)
@@ -65,7 +73,8 @@ def _find(text: str, step: int | None, revision: str | None = None) -> SavedMode
     path = found or locate(text)
     if (path / hub.INDEX).is_file():
         return _find(PRETRAINED + str(path), step)
-    return SavedModel(text, _card_at(path, step), _follow)
+    own_card = path.suffix.lower() in files.YAML_SUFFIXES and not saved_steps(path.parent)
+    return SavedModel(text, _card_at(path, step), _follow, source=str(path) if own_card else None)
 
 
 def path_of(text: str) -> Path:
@@ -98,8 +107,7 @@ def locate(reference: Reference) -> Path:
 def _card_at(path: Path, step: int | None) -> ModelCard:
     steps = saved_steps(path)
     if steps and step is None and not (path / CARD).exists():
-        history = files.read_json(path / HISTORY) if (path / HISTORY).exists() else []
-        step = best_step(history, "fd", steps)
+        step = best_step(_history(path), "fd", steps)
     if steps and step is not None:
         if step not in steps:
             raise UserError(f"{path} has no checkpoint at step {step}. It has the steps {steps}.")
@@ -108,7 +116,25 @@ def _card_at(path: Path, step: int | None) -> ModelCard:
         return read_card(path)
     folder = path if path.is_dir() else path.parent
     card = read_card(folder / CARD) if (folder / CARD).exists() else _recorded_card(folder)
+    card = replace(card, scores=card.scores or _scores_at(folder.parent.parent, card.step))
     return card if path.is_dir() else replace(card, checkpoint=str(path))
+
+
+def _history(run: Path) -> History:
+    try:
+        return list(files.read_json(run / HISTORY))
+    except UserError:
+        return []
+
+
+def _scores_at(run: Path, step: int) -> dict[str, dict[str, float | None]]:
+    """A checkpoint is written before it is scored, so its own card has none."""
+    if step not in saved_steps(run) or not (history := _history(run)):
+        return {}
+    scores = {"valid": entry_at(history, step).get("valid", {})}
+    if step == best_step(history, "fd", saved_steps(run)):
+        scores["evaluate"] = history[-1].get("evaluate", {})
+    return without_durations(scores)
 
 
 def _recorded_card(checkpoint: Path) -> ModelCard:
@@ -158,7 +184,7 @@ def complete_card(data: Mapping[str, Any], folder: Path) -> ModelCard:
     own = {key: value for key, value in data.items() if key != "checkpoint"}
     for key in ("model_config", "sampler"):
         if isinstance(own.get(key), dict) and "sigmas" not in own[key].keys() - other[key].keys():
-            own[key] = other[key] | own[key]
+            own[key] = merged(other[key], own[key])
     return parse_card(other | own, folder)
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 
 from torch import Tensor
 
 from ..base import files, hub
-from ..base.links import Link
+from ..base.links import SIG, Link
 from ..models import ADAPTED, empty_model
 from ..models.base import Denoiser
 from ..models.lora import from_diffusers
@@ -23,6 +24,7 @@ class SavedModel:
     card: ModelCard
     follow: Callable[[Link], "SavedModel"]
     revision: str | None = None  # the commit, for a model on the hub
+    source: str | None = None  # a pipeline or a card's file; by default it is a checkpoint
 
     @property
     def weights(self) -> Path:
@@ -34,8 +36,9 @@ class SavedModel:
 
     @cached_property
     def sha256(self) -> str:
-        paths = hub.shards_of(self.weights)
-        return files.sha256(paths[0]) if len(paths) == 1 else files.digest(paths)
+        """Of its file, or for shards, of their hashes."""
+        hashes = [hub.sha256(path) for path in hub.shards_of(self.weights)]
+        return hashes[0] if len(hashes) == 1 else sha256("".join(hashes).encode()).hexdigest()
 
     @property
     def nbytes(self) -> int:
@@ -66,3 +69,10 @@ class SavedModel:
 
     def pin(self) -> Parent:
         return Parent(self.reference, self.card.step, self.sha256, self.card.license)
+
+    def link(self) -> Link:
+        """To these very weights, from any working folder."""
+        runs, reference = (files.outputs_dir() / "xps").resolve(), str(self.weights)
+        if self.weights.is_relative_to(runs):
+            reference = SIG + self.weights.relative_to(runs).as_posix()
+        return Link(self.source or reference, self.revision, self.sha256, self.card.license)

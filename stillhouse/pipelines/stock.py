@@ -3,22 +3,33 @@
 from typing import Any
 
 from ..base.extras import need
+from ..base.hub import LORA_FILE
+from ..models.adapted import arguments
 from ..models.base import Denoiser
 from ..sampling.samplers import FlowSampler
 from .cards import ModelCard
-
-LORA_FILE = "pytorch_lora_weights.safetensors"
 
 _PATH = ("beta_start", "beta_end", "beta_schedule", "trained_betas", "num_train_timesteps")
 _PATH_KEYS = (*_PATH, "prediction_type", "rescale_betas_zero_snr")
 
 
+def _on_released_levels(card: ModelCard) -> bool:
+    """Then a count of steps is all that a call needs. Qwen-Image's scheduler fails at one step."""
+    sampler = card.build_sampler()
+    return isinstance(sampler, FlowSampler) and sampler.shift == 1 and sampler.steps > 1
+
+
 def scheduler_for(card: ModelCard) -> Any:
-    """Each takes any list of levels, and leaves it as it is."""
+    """On the released levels, or else one that takes any list and leaves it as it is."""
     diffusers, stochastic = need("diffusers"), card.build_sampler().method == "stochastic"
-    if card.model_family == "qwen_image":
-        return diffusers.FlowMatchEulerDiscreteScheduler(stochastic_sampling=stochastic)
     released = card.model_config["scheduler"]
+    if card.model_family == "qwen_image":
+        flow = diffusers.FlowMatchEulerDiscreteScheduler
+        own = _on_released_levels(card)
+        return flow(**arguments(flow, released)) if own else flow(stochastic_sampling=stochastic)
+    if _on_released_levels(card):
+        unclipped = {"clip_sample": False, "thresholding": False, "set_alpha_to_one": True}
+        return diffusers.DDIMScheduler(**arguments(diffusers.DDIMScheduler, released) | unclipped)
     path = {"beta_start": 1e-4, "beta_end": 0.02, "beta_schedule": "linear", "steps_offset": 1}
     path |= {key: released[key] for key in _PATH_KEYS if key in released}
     if stochastic:  # so large a scaling takes its boundary condition out
@@ -27,34 +38,40 @@ def scheduler_for(card: ModelCard) -> Any:
 
 
 def snippet(card: ModelCard, model: Denoiser, factor: int) -> str:
-    sampler = card.build_sampler()
-    levels = sampler.levels(model)
+    sampler, family = card.build_sampler(), card.model_family
     guidance = sampler.guidance if isinstance(sampler, FlowSampler) else 1.0
     lines = [
         "import torch",
         "from diffusers import DiffusionPipeline",
         "",
         'folder = "."  # this folder',
-        "pipe = DiffusionPipeline.from_pretrained(folder)",
+        'device, dtype = "cpu", torch.float32  # on a GPU: "cuda", torch.bfloat16',
+        "pipe = DiffusionPipeline.from_pretrained(folder, torch_dtype=dtype).to(device)",
     ]
     if card.lora:
         lines.append(f'pipe.load_lora_weights(folder, weight_name="{LORA_FILE}")')
-    arguments = ['["a red apple"]', *(f"{side}={n * factor}" for side, n in _sides(model))]
-    if card.model_family == "qwen_image":
-        arguments += [f"sigmas={[round(level, 8) for level in levels]}"]
-        arguments += [f"true_cfg_scale={guidance}", *['negative_prompt=" "'] * (guidance != 1)]
+    steps = _steps(card, model)
+    _, height, width = (side * factor for side in model.shape)
+    call = ['["a red apple"]', f"height={height}", f"width={width}", steps]
+    if family == "qwen_image":
+        call += [f"true_cfg_scale={guidance}", *['negative_prompt=" "'] * (guidance != 1)]
+    elif family == "text_unet":
+        call.append(f"guidance_scale={guidance}")
+    elif _on_released_levels(card):
+        call = ["batch_size=1", steps]
     else:
-        nearest: Any = model.nearest_timestep
-        timesteps = list(dict.fromkeys(map(nearest, levels)))
-        arguments += [f"timesteps={timesteps}", f"guidance_scale={guidance}"]
-    if card.model_family == "unet":
         lines.append("set_timesteps = pipe.scheduler.set_timesteps  # this pipeline takes no list")
-        lines.append(f"pipe.scheduler.set_timesteps = lambda _: set_timesteps({arguments[-2]})")
-        arguments = ["batch_size=1"]
-    arguments.append("generator=torch.manual_seed(0)")
-    call = ["images = pipe(", *(f"    {argument}," for argument in arguments), ").images"]
-    return "\n".join([*lines, *call, 'images[0].save("sample.png")'])
+        lines.append(f"pipe.scheduler.set_timesteps = lambda _: set_timesteps({steps})")
+        call = ["batch_size=1"]
+    lines += ["images = pipe(", *(f"    {a}," for a in [*call, "generator=torch.manual_seed(0)"])]
+    return "\n".join([*lines, ").images", 'images[0].save("sample.png")'])
 
 
-def _sides(model: Denoiser) -> list[tuple[str, int]]:
-    return list(zip(("height", "width"), model.shape[1:], strict=True))
+def _steps(card: ModelCard, model: Denoiser) -> str:
+    levels = card.build_sampler().levels(model)
+    if _on_released_levels(card):
+        return f"num_inference_steps={len(levels)}"
+    if card.model_family == "qwen_image":
+        return f"sigmas={[round(level, 8) for level in levels]}"
+    nearest: Any = model.nearest_timestep
+    return f"timesteps={list(dict.fromkeys(map(nearest, levels)))}"

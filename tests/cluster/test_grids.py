@@ -12,6 +12,7 @@ from support import card, folder_of, logged
 
 from stillhouse.base.errors import UserError
 from stillhouse.base.layout import saved_steps
+from stillhouse.grids import Grid
 from stillhouse.launch.cluster import read_cluster, sbatch_settings
 from stillhouse.launch.local import gpu_share, run_locally
 from stillhouse.launch.main import Main
@@ -46,6 +47,15 @@ def test_runs_are_held_until_what_they_name_is_done(home):
         expected.mkdir(parents=True)
         (expected / ".done").touch()
     assert submitted("mine")[1] == []
+
+
+def test_a_grid_that_is_being_cleared_starts_from_its_parents(home, monkeypatch):
+    write_grid(home, ["solver=dmd", "dset=debug"])
+    for run in (teacher := folder_of("dset=debug"), folder_of("solver=dmd", "dset=debug")):
+        run.mkdir(parents=True)
+        (run / ".done").touch()
+    monkeypatch.setattr(Grid, "clearing", True)
+    assert submitted("mine")[1] == [teacher.name]
 
 
 def test_a_local_grid_survives_ctrl_c_and_skips_what_is_done(start, capsys):
@@ -110,11 +120,11 @@ def test_the_defaults_ask_a_site_for_nothing_but_a_gpu():
 def test_the_cluster_file_shapes_the_job(home):
     text = (
         "\ufeffgpus: 8\r\ngpus_per_node: 4\r\n\r\naccount: lab\r\nqos: high\r\nmem_per_gpu: 2.5\r\n"
-        "signal_delay_s: 300\r\nsbatch_args: {gres: null, --gpus-per-node: 'a100:4'}\r\n"
+        "signal_delay_s: 300\r\nsbatch_args: {mem: 0, gres: null, --gpus-per-node: 'a100:4'}\r\n"
     )
     (home / "Cluster.YAML").write_bytes(text.encode())
     settings = sbatch_settings(read_cluster())
-    assert [settings[k] for k in ("nodes", "ntasks_per_node", "mem")] == [2, 4, "10240MB"]
+    assert [settings[k] for k in ("nodes", "ntasks_per_node", "mem")] == [2, 4, 0]
     assert [settings[k] for k in ("account", "qos", "signal_delay_s")] == ["lab", "high", 300]
     assert settings["gres"] is None
     assert settings["additional_parameters"] == {"gpus_per_node": "a100:4"}

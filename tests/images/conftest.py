@@ -50,11 +50,12 @@ def brief(pipeline, prepared):
         data = prepared(32 if kind == "qwen" else 16, kind if encoded else None)
         argv = [f"solver={solver}", "dset=images", f"datasource.train={data}", "device=cpu"]
         argv += ["optim.max_updates=4", "optim.updates_per_epoch=2", "optim.lr=3e-3"]
+        argv += ["schedule.lr_scheduler=null"]
         argv += ["dataset.batch_size=4", "score.features=null", "generate.every=null"]
         argv += ["dataset.generate.num_samples=1", "logging.every=1"]
         reference = f"//pretrained/{pipeline(kind)}"
         if solver == "flow":
-            return [*argv, f"continue_from={reference}", "sampler.steps=3"]
+            return [*argv, f"continue_from={reference}", "sampler.steps=3", "sampler.guidance=1"]
         argv += [f"teacher={reference}", "compare.teacher_steps=2", f"{solver}.steps=[950,700,300]"]
         argv += ["dmd.interval=1"] * (solver == "dmd")
         return argv + [f"{solver}.guidance=2"] * (not kind.startswith("ddpm"))

@@ -9,6 +9,7 @@ from support import assert_identical, card, train, weights
 import stillhouse
 from stillhouse.base.errors import UserError
 from stillhouse.pipelines import registry
+from stillhouse.pipelines.references import resolve
 
 
 @pytest.fixture(autouse=True)
@@ -46,6 +47,22 @@ def test_a_card_may_change_another_model_a_little(teacher, tmp_path):
     (tmp_path / "guided.yaml").write_text(f"checkpoint: {teacher}\nsampler: {{guidance: 3}}\n")
     expected = stillhouse.load(teacher).generate("1", guidance=3)
     assert_identical(stillhouse.load(tmp_path / "guided.yaml").generate("1"), expected)
+
+
+def test_a_change_deep_in_a_config_keeps_the_rest(pipeline):
+    def changed(**scheduler):
+        return stillhouse.create_model_card(pipeline("sd"), model_config={"scheduler": scheduler})
+
+    found = stillhouse.load(changed(prediction_type="v_prediction")).generate("a", steps=2)
+    assert_identical(found, stillhouse.load(pipeline("sd_v")).generate("a", steps=2))
+
+
+@pytest.mark.hub
+def test_a_card_for_a_hub_model_names_the_hub(tmp_path):
+    made = stillhouse.create_model_card("//pretrained/google/ddpm-cifar10-32")
+    stillhouse.save_model_card(made, tmp_path)
+    assert card(tmp_path)["checkpoint"] == "//pretrained/google/ddpm-cifar10-32"
+    assert resolve(tmp_path).card == made
 
 
 def test_names_come_from_python_and_from_the_users_folder(teacher, student, home):

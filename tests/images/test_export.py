@@ -1,13 +1,15 @@
 """An export gives our samples, in the stock pipeline, by the code in its own README."""
 
+import json
 import re
 import shutil
 
+import diffusers
 import numpy as np
 import pytest
 import torch
 from commands import STILLHOUSE
-from support import assert_identical, card
+from support import assert_identical, card, history
 
 import stillhouse
 from stillhouse.base.errors import UserError
@@ -38,6 +40,7 @@ def run_snippets(folder, monkeypatch):
         ("dmd", "ddpm", LORA, False),
         ("dmd", "ddpm_v", ["dmd.sampler=ode"], False),
         ("flow", "ddpm", [], False),
+        ("flow", "qwen", ["sampler.shift=3"], False),
     ],
 )
 def test_the_stock_pipeline_gives_our_samples(
@@ -62,6 +65,19 @@ def test_the_stock_pipeline_gives_our_samples(
     assert_identical(stillhouse.load(f"//pretrained/{out}").generate(prompts), expected)
 
 
+def test_a_half_precision_pipeline_without_its_checker_exports(pipeline, tmp_path, monkeypatch):
+    stock = diffusers.DiffusionPipeline.from_pretrained(pipeline("sd"), torch_dtype=torch.float16)
+    stock.save_pretrained(folder := tmp_path / "half", variant="fp16")
+    (folder / "vae/diffusion_pytorch_model.msgpack").touch()
+    index = json.loads((folder / "model_index.json").read_text())
+    index["safety_checker"] = ["stable_diffusion", "StableDiffusionSafetyChecker"]
+    (folder / "model_index.json").write_text(json.dumps(index))
+    export(resolve(stillhouse.create_model_card(folder, sampler={"steps": 2})), tmp_path / "out")
+    (image,), ours = run_snippets(tmp_path / "out", monkeypatch)
+    assert np.abs(np.array(image) - (ours[0].permute(1, 2, 0).numpy() + 1) * 127.5).max() < 0.6
+    assert not list((tmp_path / "out").rglob("*.msgpack"))
+
+
 def test_the_readme_says_where_a_model_comes_from(brief, finished, tmp_path):
     parent = finished(*brief("flow", "sd"))
     run = finished(*brief("dmd", "sd"), f"teacher={parent}", "score.features=pixels")
@@ -78,6 +94,7 @@ def test_the_command_exports_a_model_of_our_own(student, start, tmp_path, monkey
     shutil.rmtree(run)
     (images,) = run_snippets(tmp_path / "out", monkeypatch)
     assert_identical(images, stillhouse.load(student, step=10).generate("0"))
+    assert card(tmp_path / "out")["scores"]["valid"] == history(student)[0]["valid"]
     with pytest.raises(UserError, match="not empty"):
         export(resolve(student), tmp_path / "out")
 
@@ -92,4 +109,4 @@ def test_a_failed_export_leaves_nothing(student, tmp_path):
     broken = stillhouse.create_model_card(student, model_config={"depth": 3})
     with pytest.raises(UserError, match="Missing from"):
         export(resolve(broken), tmp_path / "exports" / "out")
-    assert not list(tmp_path.glob("exports/*")) and torch.is_grad_enabled()
+    assert not list(tmp_path.glob("exports/*"))

@@ -20,6 +20,7 @@ from support import (
 
 import stillhouse
 from stillhouse.base.errors import UserError
+from stillhouse.base.files import sha256
 from stillhouse.base.layout import step_folder
 from stillhouse.base.rng import Rng
 from stillhouse.builders.solvers import assemble
@@ -106,6 +107,10 @@ def test_an_adapted_run_is_a_parent_like_any_other(teacher, tmp_path):
 def test_a_large_base_is_pinned_and_not_copied(teacher, finished, tmp_path, monkeypatch):
     monkeypatch.setattr("stillhouse.pipelines.keeping.SMALL_BYTES", 0)
     parent = shutil.copytree(teacher, tmp_path / "parent")
+    bare = shutil.copy(parent / card(parent)["checkpoint"], tmp_path / "bare.safetensors")
+    (tmp_path / "mine.yaml").write_text("model_arch: dit/micro\ncheckpoint: bare.safetensors")
+    through_card = train(*SHORT, *LORA, f"continue_from={tmp_path}/mine.yaml")
+    assert stillhouse.load(through_card).card.base.digest == sha256(bare)
     run = train(*SHORT, *LORA, f"continue_from={parent}")
     assert stillhouse.load(run).generate("1").isfinite().all() and not (run / "parents").exists()
     other = finished(*SHORT)

@@ -61,6 +61,12 @@ def test_subfolders_are_classes_and_other_files_are_named(tmp_path, caplog):
     assert found(tmp_path, "none") == ("none", [""] * 3)
 
 
+def test_splits_are_not_classes(tmp_path):
+    assert found(pictures(tmp_path, "train/cat/a.png", "train/dog/b.png"))[1] == ["cat", "dog"]
+    with pytest.raises(UserError, match="splits, not classes"):
+        found(pictures(tmp_path, "Test/cat/c.png"))
+
+
 def test_sibling_captions(tmp_path, caplog):
     pictures(tmp_path, "a/one.v2.png", "a/two.png", "b/three.png", "b/x.png")
     (tmp_path / "a/one.v2.TXT").write_bytes("\ufeffA café,\r\nat night\r\n\r\n".encode())

@@ -12,14 +12,17 @@ from commands import DORA, STILLHOUSE
 from PIL import Image
 from sklearn.datasets import load_sample_image
 from support import REPO, assert_close_losses, card, folder_of, logged, train, weights
-from toys import stock_images
+from toys import clip, stock_images
 
 import stillhouse
 from stillhouse.base import hub
 from stillhouse.base.errors import UserError
+from stillhouse.builders.solvers import assemble
 from stillhouse.data.batch import padded
+from stillhouse.engine.world import World
+from stillhouse.launch.compose import compose
 from stillhouse.metrics.features import dinov2_features
-from stillhouse.pipelines.encoders import Encoders
+from stillhouse.pipelines.encoders import Encoders, link_to
 
 PROMPTS = ["a cat", "собака on a long and winding road"]
 
@@ -173,6 +176,25 @@ def test_an_unsupported_pipeline_is_named(pipeline, tmp_path, path, change, says
     (folder / path).write_text(json.dumps(json.loads((folder / path).read_text()) | change))
     with pytest.raises(UserError, match=says):
         load(folder)
+
+
+def test_a_run_takes_its_pipelines_guidance_and_a_low_rate(pipeline, prepared):
+    data, reference = ["dset=images", f"datasource.train={prepared(16)}"], pipeline("sd")
+    for solver, key in [("flow", "continue_from"), ("dmd", "teacher")]:
+        argv = [*data, f"solver={solver}", f"{key}=//pretrained/{reference}", "score.features=null"]
+        built = assemble(cfg := compose(argv).cfg, World(), "test").solver
+        assert getattr(built, "sampler", built).guidance == 7.5 and cfg.optim.lr <= 2e-5
+
+
+def test_encoders_that_changed_are_refused(pipeline, tmp_path):
+    folder = shutil.copytree(pipeline("sd"), tmp_path / "sd")
+    link = link_to(str(folder))
+    clip()[1].save_pretrained(folder / "text_encoder")
+    with pytest.raises(UserError, match="have changed"):
+        Encoders(link, torch.device("cpu")).embed(["a"])
+    assert hub._is_complete(folder)
+    (folder / "tokenizer/tokenizer.json").unlink()
+    assert not hub._is_complete(folder)
 
 
 def test_one_copy_of_the_weights_is_downloaded():

@@ -4,11 +4,15 @@ import random
 import shutil
 import signal
 
+import pytest
 from commands import DORA
 from soak import kill_and_compare
 from support import assert_close_losses, assert_same_run, folder_of, logged, solver_arguments, train
 
 from stillhouse.base.layout import saved_steps, step_folder
+from stillhouse.data.batch import Examples
+from stillhouse.engine.stream import Stream
+from stillhouse.engine.world import World
 
 
 def test_random_kills_change_nothing(args, tmp_path):
@@ -38,3 +42,21 @@ def test_a_compiled_run_matches_an_eager_one_and_resumes_exactly(
     shutil.rmtree(step_folder(run, 20))
     start(*DORA, "run", *args).succeed()
     assert_same_run(run, undisturbed)
+
+
+class Unreadable(Examples):
+    def __len__(self):
+        return 4
+
+    def read(self, indices):
+        raise OSError("the disk went away")
+
+
+def test_no_worker_outlives_a_stream_that_failed():
+    stream = Stream(Unreadable(), 2, 0, World(), num_workers=1)
+    with pytest.raises(OSError, match="went away") as error:
+        next(stream)
+    (worker,) = stream._loader._workers
+    stream.close()
+    worker.join(60)
+    assert error.tb and not worker.is_alive()

@@ -13,6 +13,8 @@ from support import REPO, assert_same_run, card, folder_of, logged, solver_argum
 from stillhouse.base.errors import UserError
 from stillhouse.base.layout import step_folder
 from stillhouse.launch import record
+from stillhouse.launch.compose import compose
+from stillhouse.launch.run import check_finished
 
 
 def unfinished(run, argv):
@@ -98,3 +100,34 @@ def test_several_tasks_of_one_srun_are_refused(monkeypatch):
     monkeypatch.setitem(os.environ, "SLURM_STEP_NUM_TASKS", "2")
     with pytest.raises(UserError, match="srun started several tasks"):
         train("dset=debug")
+
+
+def test_a_parent_is_read_at_its_pinned_step_and_checked_when_skipping(teacher, tmp_path):
+    parent = shutil.copytree(teacher, tmp_path / "teacher")
+    args, pinned = solver_arguments("dmd", parent), card(parent)["checkpoint"]
+    run = train(*args)
+    shutil.copytree(step_folder(parent, 40), step_folder(parent, 120))
+    edited = (
+        (parent / "model_card.yaml").read_text().replace("_80", "_120").replace(": 80", ": 120")
+    )
+    (parent / "model_card.yaml").write_text(edited)
+    assert card(parent)["step"] == 120 and train(*args) == run
+
+    shutil.copy(step_folder(parent, 40) / "model.safetensors", parent / pinned)
+    with pytest.raises(UserError, match="the weights of teacher="):
+        check_finished(compose(args), run)
+    train(*args, "allow_changes=true")
+    check_finished(compose(args), run)
+
+
+def test_a_finished_runs_card_keeps_its_users_edits(args, finished):
+    run = shutil.copytree(finished(*args), folder_of(*args))
+    with (run / "model_card.yaml").open("a") as file:
+        file.write("license: MIT\n")
+    assert card(train(*args))["license"] == "MIT"
+
+
+def test_extending_with_another_sampler_is_refused(teacher, student):
+    longer = [*solver_arguments("dmd", teacher), "optim.epochs=3", f"resume_from={student}"]
+    with pytest.raises(UserError, match="the sampler: was"):
+        train(*longer, "dmd.steps=[1000]")

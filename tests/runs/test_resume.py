@@ -275,3 +275,26 @@ def test_resume_from_extends_a_finished_run(args, finished, tmp_path):
 def test_resume_from_needs_something_left_to_do(args, finished):
     with pytest.raises(UserError, match=r"Raise optim\.epochs"):
         train(*args, f"resume_from={finished(*args)}")
+
+
+def test_an_extended_run_falls_back_too(args, finished):
+    longer = [*args, "optim.epochs=3", f"resume_from={finished(*args)}"]
+    run = train(*longer)
+    expected = logged(run)
+    os.truncate(step_folder(run, 30) / "model.safetensors", 100)
+    assert logged(train(*longer)) == expected and saved_steps(run)[-1] == 30
+
+
+def test_a_streak_between_logged_updates_stops_the_run_too(monkeypatch):
+    poison(monkeypatch, range(3, 13))
+    with pytest.raises(UserError, match="in a row"):
+        train("dset=debug", "logging.every=20")
+
+
+def test_a_run_resumes_without_the_model_it_began_from(args, teacher, monkeypatch, tmp_path):
+    args = [*args, f"continue_from={shutil.copytree(teacher, tmp_path / 'start')}"]
+    expected = train(*args).rename(tmp_path / "undisturbed")
+    stopped_at(13, args, monkeypatch)
+    shutil.rmtree(tmp_path / "start")
+    assert_same_run(train(*args), expected)
+    assert card(folder_of(*args))["parents"] == card(expected)["parents"]

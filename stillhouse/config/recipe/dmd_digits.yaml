@@ -4,6 +4,7 @@ dataset:
   batch_size: 64
 
 dmd:
+  last_step_only: true
   interval: 1
   critic_optim: {lr: 1.2e-3}
 

@@ -1,5 +1,5 @@
 # @package _global_
-# For a fresh model. One from continue_from wants a far lower rate: see recipe=finetune.
+# For a fresh model. A run from //pretrained/ gets flow_images_pretrained.
 optim:
   lr: 2e-3
 

@@ -12,7 +12,7 @@ consistency:
   steps: [1000]  # where the student samples, as 1000 x sigma, descending
   levels: 48  # of the grid between the first step and 0
   shift: 1.0  # of that grid
-  guidance: 1.0  # of the teacher; 1 means none
+  guidance: null  # of the teacher: 1 means none; null: its card's
 
 optim:
   adam: {betas: [0.9, 0.99], weight_decay: 0.01}

@@ -16,7 +16,7 @@ dmd:
   rollout: simulate  # or data_latent
   last_step_only: false  # train the last step's output alone, and not a drawn step's
   interval: 5  # critic updates for each student update
-  guidance: 1.0  # of the teacher; 1 means none
+  guidance: null  # of the teacher: 1 means none; null: its card's
   # The noise levels at which samples are scored: drawn, shifted, then clamped.
   times: uniform  # or logit_normal
   shift: 1.0

@@ -11,7 +11,7 @@ sampler:
   method: euler  # or heun, with two passes a step
   steps: 32
   shift: 1.0
-  guidance: 1.0  # 1 means none
+  guidance: null  # 1 means none; null: that of continue_from's card, or else 1
 
 optim:
   adam: {betas: [0.9, 0.99], weight_decay: 0.01}

@@ -1,12 +1,5 @@
 # @package _global_
-# A start for adapting any pretrained model to your pictures. Give continue_from.
-defaults:
-  - override /solver: flow
-  - override /dset: images
-
-lora:
-  rank: 16
-
+# A cautious start, for the whole model or for LoRA. It has not been tuned on released weights.
 dataset:
   batch_size: 8
   valid: {batch_size: 4}
@@ -14,7 +7,7 @@ dataset:
   generate: {num_samples: 9, batch_size: 3}
 
 optim:
-  lr: 1e-4
+  lr: 2e-5
 
 schedule:
   lr_scheduler: linear_warmup
