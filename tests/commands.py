@@ -25,12 +25,16 @@ def _become(command, log, cwd, env):
     os.environ.update(env)
     for stream in (1, 2):
         os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
-    if command[0] == STILLHOUSE[0]:
-        sys.argv = command
-        runpy.run_path(command[0], run_name="__main__")
-    else:
-        sys.argv = command[2:]
-        runpy.run_module("dora", run_name="__main__")
+    try:
+        if command[0] == STILLHOUSE[0]:
+            sys.argv = command
+            runpy.run_path(command[0], run_name="__main__")
+        else:
+            sys.argv = command[2:]
+            runpy.run_module("dora", run_name="__main__")
+    except Exception:  # as the interpreter would end
+        sys.excepthook(*sys.exc_info())
+        sys.exit(1)
 
 
 class Process:

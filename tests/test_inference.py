@@ -86,7 +86,7 @@ def test_guidance_changes_a_teachers_samples(teacher):
         (lambda c: c.update(smapler={}), "Unknown key 'smapler'"),
         (lambda c: c.update(checkpoint="gone.safetensors"), "do not exist"),
         (lambda c: c.update(checkpoint="history.json"), "Cannot read the weights"),
-        (lambda c: c.update(model_family="unet"), "Unknown model family"),
+        (lambda c: c.update(model_family="gan"), "Unknown model family"),
         (lambda c: c["model_config"].update(depth=3), "Missing from"),
         (lambda c: c["model_config"].update(width=16), "but the model has"),
         (lambda c: c["sampler"].update(sigmas=[0.5, 1]), "descend"),

@@ -46,7 +46,7 @@ def snippet(card: ModelCard, model: Denoiser, factor: int) -> str:
         "",
         'folder = "."  # this folder',
         'device, dtype = "cpu", torch.float32  # on a GPU: "cuda", torch.bfloat16',
-        "pipe = DiffusionPipeline.from_pretrained(folder, torch_dtype=dtype).to(device)",
+        "pipe = DiffusionPipeline.from_pretrained(folder, dtype=dtype).to(device)",
     ]
     if card.lora:
         lines.append(f'pipe.load_lora_weights(folder, weight_name="{LORA_FILE}")')

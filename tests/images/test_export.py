@@ -66,7 +66,7 @@ def test_the_stock_pipeline_gives_our_samples(
 
 
 def test_a_half_precision_pipeline_without_its_checker_exports(pipeline, tmp_path, monkeypatch):
-    stock = diffusers.DiffusionPipeline.from_pretrained(pipeline("sd"), torch_dtype=torch.float16)
+    stock = diffusers.DiffusionPipeline.from_pretrained(pipeline("sd"), dtype=torch.float16)
     stock.save_pretrained(folder := tmp_path / "half", variant="fp16")
     (folder / "vae/diffusion_pytorch_model.msgpack").touch()
     index = json.loads((folder / "model_index.json").read_text())

@@ -189,6 +189,7 @@ def test_a_run_takes_its_pipelines_guidance_and_a_low_rate(pipeline, prepared):
 def test_encoders_that_changed_are_refused(pipeline, tmp_path):
     folder = shutil.copytree(pipeline("sd"), tmp_path / "sd")
     link = link_to(str(folder))
+    torch.manual_seed(1)
     clip()[1].save_pretrained(folder / "text_encoder")
     with pytest.raises(UserError, match="have changed"):
         Encoders(link, torch.device("cpu")).embed(["a"])
