@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,9 @@ class Record:
     data: str
     parents: dict[str, Parent]
     code: tuple[str, ...]  # the fingerprint of each version that has trained it
-    model: dict[str, Any]  # its card, for a checkpoint that has lost its own
+    # For a run that has lost its cards:
+    model: dict[str, Any] = field(default_factory=dict)
+    best_by: str | None = None
 
     def write(self, run: Path) -> None:
         files.write_json(run / RECORD, plain(self))

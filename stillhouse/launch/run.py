@@ -160,7 +160,10 @@ def _start_is_gone(cfg: RunConfig) -> bool:
 def _record(run: Composed, datasets: Datasets, parents: dict[str, Parent]) -> record.Record:
     code = (record.code_fingerprint(),)
     return record.Record(
-        config=run.experiment_keys, data=fingerprint(datasets), parents=parents, code=code, model={}
+        config=run.experiment_keys,
+        data=fingerprint(datasets),
+        parents=parents,
+        code=code,
     )
 
 
@@ -185,7 +188,8 @@ def check_finished(run: Composed, folder: Path) -> None:
 def _reconcile(run: Composed, parts: Assembly, folder: Path) -> ModelCard:
     """Check the run against what it began with, or against the run that it extends."""
     card = parts.card if run.cfg.execute_only else with_copies(parts.card, parts.base, folder)
-    now = replace(_record(run, parts.datasets, card.parents), model=card.stored_in(folder))
+    now = _record(run, parts.datasets, card.parents)
+    now = replace(now, model=card.stored_in(folder), best_by=parts.solver.best_by)
     if saved_steps(folder):
         then = _compare(run, now, folder)
         same = then.config == now.config and not record.changed_inputs(then, now)

@@ -14,6 +14,8 @@ _BATCH_SIZE = 16
 
 
 class FeatureScorer:
+    best_by = "kd"  # on a small validation set, FD favours the model with the least variety
+
     def __init__(self, embed: Callable[[Tensor], Tensor]) -> None:
         self.embed = embed  # images [B, C, H, W] in [-1, 1] -> [B, D]
 

@@ -21,6 +21,8 @@ _CLASSIFIER_FEATURES = 64
 
 
 class PixelScorer:
+    best_by = "fd"
+
     def __init__(self, train: LabelledImages) -> None:
         self.train = train
 

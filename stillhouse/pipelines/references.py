@@ -107,7 +107,7 @@ def locate(reference: Reference) -> Path:
 def _card_at(path: Path, step: int | None) -> ModelCard:
     steps = saved_steps(path)
     if steps and step is None and not (path / CARD).exists():
-        step = best_step(_history(path), "fd", steps)
+        step = _best_step(path)
     if steps and step is not None:
         if step not in steps:
             raise UserError(f"{path} has no checkpoint at step {step}. It has the steps {steps}.")
@@ -127,12 +127,17 @@ def _history(run: Path) -> History:
         return []
 
 
+def _best_step(run: Path) -> int:
+    record = files.read_json(run / RECORD) if (run / RECORD).exists() else {}
+    return best_step(_history(run), record.get("best_by"), saved_steps(run))
+
+
 def _scores_at(run: Path, step: int) -> dict[str, dict[str, float | None]]:
     """A checkpoint is written before it is scored, so its own card has none."""
     if step not in saved_steps(run) or not (history := _history(run)):
         return {}
     scores = {"valid": entry_at(history, step).get("valid", {})}
-    if step == best_step(history, "fd", saved_steps(run)):
+    if step == _best_step(run):
         scores["evaluate"] = history[-1].get("evaluate", {})
     return without_durations(scores)
 

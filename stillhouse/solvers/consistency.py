@@ -6,7 +6,6 @@ The teacher's step is Euler's, and the distance is the squared one.
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -31,7 +30,9 @@ class ConsistencySolver:
     guidance: float
     comparison: Comparison
 
-    best_by: ClassVar[str] = "fd"
+    @property
+    def best_by(self) -> str | None:
+        return self.comparison.judge.best_by
 
     @property
     def learners(self) -> dict[str, Learner[Denoiser]]:

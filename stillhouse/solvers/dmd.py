@@ -5,7 +5,7 @@ The paper's GAN head reads a UNet's bottleneck. A transformer has none, so it re
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -48,7 +48,9 @@ class DMDSolver:
     gan_critic_weight: float
     comparison: Comparison
 
-    best_by: ClassVar[str] = "fd"
+    @property
+    def best_by(self) -> str | None:
+        return self.comparison.judge.best_by
 
     @property
     def learners(self) -> dict[str, Learner[Any]]:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -29,7 +28,9 @@ class FlowSolver:
     sampler: FlowSampler
     judge: ImageJudge
 
-    best_by: ClassVar[str] = "fd"
+    @property
+    def best_by(self) -> str | None:
+        return self.judge.best_by
 
     @property
     def learners(self) -> dict[str, Learner[Denoiser]]:

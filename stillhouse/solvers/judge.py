@@ -24,6 +24,8 @@ _SEARCHED = 512  # examples, for some of each class
 
 
 class Scorer(Protocol):
+    best_by: str
+
     @property
     def embed(self) -> Callable[[Tensor], Tensor]: ...
 
@@ -46,6 +48,10 @@ class ImageJudge:
     show_real: bool = True
     reference: Callable[[Stage], Tensor] | None = None  # features that stand in for the data's
     _real: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def best_by(self) -> str | None:
+        return self.scorer.best_by if self.scorer else None
 
     def scores(self, stage: Stage, generator: Generator, baseline: str | None = None) -> Scores:
         """One sample for each real image's condition, against those images."""
