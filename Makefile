@@ -24,11 +24,22 @@ lint: install
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-# Every figure in docs/results.md. Finished runs are reused: set STILLHOUSE_DIR to start afresh.
+# Every figure in docs/results.md. It needs Debian's dataset-fashion-mnist and
+# tuxpaint-stamps-default. Finished runs are reused: set STILLHOUSE_DIR to start afresh.
+RUN := OMP_NUM_THREADS=1 $(BIN)/dora run
+CIFAR := //pretrained/google/ddpm-cifar10-32
+STAMPS := $(or $(STILLHOUSE_DIR),outputs)/stamps
+
 reproduce: install
 	$(BIN)/python benchmarks/default_run.py
 	$(BIN)/python benchmarks/dmd_step.py
+	$(BIN)/python tests/soak.py --kills 50
+	$(BIN)/pytest -q -s -k released_cifar
 	OMP_NUM_THREADS=1 $(BIN)/stillhouse grid digits --local
 	OMP_NUM_THREADS=1 $(BIN)/stillhouse grid dmd_ablation --local
-	OMP_NUM_THREADS=1 $(BIN)/dora run solver=dmd dset=fashion_mnist
-	$(BIN)/python tests/soak.py --kills 50
+	$(RUN) solver=consistency
+	$(RUN) solver=dmd dset=fashion_mnist
+	$(RUN) recipe=dmd_ddpm_cifar10
+	$(RUN) recipe=dmd_ddpm_cifar10 continue_from=$(CIFAR) execute_only=valid dataset.valid.num_samples=192
+	$(BIN)/stillhouse prepare images /usr/share/tuxpaint/stamps "$(STAMPS)" --pad
+	$(RUN) solver=flow dset=images "datasource.train=$(STAMPS)"

@@ -18,7 +18,7 @@ from stillhouse.engine.world import World
 from stillhouse.launch.compose import compose
 
 CASES = {
-    "1 step, interval 1": ["dmd.interval=1"],
+    "1 step, interval 1": ["dmd.interval=1", "dmd.guidance=1"],
     "3 steps, interval 5, guidance 2": [
         *("dmd.steps=[1000,750,500]", "dmd.interval=5", "dmd.guidance=2"),
     ],
@@ -28,7 +28,9 @@ UPDATES_PER_TURN = 30
 
 def built(argv, device):
     """Its teacher has fresh weights, which cost what trained ones do."""
-    cfg = compose(["solver=dmd", "schedule.lr_scheduler=null", *argv]).cfg
+    cfg = compose(
+        ["solver=dmd", "schedule.lr_scheduler=null", "dmd.last_step_only=false", *argv]
+    ).cfg
     return cfg, assemble(cfg, World(device), "benchmark")
 
 

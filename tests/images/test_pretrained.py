@@ -49,9 +49,11 @@ def test_euler_on_a_unet_is_ddim(pipeline, kind):
 def test_euler_on_the_released_cifar_model_is_ddim():
     pipe = load("google/ddpm-cifar10-32")
     expected = stock_images(
-        ddim(hub.locate("google/ddpm-cifar10-32")[0]), 1, num_inference_steps=10
+        ddim(hub.locate("google/ddpm-cifar10-32")[0]), 2, num_inference_steps=10
     )
-    torch.testing.assert_close(pipe.generate(1, steps=10), expected, atol=1e-3, rtol=0)
+    difference = (pipe.generate(2, steps=10) - expected).abs().max()
+    print(f"The largest difference from DDIM is {difference:.1e}.")
+    assert difference < 1e-3
     assert pipe.card.license == "apache-2.0" and expected.std() > 0.1
 
 
