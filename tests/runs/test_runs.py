@@ -47,6 +47,7 @@ def test_the_main_job_trains_its_teacher_once(start):
         "reference": f"//sig/{teacher.name}",
         "step": card(teacher)["step"],
         "sha256": sha256(teacher / card(teacher)["checkpoint"]),
+        "license": None,
     }
     before = {path: path.stat().st_mtime_ns for path in teacher.rglob("*")}
     other = train("solver=dmd", "dset=debug", "seed=1", "optim.max_updates=2")
