@@ -33,7 +33,7 @@ STAMPS := $(or $(STILLHOUSE_DIR),outputs)/stamps
 reproduce: install
 	$(BIN)/python benchmarks/default_run.py
 	$(BIN)/python benchmarks/dmd_step.py
-	$(BIN)/python tests/soak.py --kills 50
+	OMP_NUM_THREADS=1 $(BIN)/python tests/soak.py --kills 50
 	$(BIN)/pytest -q -s -k released_cifar
 	OMP_NUM_THREADS=1 $(BIN)/stillhouse grid digits --local
 	OMP_NUM_THREADS=1 $(BIN)/stillhouse grid dmd_ablation --local
