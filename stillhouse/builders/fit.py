@@ -39,16 +39,13 @@ class Fit:
         if self.lead:
             wanted, link = self.lead.empty().takes, self.lead.card.encoders or link
             if wanted == "nothing" != takes:
-                logger.warning("%s is unconditional: the data's %s go unused.", *self._about(takes))
+                logger.warning("%s is unconditional: the labels go unused.", self.lead.reference)
             elif takes == "nothing" != wanted:
                 logger.warning("The data has no labels, so every caption is empty.")
             takes = wanted
         elif self.data.captioned:
             link = link_to(self.model.text_encoder)
         return Space(takes, Encoders(link, self.device) if link else None, self.device)
-
-    def _about(self, takes: Takes) -> tuple[str, str]:
-        return self.lead.reference if self.lead else "", "captions" if takes == "text" else takes
 
     @cached_property
     def shape(self) -> tuple[int, ...]:

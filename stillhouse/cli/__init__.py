@@ -48,9 +48,15 @@ def sample(
     from .sample import write_samples
 
     loading = {"step": step, "device": device, "dtype": dtype}
-    sampling = {"seed": seed, "steps": steps, "guidance": guidance, "height": height}
-    rest = {"width": width, "negative_prompt": negative_prompt}
-    write_samples(ref, prompt or [], count, output, loading, {**sampling, **rest})
+    sampling = {
+        "seed": seed,
+        "steps": steps,
+        "guidance": guidance,
+        "height": height,
+        "width": width,
+        "negative_prompt": negative_prompt,
+    }
+    write_samples(ref, prompt or [], count, output, loading, sampling)
 
 
 @app.command()

@@ -124,6 +124,8 @@ def idle_keys(run: Composed) -> dict[str, str]:
             idle[key] = "dataset.fixed_noise=true"
         if key in ("flow.times", "flow.shift") and kind == "parquet":
             idle[key] = "datasource.kind=parquet"
+        if key == "dmd.last_step_only" and values["dmd.rollout"] != "simulate":
+            idle[key] = "dmd.rollout=data_latent"
         if key == "score.model" and run.cfg.score.features != "dinov2":
             idle[key] = f"score.features={run.cfg.score.features or 'null'}"
         chosen = run.cfg.schedule.lr_scheduler

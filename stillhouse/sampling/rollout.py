@@ -21,12 +21,12 @@ class Rollout:
 
     sampler: FewStepSampler
     mode: Literal["simulate", "data_latent"]
-    last_step_only: bool = False
+    last_step_only: bool = False  # for `simulate`; on real data, it would leave the rest untrained
 
     def __call__(self, student: Denoiser, batch: Batch, rng: Rng) -> Tensor:
         k = rng.shared_index(self.sampler.steps)
-        k = self.sampler.steps - 1 if self.last_step_only else k
         if self.mode == "simulate":
+            k = self.sampler.steps - 1 if self.last_step_only else k
             x = self.sampler.input_at(k, student, batch.cond, rng)
         else:
             x = batch.x.lerp(rng.normal(*student.shape), self.sampler.sigmas[k])

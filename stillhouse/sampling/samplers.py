@@ -93,7 +93,7 @@ class FewStepSampler:
         return x
 
     def adjusted(self, steps: int | None, guidance: float | None) -> "FewStepSampler":
-        """Fewer steps stop early, which a student is trained for. More steps it never saw."""
+        """Fewer steps stop early, at a clean estimate. More steps a student never saw."""
         if guidance not in (None, 1):
             raise UserError(
                 f"guidance={guidance} does not apply to a distilled model, whose guidance was "

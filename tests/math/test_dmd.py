@@ -151,6 +151,18 @@ def test_a_step_makes_no_spare_pass(teacher, rollout):
     assert all(parameter.grad is None for parameter in solver.teacher.parameters())
 
 
+@pytest.mark.parametrize(("mode", "trained"), [("simulate", {0.25}), ("data_latent", {1, 0.25})])
+def test_last_step_only_applies_to_simulated_rollouts(mode, trained):
+    student, levels = Affine(0.0, 1.0, 1), set()
+    student.register_forward_hook(
+        lambda _, inputs, out: levels.add(float(inputs[1])) if out.requires_grad else None
+    )
+    rollout = Rollout(FewStepSampler("ode", (1.0, 0.25)), mode, last_step_only=True)
+    for step in range(12):
+        rollout(student, empty_batch(1), Rng(step, rows=range(1)))
+    assert levels == trained
+
+
 def test_the_gan_term_alone_moves_the_student(teacher):
     """At first the critic is the teacher, so without guidance the DMD gradient is zero."""
     norms = []

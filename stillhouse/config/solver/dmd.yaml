@@ -14,7 +14,7 @@ dmd:
   warp: false  # pass the steps through the shift
   sampler: stochastic  # or ode
   rollout: simulate  # or data_latent
-  last_step_only: false  # train the last step's output alone, and not a drawn step's
+  last_step_only: false  # with simulate: train the last step's output, not a drawn step's
   interval: 5  # critic updates for each student update
   guidance: null  # of the teacher: 1 means none; null: its card's
   # The noise levels at which samples are scored: drawn, shifted, then clamped.
