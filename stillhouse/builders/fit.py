@@ -13,7 +13,7 @@ from ..base.links import Link
 from ..data.batch import Examples, View
 from ..data.prepared import PreparedImages
 from ..models import ADAPTED
-from ..models.base import Takes
+from ..models.base import Denoiser, Takes
 from ..pipelines.encoders import Encoders, link_to
 from ..pipelines.saved import SavedModel
 from ..pipelines.space import Space
@@ -58,9 +58,8 @@ class Fit:
         (channels, *size), encoders = self.shape, self.space.encoders
         config: dict[str, Any] = {"channels": channels, "image_size": size, **asdict(self.model)}
         del config["text_encoder"]
-        if (
-            config["patch"] is None
-        ):  # a token must be well narrower than the model, to pass its noise
+        if config["patch"] is None:
+            # A token must be well narrower than the model, to pass its noise.
             tiling = (p for p in range(math.gcd(*size), 0, -1) if math.gcd(*size) % p == 0)
             config["patch"] = next(
                 (p for p in tiling if 2 * channels * p**2 <= self.model.width), 1
@@ -76,7 +75,7 @@ class Fit:
     def saved(self, key: str, saved: SavedModel) -> Origin:
         """The model that the config's `key` names, at the data's size, if it fits."""
         card, model = saved.card, saved.empty()
-        if problem := self._misfit(saved):
+        if problem := self._misfit(saved, model):
             raise UserError(
                 f"{key}={saved.reference} does not fit the data: {problem}.\nChoose the dset that "
                 f"suits it (dset=dummy always does), or leave {key} out to train one on this data."
@@ -88,8 +87,8 @@ class Fit:
             logger.info("%s has the size %s, and runs at the data's %s.", saved.reference, *sizes)
         return Origin(card.model_family, card.model_config | {"size": self.shape[1:]}, saved)
 
-    def _misfit(self, saved: SavedModel) -> str | None:
-        model, data, theirs = saved.empty(), self.data, saved.card.encoders
+    def _misfit(self, saved: SavedModel, model: Denoiser) -> str | None:
+        data, theirs = self.data, saved.card.encoders
         (channels, *size), multiple = self.shape, model.size_multiple
         resizes = multiple and channels == model.shape[0] and not any(n % multiple for n in size)
         if model.shape != self.shape and not resizes:

@@ -20,7 +20,7 @@ from ..base.rng import Rng, seed_from
 from ..models.weights import fill, read_weights, whole
 from .checkpoints import TENSORS, Checkpoints, Snapshot, damage, read_counters, staged
 from .display import Progress, score_table
-from .history import History, best_step, entry_at, step_of
+from .history import History, best_step, entry_at, read_history, step_of
 from .interrupts import Interrupts, Stopped
 from .learner import MAX_SKIPPED
 from .meter import Meter
@@ -95,7 +95,7 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
         """One stage, on the best checkpoint or else the weights as built. It saves nothing."""
         step = 0
         if restore:
-            step = self._best(self._stored_history())
+            step = self._best(read_history(self.folder))
             self._load_weights(step)
         results = self._generate(step) if stage == "generate" else self._evaluate(stage)
         if self.world.is_main:
@@ -292,12 +292,6 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
         fill(self.product.module, read_weights(path), path)
         self.product.module.eval()
 
-    def _stored_history(self) -> History:
-        try:
-            return list(files.read_json(self.folder / HISTORY))
-        except UserError:
-            return []  # the checkpoint has a copy of all but its own epoch, which is scored again
-
     def restore(self) -> None:
         step = self.checkpoints.latest_sound()
         if step is None:
@@ -318,7 +312,7 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
         self.meter.restore(counters["meter"])
 
         self.history[:] = counters["history"]
-        entry = self.world.on_main(lambda: entry_at(self._stored_history(), step))
+        entry = self.world.on_main(lambda: entry_at(read_history(self.folder), step))
         lost_the_best = self._drop_damaged_best([*self.history, entry] if entry else self.history)
         last = step == self.plan.total_updates
         if lost_the_best or not last:

@@ -2,10 +2,23 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
+
+from ..base import files
+from ..base.errors import UserError
+from ..base.layout import HISTORY
 
 Entry = dict[str, dict[str, Any]]
 History = list[Entry]
+
+
+def read_history(run: Path) -> History:
+    """Empty if it is lost. A checkpoint has a copy of all but its own epoch."""
+    try:
+        return list(files.read_json(run / HISTORY))
+    except UserError:
+        return []
 
 
 def step_of(entry: Entry) -> int:

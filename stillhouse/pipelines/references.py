@@ -10,10 +10,10 @@ from urllib.parse import unquote
 
 from ..base import files, hub
 from ..base.errors import UserError, nearest
-from ..base.layout import CARD, COUNTERS, HISTORY, RECORD, WEIGHTS, saved_steps, step_folder
+from ..base.layout import CARD, COUNTERS, RECORD, WEIGHTS, saved_steps, step_folder
 from ..base.links import PRETRAINED, SIG, Link
 from ..base.schema import merged, plain
-from ..engine.history import History, best_step, entry_at
+from ..engine.history import best_step, entry_at, read_history
 from . import registry
 from .cards import FORMAT_VERSION, ModelCard, Parent, parse_card, without_durations
 from .pretrained import pretrained_card
@@ -120,21 +120,14 @@ def _card_at(path: Path, step: int | None) -> ModelCard:
     return card if path.is_dir() else replace(card, checkpoint=str(path))
 
 
-def _history(run: Path) -> History:
-    try:
-        return list(files.read_json(run / HISTORY))
-    except UserError:
-        return []
-
-
 def _best_step(run: Path) -> int:
     record = files.read_json(run / RECORD) if (run / RECORD).exists() else {}
-    return best_step(_history(run), record.get("best_by"), saved_steps(run))
+    return best_step(read_history(run), record.get("best_by"), saved_steps(run))
 
 
 def _scores_at(run: Path, step: int) -> dict[str, dict[str, float | None]]:
     """A checkpoint is written before it is scored, so its own card has none."""
-    if step not in saved_steps(run) or not (history := _history(run)):
+    if step not in saved_steps(run) or not (history := read_history(run)):
         return {}
     scores = {"valid": entry_at(history, step).get("valid", {})}
     if step == _best_step(run):
