@@ -9,6 +9,7 @@ VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "stillhouse/__init__.py").
 EXTRAS = {
     "vision": [
         "accelerate>=1.10,<2",
+        "av>=14.1",
         "diffusers>=0.43,<1",
         "huggingface-hub>=1,<3",
         "peft>=0.17,<1",

@@ -13,9 +13,9 @@ import torch
 import torch.nn.functional as F
 
 from stillhouse.base.rng import Rng
+from stillhouse.builders.compose import compose
 from stillhouse.builders.solvers import assemble
 from stillhouse.engine.world import World
-from stillhouse.launch.compose import compose
 
 CASES = {
     "1 step, interval 1": ["dmd.interval=1", "dmd.guidance=1"],

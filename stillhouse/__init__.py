@@ -10,7 +10,7 @@ if TYPE_CHECKING:
         register_model_card,
         save_model_card,
     )
-    from .pipelines.images import load
+    from .pipelines.loading import load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,6 +24,6 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name in __all__:  # on demand, so that `stillhouse --help` need not import torch
-        module = "images" if name == "load" else "authoring"
+        module = "loading" if name == "load" else "authoring"
         return getattr(import_module(f".pipelines.{module}", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

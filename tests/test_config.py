@@ -12,10 +12,10 @@ from support import folder_of, train
 
 from stillhouse.base.errors import UserError
 from stillhouse.builders import get_solver
+from stillhouse.builders.compose import compose, idle_keys, options
 from stillhouse.builders.defaults import CONFIG_DIR
 from stillhouse.builders.solvers import SOLVERS, assemble
 from stillhouse.engine.world import World
-from stillhouse.launch.compose import compose, idle_keys, options
 from stillhouse.launch.main import Main
 from stillhouse.launch.parents import parents_of
 from stillhouse.solvers.dmd import DMDSolver

@@ -7,10 +7,10 @@ from support import card, train
 
 import stillhouse
 from stillhouse.base.errors import UserError
+from stillhouse.builders.compose import compose
 from stillhouse.builders.datasets import get_datasets
 from stillhouse.data.idx import DEBIAN_FOLDER
 from stillhouse.data.images import class_labels
-from stillhouse.launch.compose import compose
 
 TINY = ["dset=fashion_mnist", "model.depth=1", "optim.max_updates=2", "dataset.batch_size=4"]
 

@@ -6,7 +6,7 @@ from typing import Any
 from .errors import UserError
 
 _EXTRAS = {
-    **dict.fromkeys(["accelerate", "diffusers", "huggingface_hub", "peft"], "vision"),
+    **dict.fromkeys(["accelerate", "av", "diffusers", "huggingface_hub", "peft"], "vision"),
     **dict.fromkeys(["pyarrow", "tokenizers", "transformers"], "vision"),
     "wandb": "wandb",
 }

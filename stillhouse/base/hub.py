@@ -38,7 +38,7 @@ def locate(name: str, revision: str | None = None) -> tuple[Path, str | None]:
     if name and path.is_dir():
         return path, None
     tried = f"{path} is not a folder, and"
-    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name, re.ASCII):
+    if not is_id(name):
         raise UserError(f"Found no pretrained model {name!r}: {tried} that is not a hub id.")
     hub = need("huggingface_hub")
     with suppress(OSError, ValueError):
@@ -60,6 +60,18 @@ def locate(name: str, revision: str | None = None) -> tuple[Path, str | None]:
             "`stillhouse fetch` with the same overrides where there is a network."
         ) from None
     return folder, folder.name
+
+
+def is_id(name: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name, re.ASCII))
+
+
+def peek(name: str) -> dict[str, str]:
+    """The components of a pipeline on the hub; none if they cannot be had."""
+    download_file = need("huggingface_hub").hf_hub_download
+    with suppress(Exception):  # the hub's client raises many kinds
+        return components(Path(download_file(name, INDEX)).parent)
+    return {}
 
 
 def download(name: str, revision: str | None) -> Path:

@@ -10,13 +10,21 @@ METRICS = "metrics.jsonl"
 RECORD = "run.json"
 COUNTERS = "state.json"  # in a checkpoint
 DONE = ".done"  # there once the last stage is over
+CHECKPOINTS = "checkpoints"
+RENDERED = "weights"  # what is left of the pruned checkpoints that have samples
+SAMPLES = "samples"
 
 
-def step_folder(run: Path, step: int) -> Path:
-    return run / "checkpoints" / f"step_{step}"
+def step_folder(run: Path, step: int, parent: str = CHECKPOINTS) -> Path:
+    return run / parent / f"step_{step}"
 
 
-def saved_steps(run: Path) -> list[int]:
+def saved_steps(run: Path, parent: str = CHECKPOINTS) -> list[int]:
     """In rising order."""
-    matches = (re.fullmatch(r"step_([0-9]+)", p.name) for p in (run / "checkpoints").glob("step_*"))
+    matches = (re.fullmatch(r"step_([0-9]+)", p.name) for p in (run / parent).glob("step_*"))
     return sorted(int(match[1]) for match in matches if match)
+
+
+def was_rendered(run: Path, step: int) -> bool:
+    stem = step_folder(run, step, SAMPLES)
+    return stem.exists() or any(stem.parent.glob(f"{stem.name}.*"))

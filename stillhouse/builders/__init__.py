@@ -1,10 +1,12 @@
 """From config to objects. Each builder's config needs to hold only the keys that it changes."""
 
+from .jobs import build_training_config
 from .losses import get_loss
 from .optim import get_ema, get_lr_scheduler, get_optim_parameter_groups, get_optimizer
 from .solvers import get_solver
 
 __all__ = [
+    "build_training_config",
     "get_ema",
     "get_loss",
     "get_lr_scheduler",

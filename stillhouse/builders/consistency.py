@@ -31,6 +31,7 @@ class ConsistencyRun(DistillationRun):
 def build(cfg: ConsistencyRun, shop: Workshop) -> Assembly:
     own, teacher = cfg.consistency, shop.origin("teacher")
     guidance = shop.guidance("consistency.guidance", own.guidance, "teacher")
+    shop.require_samples("solver=consistency")
     origin = student_origin(shop, teacher)
     student = shop.product("student", origin, cfg.optim.total_updates)
     sampler = few_step_sampler("stochastic", (step / 1000 for step in own.steps), student.module)

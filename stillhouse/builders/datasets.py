@@ -8,16 +8,18 @@ from pathlib import Path
 import torch
 
 from ..base.errors import UserError
-from ..data.batch import Examples, fixed_order
+from ..data.batch import FORM, Examples, fixed_order
 from ..data.digits import read_digits
 from ..data.dummy import Dummy
 from ..data.idx import DEBIAN_FOLDER, read_fashion_mnist
 from ..data.images import LabelledImages
 from ..data.latents import LatentFiles
+from ..data.moving_digits import MovingDigits
 from ..data.parquet import ParquetPairs
 from ..data.prepared import PreparedImages
 from ..pipelines.saved import SavedModel
 from .schema import RunConfig
+from .videos import read_videos, wished_shape
 
 Datasets = dict[str, Examples]  # by split
 
@@ -33,11 +35,11 @@ def get_datasets(cfg: RunConfig, lead: SavedModel | None = None) -> Datasets:
         datasets[name] = datasets[name].spread(getattr(cfg.dataset, name).num_samples)
         if len(datasets[name]) < 2 and name != "train" and cfg.score.features:
             raise UserError(
-                f"The {name} split needs at least 2 images, but has {len(datasets[name])}. Check "
+                f"The {name} split needs at least 2 examples, but has {len(datasets[name])}. Check "
                 f"datasource.{name} and dataset.{name}.num_samples, or set score.features=null."
             )
     for name, examples in datasets.items():
-        for what in ("shape", "classes", "latent", "captioned", "text_width"):
+        for what in FORM:
             theirs, ours = getattr(examples, what), getattr(datasets["train"], what)
             if theirs != ours:
                 raise UserError(
@@ -58,7 +60,7 @@ def _built_in(cfg: RunConfig, examples: Examples) -> Datasets:
         if getattr(cfg.datasource, name) is not None:
             raise UserError(
                 f"datasource.{name} is set, but this data ({cfg.datasource.kind}) reads no folder. "
-                "Did you mean dset=images, dset=latents, dset=parquet or dset=fashion_mnist?"
+                "Did you mean dset=images, dset=videos, dset=latents or dset=parquet?"
             )
     return dict.fromkeys(SPLITS, examples)
 
@@ -122,6 +124,8 @@ def _dummy(cfg: RunConfig, lead: SavedModel | None) -> Datasets:
     if lead.card.model_family == "qwen_image":  # which has no size of its own
         size = size or config.get("size") or (32, 32)
     shape = (model.shape[0], *(size or model.shape[1:]))
+    if model.makes_video:
+        shape = wished_shape(cfg, lead)
     return _built_in(cfg, Dummy(count, shape, lead.card.classes, model.text_width, text_length=77))
 
 
@@ -135,6 +139,15 @@ def _parquet(cfg: RunConfig, lead: SavedModel | None) -> Datasets:
     return _from_paths(cfg, lambda path: ParquetPairs(path, size, scale))
 
 
+def _moving_digits(cfg: RunConfig, lead: SavedModel | None) -> Datasets:
+    clips = MovingDigits()
+    return _built_in(cfg, clips) | {"generate": clips.subset(fixed_order(len(clips)).tolist())}
+
+
+def _videos(cfg: RunConfig, lead: SavedModel | None) -> Datasets:
+    return _from_paths(cfg, lambda path: read_videos(path, cfg, lead))
+
+
 _KINDS = {
     "digits": _digits,
     "fashion_mnist": _fashion_mnist,
@@ -142,4 +155,6 @@ _KINDS = {
     "dummy": _dummy,
     "latents": _latents,
     "parquet": _parquet,
+    "moving_digits": _moving_digits,
+    "videos": _videos,
 }

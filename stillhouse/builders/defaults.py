@@ -28,9 +28,12 @@ def as_dict(node: Node) -> dict[str, Any]:
 
 @functools.cache
 def shipped(name: str) -> dict[str, Any]:
-    """The keys of one YAML file under `config/`."""
+    """The keys of one YAML file under `config/`, over those of the siblings that it includes."""
     data: Any = OmegaConf.to_container(OmegaConf.load(CONFIG_DIR / f"{name}.yaml"))
-    return {key: value for key, value in data.items() if key != "defaults"}
+    for sibling in data.pop("defaults", ()):
+        if isinstance(sibling, str) and sibling != "_self_":
+            data = merged(shipped(str(Path(name).with_name(sibling))), data)
+    return dict(data)
 
 
 def section(schema: type[T], node: Node | T, key: str) -> T:

@@ -14,7 +14,7 @@ from ..sampling.samplers import FewStepSampler, FlowSampler
 from ..solvers.comparison import Comparison
 from .models import Origin
 from .schema import RunConfig
-from .workshop import Workshop
+from .workshop import AUTO, Workshop
 
 _CACHE_VERSION = 1
 
@@ -26,21 +26,28 @@ class CompareConfig:
 
 
 @dataclass(frozen=True)
-class DistillationRun(RunConfig):
+class TaughtRun(RunConfig):
     PARENTS: ClassVar[dict[str, str]] = {"teacher": "flow"}
     REFERENCES: ClassVar[tuple[str, ...]] = (*RunConfig.REFERENCES, "student", "teacher")
     ROLES: ClassVar[tuple[str, ...]] = ("student",)
 
     teacher: str
     student: str | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.student not in (None, AUTO) and self.continue_from:
+            raise ValueError("student and continue_from both name the student's start. Keep one.")
+        if self.dataset.fixed_noise:
+            raise ValueError("dataset.fixed_noise applies to solver=flow alone.")
+
+
+@dataclass(frozen=True)
+class DistillationRun(TaughtRun):
     compare: CompareConfig
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.student and self.continue_from:
-            raise ValueError("student and continue_from both name the student's start. Keep one.")
-        if self.dataset.fixed_noise:
-            raise ValueError("dataset.fixed_noise applies to solver=flow alone.")
         if self.compare.against == "teacher" and self.score.features is None:
             raise ValueError("compare.against=teacher needs scores. Set score.features=dinov2.")
 
@@ -62,13 +69,12 @@ def get_comparison(
     cfg: DistillationRun, shop: Workshop, origin: Origin, sampler: FewStepSampler
 ) -> Comparison:
     """It holds the frozen teacher, which comes from `origin`."""
-    own = _own_sampler(origin).adjusted(cfg.compare.teacher_steps, None)
+    own = own_sampler(origin).adjusted(cfg.compare.teacher_steps, None)
     comparison = Comparison(shop.judge, shop.frozen(origin), own, sampler)
     if cfg.compare.against == "teacher" and origin.saved:
-        links = (origin.saved.card.base, origin.saved.card.encoders)
-        weights = [origin.saved.sha256, *(link and link.digest for link in links)]
         conditions = shop.datasets["evaluate"].fingerprint()
-        key = [*weights, origin.config, own, conditions, cfg.score, cfg.autocast]
+        key = [*identity(origin), own, conditions, cfg.score, cfg.autocast]
+        key += filter(None, [shop.negative_prompt])
         name = hashlib.sha256(repr(key).encode()).hexdigest()[:20]
         cache = files.outputs_dir() / "cache" / f"teacher_v{_CACHE_VERSION}_{name}.safetensors"
         reference = partial(comparison.teacher_features, cache)
@@ -76,7 +82,15 @@ def get_comparison(
     return comparison
 
 
-def _own_sampler(teacher: Origin) -> FlowSampler:
+def identity(origin: Origin) -> list[object]:
+    """For the key of a cache: all that makes a model what it is."""
+    if origin.saved is None:
+        return []
+    links = (origin.saved.card.base, origin.saved.card.encoders)
+    return [origin.saved.sha256, *(link and link.digest for link in links), origin.config]
+
+
+def own_sampler(teacher: Origin) -> FlowSampler:
     if teacher.saved is None:
         return FlowSampler("euler", steps=1, shift=1, guidance=1)  # a stand-in is never sampled
     sampler = teacher.saved.card.build_sampler()

@@ -1,15 +1,18 @@
 """`solver=dmd`. `config/solver/dmd.yaml` explains the keys."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from ..base.schema import Count, Fraction, NonNegative, Positive
+from ..models.base import Denoiser
 from ..sampling.path import FlowPath, Times, shifted
-from ..sampling.rollout import Rollout
+from ..sampling.rollout import CausalRollout, Rollout
 from ..sampling.samplers import check_descending
 from ..solvers.dmd import DMDSolver
 from .distillation import DistillationRun, few_step_sampler, get_comparison, student_origin
+from .models import Origin
 from .schema import OptimizerConfig
 from .workshop import Assembly, Workshop
 
@@ -59,18 +62,36 @@ class DMDRun(DistillationRun):
 
 
 def build(cfg: DMDRun, shop: Workshop) -> Assembly:
-    dmd, updates = cfg.dmd, cfg.optim.total_updates
+    def rollout(student: Denoiser) -> Rollout:
+        sampler = few_step_sampler(cfg.dmd.sampler, cfg.dmd.sigmas, student)
+        return Rollout(sampler, cfg.dmd.rollout, cfg.dmd.last_step_only)
+
+    if cfg.dmd.rollout == "data_latent":
+        shop.require_samples("dmd.rollout=data_latent")
     teacher = shop.origin("teacher")
-    origin = student_origin(shop, teacher)
+    return assemble_dmd(cfg, shop, teacher, student_origin(shop, teacher), rollout)
+
+
+def assemble_dmd(
+    cfg: DMDRun,
+    shop: Workshop,
+    teacher: Origin,
+    origin: Origin,
+    rollout_of: Callable[[Denoiser], Rollout | CausalRollout],
+) -> Assembly:
+    """`origin` is the student's."""
+    dmd, updates = cfg.dmd, cfg.optim.total_updates
+    if dmd.gan.weight:
+        shop.require_samples("dmd.gan.weight")
     student = shop.product("student", origin, math.ceil(updates / dmd.interval))
     critic = shop.factory.critic(shop.origin("critic", teacher), with_head=dmd.gan.weight > 0)
-    sampler = few_step_sampler(dmd.sampler, dmd.sigmas, student.module)
+    sampler = (rollout := rollout_of(student.module)).sampler
     comparison = get_comparison(cfg, shop, teacher, sampler)
     solver = DMDSolver(
         student=student,
         critic=shop.learner(critic, dmd.critic_optim, updates),
         teacher=comparison.teacher,
-        rollout=Rollout(sampler, dmd.rollout, dmd.last_step_only),
+        rollout=rollout,
         path=FlowPath(dmd.times, dmd.shift, dmd.sigma_min, dmd.sigma_max),
         interval=dmd.interval,
         guidance=shop.guidance("dmd.guidance", dmd.guidance, "teacher"),

@@ -18,6 +18,7 @@ def get_plan(cfg: RunConfig, name: str) -> Plan:
         log_every=cfg.logging.every,
         save_every=cfg.checkpoint.every,
         keep_last=cfg.checkpoint.keep_last,
+        keep_rendered=cfg.checkpoint.keep_rendered,
         save_in_background=cfg.checkpoint.background,
         generate_every=cfg.generate.every,
     )

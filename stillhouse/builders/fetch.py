@@ -3,13 +3,17 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from ..base import hub
 from ..base.links import PRETRAINED
-from ..data.prepared import INDEX, read_index
+from ..data.prepared import Index, is_prepared, read_index
+from ..data.prepared_videos import VideoIndex
 from ..pipelines.encoders import folder_of
 from .schema import RunConfig
 from .workshop import named_models
+
+_INDEXES: dict[str, Any] = {"images": Index, "videos": VideoIndex}
 
 
 def fetch(cfg: RunConfig) -> Iterator[tuple[str, Path]]:
@@ -23,12 +27,14 @@ def fetch(cfg: RunConfig) -> Iterator[tuple[str, Path]]:
             if saved.base is None:
                 break
             saved = saved.base
-    if cfg.datasource.kind == "images":
-        folder = Path(cfg.datasource.train or "").expanduser()
-        index = read_index(folder) if (folder / INDEX).is_file() else None
-        links.append(index.encoders if index else None)
-        if not named and (index is None or (index.labels == "captions" and not index.encoders)):
-            yield _fetched(cfg.model.text_encoder)
+    kind, folder = cfg.datasource.kind, Path(cfg.datasource.train or "").expanduser()
+    captioned = kind in ("images", "videos", "moving_digits")
+    if kind in _INDEXES and is_prepared(folder):
+        index = read_index(folder, _INDEXES[kind])
+        links.append(index.encoders)
+        captioned = getattr(index, "labels", "captions") == "captions" and not index.encoders
+    if captioned and not named:
+        yield _fetched(cfg.model.text_encoder)
     for link in filter(None, links):
         yield link.reference.removeprefix(PRETRAINED), folder_of(link)
     if cfg.score.features == "dinov2":

@@ -1,24 +1,22 @@
 """How a run's data meets its models: the shape of a fresh one, and whether a saved one fits."""
 
 import logging
-import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import torch
 
 from ..base.errors import UserError
-from ..base.links import Link
-from ..data.batch import Examples, View
-from ..data.prepared import PreparedImages
-from ..models import ADAPTED
+from ..data.batch import Examples
+from ..models import ADAPTED, empty_model
 from ..models.base import Denoiser, Takes
 from ..pipelines.encoders import Encoders, link_to
 from ..pipelines.saved import SavedModel
 from ..pipelines.space import Space
+from .architectures import fresh_config
 from .models import Origin
-from .schema import ModelConfig
+from .schema import RunConfig
+from .videos import check_size, wished_shape
 
 logger = logging.getLogger(__name__)
 
@@ -26,16 +24,20 @@ logger = logging.getLogger(__name__)
 @dataclass
 class Fit:
     data: Examples
-    model: ModelConfig
+    cfg: RunConfig
     lead: SavedModel | None  # the first model that the config names; every role must be like it
     device: torch.device
+
+    @property
+    def is_video(self) -> bool:
+        return len(self.data.shape) == 4 or not self.data.has_samples
 
     @cached_property
     def space(self) -> Space:
         takes: Takes = "classes" if self.data.classes else "nothing"
-        if self.data.text_width or self.data.captioned:
+        if self.data.text_width or self.data.captioned or self.is_video:
             takes = "text"
-        link = encoded_with(self.data)
+        link = self.data.encoders
         if self.lead:
             wanted, link = self.lead.empty().takes, self.lead.card.encoders or link
             if wanted == "nothing" != takes:
@@ -43,34 +45,46 @@ class Fit:
             elif takes == "nothing" != wanted:
                 logger.warning("The data has no labels, so every caption is empty.")
             takes = wanted
-        elif self.data.captioned:
-            link = link_to(self.model.text_encoder)
+        elif takes == "text" and not self.data.text_width:
+            link = link_to(self.cfg.model.text_encoder)
         return Space(takes, Encoders(link, self.device) if link else None, self.device)
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
         """Of a sample, as a model sees it."""
-        if self.space.encoders and not self.data.latent:
-            return self.space.encoders.latent_shape(self.data.shape)
-        return tuple(self.data.shape)
+        shape, encoders = tuple(self.data.shape), self.space.encoders
+        if not self.data.has_samples:
+            if not (self.lead and self.lead.empty().makes_video):
+                raise UserError("This data has only prompts. Distil a video model: set teacher.")
+            return wished_shape(self.cfg, self.lead)
+        if encoders and not self.data.latent:
+            shape = encoders.latent_shape(shape)
+        if self.is_video and (encoders or not self.data.latent):
+            check_size(self.cfg, shape, encoders.factor if encoders else 1)
+        return shape
+
+    @property
+    def fps(self) -> float | None:
+        return self.data.fps or (self.lead.card.fps if self.lead else None)
+
+    def empty(self) -> Denoiser:
+        """A model like every role's, at the data's size."""
+        model = (
+            self.lead.empty()
+            if self.lead
+            else empty_model(self.cfg.model.family, self.fresh().config)
+        )
+        model.shape = self.shape
+        return model
 
     def fresh(self) -> Origin:
-        (channels, *size), encoders = self.shape, self.space.encoders
-        config: dict[str, Any] = {"channels": channels, "image_size": size, **asdict(self.model)}
-        del config["text_encoder"]
-        if config["patch"] is None:
-            # A token must be well narrower than the model, to pass its noise.
-            tiling = (p for p in range(math.gcd(*size), 0, -1) if math.gcd(*size) % p == 0)
-            config["patch"] = next(
-                (p for p in tiling if 2 * channels * p**2 <= self.model.width), 1
-            )
-        if self.space.takes == "classes":
-            config["num_classes"] = len(self.data.classes)
-        elif self.data.text_width:
-            config["text_width"] = self.data.text_width
-        elif self.space.takes == "text" and encoders:
-            config["text_width"] = encoders.embed_one("").shape[1]
-        return Origin(config.pop("family"), config)
+        encoders, takes, text_width = self.space.encoders, self.space.takes, self.data.text_width
+        if takes == "text" and encoders and not text_width:
+            text_width = encoders.embed_one("").shape[1]
+        classes = len(self.data.classes) if takes == "classes" else 0
+        return Origin(
+            self.cfg.model.family, fresh_config(self.cfg.model, self.shape, classes, text_width)
+        )
 
     def saved(self, key: str, saved: SavedModel) -> Origin:
         """The model that the config's `key` names, at the data's size, if it fits."""
@@ -85,12 +99,17 @@ class Fit:
         if model.shape != self.shape and saved is self.lead:
             sizes = (list(shape[1:]) for shape in (model.shape, self.shape))
             logger.info("%s has the size %s, and runs at the data's %s.", saved.reference, *sizes)
-        return Origin(card.model_family, card.model_config | {"size": self.shape[1:]}, saved)
+        config = card.model_config | {"size": self.shape[1:]}
+        causal = config.pop("causal", None) or {}  # a causal solver asks for it again
+        if causal and not (hasattr(self.cfg, "causal") and key not in ("teacher", "critic")):
+            logger.warning("%s=%s is causal, and sees all frames here.", key, saved.reference)
+        return Origin(card.model_family, config, saved, was_causal=causal)
 
     def _misfit(self, saved: SavedModel, model: Denoiser) -> str | None:
         data, theirs = self.data, saved.card.encoders
         (channels, *size), multiple = self.shape, model.size_multiple
-        resizes = multiple and channels == model.shape[0] and not any(n % multiple for n in size)
+        alike = channels == model.shape[0] and len(self.shape) == len(model.shape)
+        resizes = multiple and alike and not any(n % multiple for n in size[-2:])
         if model.shape != self.shape and not resizes:
             sides = f" (or any multiples of {multiple})" if multiple else ""
             return f"it has the shape {list(model.shape)}{sides}, and the data {list(self.shape)}"
@@ -106,13 +125,7 @@ class Fit:
             return f"it takes texts {model.text_width} wide, and the data's are {data.text_width}"
         if model.takes == "text" and not data.text_width and not theirs:
             return "it takes embedded texts, and names no encoder for the data's labels"
-        ours = encoded_with(data) or (self.space.encoders and self.space.encoders.link)
+        ours = data.encoders or (self.space.encoders and self.space.encoders.link)
         if theirs and ours and not theirs.same_as(ours):
             return f"its encoders are those of {theirs.reference}, the data's of {ours.reference}"
         return None
-
-
-def encoded_with(data: Examples) -> Link | None:
-    while isinstance(data, View):
-        data = data.source
-    return data.index.encoders if isinstance(data, PreparedImages) else None

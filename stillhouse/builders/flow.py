@@ -1,7 +1,7 @@
 """`solver=flow`. `config/solver/flow.yaml` explains the keys."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from ..base.schema import Count, Fraction, NonNegative, Positive
 from ..sampling.path import FlowPath, Times
@@ -30,6 +30,8 @@ class SamplerConfig:
 
 @dataclass(frozen=True)
 class FlowRun(RunConfig):
+    PARENTS: ClassVar[dict[str, str]] = {"continue_from": "flow"}
+
     flow: FlowConfig
     sampler: SamplerConfig
 
@@ -47,6 +49,7 @@ def build(cfg: FlowRun, shop: Workshop) -> Assembly:
     own = cfg.sampler
     guidance = shop.guidance("sampler.guidance", own.guidance, "resume_from", "continue_from")
     sampler = FlowSampler(own.method, own.steps, own.shift, guidance)
+    shop.require_samples("solver=flow")
     origin = shop.start()
     solver = FlowSolver(
         model=shop.product("model", origin, cfg.optim.total_updates),

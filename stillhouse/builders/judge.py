@@ -11,15 +11,21 @@ from ..base.errors import UserError
 from ..base.extras import need
 from ..data.images import LabelledImages, class_labels
 from ..metrics.features import FeatureScorer, dinov2_features
+from ..metrics.motion import MotionScorer
 from ..metrics.pixels import PixelScorer
 from ..pipelines.encoders import loading
 from ..pipelines.space import Space
-from ..solvers.judge import ImageJudge, Scorer, Split
+from ..pipelines.videos import DEFAULT_FPS
+from ..solvers.judge import Judge, Scorer, Split
+from ..solvers.video_judge import VideoJudge
 from .datasets import SPLITS, Datasets
+from .fit import Fit
 from .schema import RunConfig
+from .videos import get_shots
 
 
-def get_judge(cfg: RunConfig, datasets: Datasets, space: Space) -> ImageJudge:
+def get_judge(cfg: RunConfig, datasets: Datasets, fit: Fit) -> Judge:
+    space = fit.space
     prompts = tuple(map(str, cfg.generate.prompts or ()))
     if space.takes == "classes":
         class_labels(prompts, datasets["train"].classes)
@@ -27,8 +33,19 @@ def get_judge(cfg: RunConfig, datasets: Datasets, space: Space) -> ImageJudge:
         raise UserError("generate.prompts is set, but this model has no way to read a prompt.")
     splits = {n: Split(datasets[n], getattr(cfg.dataset, n).batch_size) for n in SPLITS[1:]}
     num_shown = cfg.dataset.generate.num_samples or len(prompts) or 16
-    scorer = _scorer(cfg, datasets, space)
-    return ImageJudge(scorer, space, splits, prompts, num_shown, cfg.datasource.kind != "dummy")
+    parts = (_scorer(cfg, datasets, space), space, splits, prompts, num_shown)
+    show_real = cfg.datasource.kind != "dummy"
+    if not fit.is_video:
+        if cfg.generate.prompts_file or cfg.generate.frames:
+            raise UserError("generate.prompts_file and generate.frames apply to videos alone.")
+        return Judge(*parts, show_real)
+    need("av")
+    shots, shape = get_shots(cfg, fit.empty(), space.encoders)
+    in_one_sheet = cfg.datasource.kind == "moving_digits" and not shots and shape == fit.shape
+    fps = fit.fps or DEFAULT_FPS
+    return VideoJudge(
+        *parts, show_real, fps=fps, shots=shots, shape=shape, in_one_sheet=in_one_sheet
+    )
 
 
 def _scorer(cfg: RunConfig, datasets: Datasets, space: Space) -> Scorer | None:
@@ -37,9 +54,15 @@ def _scorer(cfg: RunConfig, datasets: Datasets, space: Space) -> Scorer | None:
         return None
     if cfg.score.features == "pixels" and isinstance(train, LabelledImages):
         return PixelScorer(train)
+    if not train.has_samples and getattr(getattr(cfg, "compare", None), "against", "") != "teacher":
+        raise UserError(
+            "This data has only prompts, so nothing to score against. Set score.features=null."
+        )
+    if cfg.score.features == "pixels" and cfg.datasource.kind == "moving_digits":
+        return MotionScorer()
     if cfg.score.features == "pixels":
         return FeatureScorer(torch.nn.Flatten())
-    if train.shape[0] not in (1, 3) and not (space.encoders and space.encoders.has_vae):
+    if train.shape[:1] not in ((1,), (3,)) and not (space.encoders and space.encoders.has_vae):
         raise UserError("score.features=dinov2 needs images, and no VAE is known for this data.")
     need("transformers")
     folder, _ = hub.locate(cfg.score.model)  # now, so that training never ends in its absence
@@ -51,6 +74,9 @@ def _scorer(cfg: RunConfig, datasets: Datasets, space: Space) -> Scorer | None:
         return loaded.float().requires_grad_(False).to(space.device)
 
     def embed(images: Tensor) -> Tensor:
-        return dinov2_features(model(), images)
+        if images.ndim == 4:
+            return dinov2_features(model(), images)
+        frames = images[:, :, [0, images.shape[2] // 2, -1]].unbind(dim=2)
+        return torch.stack([dinov2_features(model(), frame) for frame in frames]).mean(dim=0)
 
     return FeatureScorer(embed)

@@ -15,7 +15,7 @@ from ..models import empty_model
 from ..models.base import Denoiser
 from ..models.critic import Critic
 from ..models.lora import Lora, base_parameters, initial_adapters
-from ..models.weights import fill, materialise
+from ..models.weights import completed, fill, materialise
 from ..pipelines.saved import SavedModel
 from .schema import RunConfig
 
@@ -29,6 +29,7 @@ class Origin:
     saved: SavedModel | None = None
     stand_in: bool = False  # for a parent that is yet to be trained
     restored: bool = False  # its weights will come from a training state
+    was_causal: dict[str, int] = field(default_factory=dict)  # its card's settings; it is not here
 
 
 @dataclass
@@ -38,7 +39,7 @@ class Factory:
     cfg: RunConfig
     device: torch.device
     mesh: DeviceMesh | None
-    _frozen: dict[str, dict[str, Tensor]] = field(default_factory=dict)  # by their file
+    shared: dict[str, dict[str, Tensor]] = field(default_factory=dict)  # frozen weights, by file
 
     def lora(self, role: str, model: Denoiser) -> Lora | None:
         cfg = self.cfg.lora
@@ -75,6 +76,9 @@ class Factory:
                     "lora.rank adapts a trained model, and this run has none. Set continue_from."
                 )
             lora.inject(model)
+            for name in model.additions():  # which would stay at zero
+                if not hasattr(model.get_submodule(layer := name.rpartition(".")[0]), "lora_A"):
+                    raise UserError(f"lora.target_modules must include {layer.split('.')[-1]}.")
         return model
 
     def _place(self, role: str | None, origin: Origin, root: nn.Module, model: Denoiser) -> None:
@@ -90,18 +94,21 @@ class Factory:
         if self.mesh:
             transforms.shard(root, model.units(), self.mesh)
 
-        key = str(saved.weights) if saved else ""
-        shared = self._frozen.get(key) if frozen and saved else None
-        for name, tensor in (shared or {}).items():
-            setattr(*homes[name], nn.Parameter(tensor, requires_grad=False))
+        key, additions = str(saved.weights) if saved else "", model.additions()
+        shared = self.shared.get(key, {}) if frozen and saved else {}
+        for name in shared.keys() & homes.keys():
+            setattr(*homes[name], nn.Parameter(shared[name], requires_grad=False))
         materialise(root, self.device)
         base = {name: getattr(*home).detach() for name, home in homes.items()}
         if not saved and not origin.restored:
             plain = empty_model(origin.family, origin.config)
             fill(base, plain.initial_weights(seed_from(cfg.seed, "weights")))
         elif saved and not shared:
-            fill(base, saved.tensors(), saved.weights)
+            fill(base, completed(saved.tensors(), additions), saved.weights)
+        elif saved:
+            for name in base.keys() - shared.keys():  # additions, all of them
+                base[name].zero_()
         if frozen:
-            self._frozen[key] = base
+            self.shared[key] = base
         if lora:
             fill(model, initial_adapters(model, seed_from(cfg.seed, "lora", role)))

@@ -14,6 +14,7 @@ from ..base.devices import pick_device
 from ..base.errors import UserError
 from ..optim.ema import EMA
 from ..optim.groups import parameter_groups
+from ..optim.muon import Muon
 from ..optim.schedules import Schedule
 from .defaults import Node, section
 from .schema import EMAConfig, OptimConfig, OptimizerConfig, ScheduleConfig
@@ -40,6 +41,8 @@ def get_optimizer(
     settings = {"lr": optim.lr, **vars(optim.adam)}
     if optim.optimizer == "dadam":
         return _dadam(groups, tensors, settings)
+    if optim.optimizer == "muon":
+        return Muon(groups, **settings)
     fused = all(t.device.type in ("cpu", "cuda") and t.is_floating_point() for t in tensors)
     kind = torch.optim.AdamW if optim.optimizer == "adamw" else torch.optim.Adam
     return kind(groups, fused=fused or None, **settings)

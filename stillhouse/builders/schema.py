@@ -28,7 +28,7 @@ class EMAConfig:
 
 @dataclass(frozen=True)
 class OptimizerConfig:
-    optimizer: Literal["adam", "adamw", "dadam"]
+    optimizer: Literal["adam", "adamw", "dadam", "muon"]
     lr: NonNegative
     adam: AdamConfig
     max_norm: NonNegative
@@ -70,7 +70,16 @@ class ScheduleConfig:
 
 @dataclass(frozen=True)
 class DatasourceConfig:
-    kind: Literal["digits", "fashion_mnist", "images", "dummy", "latents", "parquet"]
+    kind: Literal[
+        "digits",
+        "fashion_mnist",
+        "images",
+        "dummy",
+        "latents",
+        "parquet",
+        "moving_digits",
+        "videos",
+    ]
     train: str | None
     valid: str | None
     evaluate: str | None
@@ -96,6 +105,9 @@ class DatasetConfig:
     shuffle: bool
     fixed_noise: bool
     latent_size: tuple[Count, Count] | None
+    height: Count | None
+    width: Count | None
+    latent_frames: Count | None
     allow_missing_text: bool
     timestep_scale: Positive | None
     train: TrainSplitConfig
@@ -106,12 +118,15 @@ class DatasetConfig:
 
 @dataclass(frozen=True)
 class ModelConfig:
-    family: Literal["dit"]
+    family: Literal["dit", "wan"]
     patch: Count | None
     width: Count
     depth: Count
     heads: Count
+    ffn: Count | None
+    text_length: Count | None
     text_encoder: str
+    pretrained: str | None
 
 
 @dataclass(frozen=True)
@@ -120,6 +135,13 @@ class LoraConfig:
     alpha: Positive | None
     target_modules: tuple[str, ...] | None
     roles: tuple[str, ...] | None
+
+
+@dataclass(frozen=True)
+class VSAConfig:
+    sparsity: Decay | None
+    ramp_by: Positive | None
+    ramp_every: Count
 
 
 @dataclass(frozen=True)
@@ -132,12 +154,15 @@ class ScoreConfig:
 class GenerateConfig:
     every: Count | None
     prompts: tuple[str | int, ...] | None
+    prompts_file: str | None
+    frames: Count | None
 
 
 @dataclass(frozen=True)
 class CheckpointConfig:
     every: Count | None
     keep_last: Count | None
+    keep_rendered: bool
     background: bool
 
 
@@ -171,6 +196,7 @@ class RunConfig:
     # The keys that name a model. The first that is set shapes the run.
     REFERENCES: ClassVar[tuple[str, ...]] = ("resume_from", "continue_from")
     ROLES: ClassVar[tuple[str, ...]] = ("model",)  # that train
+    DSET: ClassVar[str] = "digits"  # unless the command or a recipe names one
 
     solver: str
     seed: Natural
@@ -184,8 +210,10 @@ class RunConfig:
     freeze: tuple[str, ...]
     execute_only: Literal["valid", "evaluate", "generate"] | None
     allow_changes: bool
+    negative_prompt: str | None
     model: ModelConfig
     lora: LoraConfig
+    vsa: VSAConfig
     score: ScoreConfig
     datasource: DatasourceConfig
     dataset: DatasetConfig

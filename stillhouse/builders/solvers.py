@@ -8,7 +8,7 @@ from ..base.errors import UserError, unknown
 from ..base.schema import merged, parse
 from ..engine.solver import Solver
 from ..engine.world import World
-from . import consistency, dmd, flow
+from . import consistency, dmd, flow, ode_init, self_forcing
 from .defaults import Node, as_dict, shipped
 from .schema import RunConfig
 from .workshop import AUTO, Assembly, Pins, Workshop
@@ -17,6 +17,8 @@ SOLVERS: dict[str, tuple[type[RunConfig], Callable[[Any, Workshop], Assembly]]] 
     "flow": (flow.FlowRun, flow.build),
     "dmd": (dmd.DMDRun, dmd.build),
     "consistency": (consistency.ConsistencyRun, consistency.build),
+    "ode_init": (ode_init.ODEInitRun, ode_init.build),
+    "self_forcing": (self_forcing.SelfForcingRun, self_forcing.build),
 }
 
 
@@ -41,12 +43,13 @@ def assemble(cfg: RunConfig, world: World, name: str, pins: Pins = None) -> Asse
 
 def auto_parents(cfg: RunConfig) -> dict[str, str]:
     """The solver behind each reference that is still `auto`."""
-    return {key: solver for key, solver in cfg.PARENTS.items() if getattr(cfg, key) == AUTO}
+    started = "student" if cfg.continue_from or cfg.resume_from else None
+    return {k: s for k, s in cfg.PARENTS.items() if getattr(cfg, k) == AUTO and k != started}
 
 
 def get_solver(cfg: Node) -> Solver:
     """The solver that `cfg` describes, for one process. It trains nothing, so not `auto`."""
-    run = check_config(cfg)
+    run = check_config({key: value for key, value in as_dict(cfg).items() if key != "dora"})
     for key, solver in auto_parents(run).items():
         raise UserError(
             f"{key}=auto needs `dora run`, which trains it. Here, set {key} to a finished "

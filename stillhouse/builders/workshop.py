@@ -1,7 +1,7 @@
 """The parts that every solver's builder draws on."""
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any, TypeVar
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ..base.errors import UserError
 from ..base.schema import plain
-from ..data.batch import View
+from ..data.batch import Examples, View
 from ..engine.learner import Learner
 from ..engine.solver import Solver
 from ..engine.stream import Stream
@@ -17,10 +17,11 @@ from ..engine.transforms import sharding_mesh
 from ..engine.world import World
 from ..models import ADAPTED
 from ..models.base import Denoiser
+from ..models.sparse import ramped
 from ..pipelines.cards import ModelCard, Parent
 from ..pipelines.references import resolve_pinned
 from ..pipelines.saved import SavedModel
-from ..sampling.samplers import Sampler
+from ..sampling.samplers import FlowSampler, Sampler
 from .datasets import Datasets, get_datasets
 from .fit import Fit
 from .judge import get_judge
@@ -71,11 +72,12 @@ class Workshop:
         self.named = named_models(cfg, pins)
         lead = next(iter(self.named.values()), None)
         self.datasets = get_datasets(cfg, lead)
-        self.fit = Fit(self.datasets["train"], cfg.model, lead, world.device)
+        self.fit = Fit(self.datasets["train"], cfg, lead, world.device)
         self._origins = {key: self.fit.saved(key, saved) for key, saved in self.named.items()}
-        self.judge = get_judge(cfg, self.datasets, self.fit.space)
+        self.judge = get_judge(cfg, self.datasets, self.fit)
         mesh = sharding_mesh(world, cfg.fsdp.shard_size) if cfg.fsdp.use else None
         self.factory = Factory(cfg, world.device, mesh)
+        self._embedded = functools.cache(self._embed)
 
     def origin(self, key: str, otherwise: Origin | None = None) -> Origin:
         """What the config's reference `key` names; if nothing, `otherwise` or a fresh model.
@@ -85,23 +87,36 @@ class Workshop:
         """
         if origin := self._origins.get(key, otherwise):
             return origin
-        return replace(self.fit.fresh(), stand_in=key in self.cfg.PARENTS)
+        return replace(self.fit.fresh(), stand_in=getattr(self.cfg, key) == AUTO)
 
     def start(self, otherwise: Origin | None = None) -> Origin:
         """Where the product begins."""
         if origin := self._origins.get("resume_from"):  # the engine restores all that trains
             assert origin.saved
-            return replace(origin, saved=origin.saved.base, restored=True)
-        return self.origin("continue_from", otherwise)
+            origin = replace(origin, saved=origin.saved.base, restored=True)
+        else:
+            origin = self.origin("continue_from", otherwise)
+        if self.cfg.vsa.sparsity is None:
+            return origin
+        if origin.family != "wan":
+            raise UserError("vsa.sparsity applies to Wan models alone.")
+        return replace(origin, config=origin.config | {"sparsity": self.cfg.vsa.sparsity})
 
-    def frozen(self, origin: Origin) -> Denoiser:
-        return self._with_null(self.factory.denoiser(None, origin), origin)
+    def require_samples(self, what: str) -> None:
+        if not self.datasets["train"].has_samples:
+            raise UserError(f"{what} needs videos, and this data has only prompts.")
+
+    def frozen(self, origin: Origin, factory: Factory | None = None) -> Denoiser:
+        return self._with_null((factory or self.factory).denoiser(None, origin), origin)
 
     def product(self, role: str, origin: Origin, total_updates: int) -> Learner[Denoiser]:
         """The learner whose weights the run is for. `optim` and `freeze` describe it."""
         model = self._with_null(self.factory.denoiser(role, origin, self.cfg.freeze), origin)
         learner = self.learner(model, self.cfg.optim, total_updates)
         learner.ema = get_ema({"model": model}, self.cfg.optim.ema)
+        target, by, every = astuple(self.cfg.vsa)
+        if target and by:
+            model.ramp = lambda: ramped(target, by, every, learner.updates)
         return learner
 
     def learner(self, module: M, optim: OptimizerConfig, total_updates: int) -> Learner[M]:
@@ -120,23 +135,42 @@ class Workshop:
             raise UserError(f"{key}={given} needs a condition, and this model takes none.")
         return given
 
+    @functools.cached_property
+    def negative_prompt(self) -> str | None:
+        """The config's, the data's, or that of the first model with one. None is the empty one."""
+        train, cards = self.datasets["train"], (saved.card for saved in self.named.values())
+        given = (
+            self.cfg.negative_prompt,
+            train.negative_prompt,
+            *(c.negative_prompt for c in cards),
+        )
+        prompt = next((text for text in given if text is not None), None) or None
+        if prompt and not (self.fit.space.takes == "text" and self.fit.space.encoders):
+            raise UserError("negative_prompt is set, but this model has no way to read a prompt.")
+        return prompt
+
     def _with_null(self, model: Denoiser, origin: Origin) -> Denoiser:
         if origin.family in ADAPTED:
-            model.null = lambda: self._null
+            model.null = lambda: self._embedded(None)
+        if self.negative_prompt:
+            model.negative = lambda: self._embedded(self.negative_prompt)
         return model
 
-    @functools.cached_property
-    def _null(self) -> Tensor:
-        """Made when first needed, since it may take loading a text encoder."""
+    def _embed(self, prompt: str | None) -> Tensor:
+        """Called when first needed, since it may take loading a text encoder."""
         train, encoders = self.datasets["train"], self.fit.space.encoders
-        if (text := train.null()) is None:
-            assert encoders
-            text = encoders.embed_one(encoders.negative_prompt)
+        text = train.embedded(prompt)
+        if text is None and encoders:
+            text = encoders.embed_one(prompt or encoders.empty_prompt)
             if train.text_width:
                 encoders.unload_text_encoder()
+        text = torch.zeros(1, train.text_width) if text is None else text
         return text.to(self.world.device, torch.float32)
 
-    def assemble(self, solver: Solver, product: Origin, sampler: Sampler) -> Assembly:
+    def assemble(
+        self, solver: Solver, product: Origin, sampler: Sampler, train: Examples | None = None
+    ) -> Assembly:
+        """`train` takes the place of the training split."""
         role, learner = next(iter(solver.learners.items()))
         lora, encoders = self.factory.lora(role, learner.module), self.fit.space.encoders
         base = product.saved if lora else None
@@ -147,15 +181,19 @@ class Workshop:
             model_config=product.config,
             classes=self.datasets["train"].classes if self.fit.space.takes == "classes" else (),
             sampler=plain(sampler),
+            negative_prompt=self.negative_prompt if isinstance(sampler, FlowSampler) else None,
+            fps=self.fit.fps,
             encoders=encoders.link if encoders else None,
             lora=lora if base else None,
             base=self.world.on_main(lambda: base.link() if base else None),
             parents=self.world.on_main(self._lineage),
         )
-        return Assembly(solver, self._stream(), card, self.datasets, base)
+        return Assembly(
+            solver, self._stream(train or self.datasets["train"]), card, self.datasets, base
+        )
 
-    def _stream(self) -> Stream:
-        cfg, train = self.cfg, self.datasets["train"]
+    def _stream(self, train: Examples) -> Stream:
+        cfg = self.cfg
         if cfg.dataset.fixed_noise:
             if self.fit.shape != train.shape or cfg.datasource.kind == "parquet":
                 raise UserError("dataset.fixed_noise needs clean data in the model's own space.")

@@ -27,11 +27,11 @@ _CARDS = "Default: the card's."
 @app.command()
 def sample(
     ref: Ref,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The PNG file to write.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The PNG or MP4 file to write.")],
     prompt: Annotated[
         list[str] | None, typer.Option(help="A caption or a class's name. Repeat it for a grid.")
     ] = None,
-    count: Annotated[int, typer.Option(min=1, help="Images for each prompt, or in all.")] = 1,
+    count: Annotated[int, typer.Option(min=1, help="Samples for each prompt, or in all.")] = 1,
     seed: int = 0,
     steps: Annotated[int | None, typer.Option(help=_CARDS)] = None,
     guidance: Annotated[float | None, typer.Option(help=_CARDS)] = None,
@@ -43,8 +43,9 @@ def sample(
     step: Step = None,
     device: str = "auto",
     dtype: str = "float32",
+    frames: Annotated[int | None, typer.Option(help=_CARDS)] = None,
 ) -> None:
-    """Write samples into one PNG."""
+    """Write samples into one PNG or MP4 file."""
     from .sample import write_samples
 
     loading = {"step": step, "device": device, "dtype": dtype}
@@ -54,6 +55,7 @@ def sample(
         "guidance": guidance,
         "height": height,
         "width": width,
+        "frames": frames,
         "negative_prompt": negative_prompt,
     }
     write_samples(ref, prompt or [], count, output, loading, sampling)
@@ -61,13 +63,15 @@ def sample(
 
 @app.command()
 def prepare(
-    kind: Annotated[Literal["images"], typer.Argument()],
-    source: Annotated[Path, typer.Argument(help="A folder of pictures.")],
+    kind: Annotated[Literal["images", "videos"], typer.Argument()],
+    source: Annotated[
+        Path, typer.Argument(help="A folder of pictures or clips, or a prompt list.")
+    ],
     out: Annotated[Path, typer.Argument(help="A new folder, or one to go on with.")],
     size: Annotated[
         int | None, typer.Option(min=1, help="In pixels. Default: --encode's, or else 32.")
     ] = None,
-    pad: Annotated[bool, typer.Option("--pad", help="Pad with white, and do not crop.")] = False,
+    pad: Annotated[bool, typer.Option("--pad", help="Pad, and do not crop.")] = False,
     labels: Annotated[
         Literal["captions", "classes", "none"] | None, typer.Option(help="Default: what is there.")
     ] = None,
@@ -75,11 +79,46 @@ def prepare(
         str | None, typer.Option(help="Store the latents and embedded texts of this model.")
     ] = None,
     device: str = "auto",
+    height: Annotated[int | None, typer.Option(min=1, help="Videos. Default: as --size.")] = None,
+    width: Annotated[int | None, typer.Option(min=1, help="Videos. Default: as --size.")] = None,
+    frames: Annotated[
+        int | None, typer.Option(min=1, help="Videos. Default: --encode's, or else 9.")
+    ] = None,
+    fps: Annotated[
+        float | None, typer.Option(min=0.01, help="Videos. Default: --encode's, or else 8.")
+    ] = None,
+    negative_prompt: Annotated[
+        str | None, typer.Option(help="Videos. What guidance will steer away from.")
+    ] = None,
+    part: Annotated[
+        str | None, typer.Option(help="Videos. I/N does the I-th of N shares, from 0.")
+    ] = None,
 ) -> None:
-    """Turn your own files into data for `dset=images`."""
-    from .prepare import write_images
+    """Turn your own files into data for `dset=images` or `dset=videos`."""
+    from .prepare import VideoOptions, write_images, write_videos
 
+    options = VideoOptions(height, width, frames, fps, negative_prompt, part)
+    if kind == "videos":
+        return write_videos(source, out, size, pad, labels, encode, device, options)
+    for name, value in options._asdict().items():
+        if value is not None:
+            raise UserError(f"--{name.replace('_', '-')} applies to videos alone.")
     write_images(source, out, size, pad, labels, encode, device)
+
+
+@app.command()
+def job(
+    file: Annotated[Path, typer.Argument(help="A workload's description, in JSON or YAML.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print Dora's command.")] = False,
+    slurm: Annotated[bool, typer.Option("--slurm", help="Submit it, and follow its log.")] = False,
+    output_dir: Annotated[
+        Path | None, typer.Option(help="Dora's folder. Default: $STILLHOUSE_DIR, or ./outputs.")
+    ] = None,
+) -> None:
+    """Run a text-to-video workload as a Dora run."""
+    from .job import run_job
+
+    run_job(file, dry_run, slurm, output_dir)
 
 
 @app.command()
@@ -102,9 +141,9 @@ def fetch(
     overrides: Annotated[list[str] | None, typer.Argument(help="As for `dora run`.")] = None,
 ) -> None:
     """Download every model that a run needs, for offline nodes."""
+    from ..builders.compose import compose
     from ..builders.fetch import fetch
     from ..engine.display import logging_to
-    from ..launch.compose import compose
     from ..launch.parents import parents_of
 
     run = compose(overrides or [])

@@ -1,11 +1,13 @@
 """`stillhouse prepare`."""
 
 import logging
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from rich import progress as bars
 from rich.console import Console
@@ -16,11 +18,15 @@ from ..data.prepared import Labels
 from ..engine.display import logging_to
 from ..pipelines.encoders import Encoders
 from ..pipelines.prepare import prepare_images
+from ..pipelines.prepare_videos import prepare_videos
 from ..pipelines.references import resolve
+from ..pipelines.saved import SavedModel
+from ..pipelines.sizes import sized
+from ..pipelines.videos import DEFAULT_FPS
 
 logger = logging.getLogger(__name__)
 
-_CPU_SIZE = 32
+_CPU_SIZE, _CPU_FRAMES, _CPU_FPS = 32, 9, 8.0
 _LINE_EVERY_S = 5
 
 
@@ -36,13 +42,9 @@ def write_images(
     with logging_to(None):
         encoders = None
         if encode:
-            saved = resolve(encode)
-            if saved.card.encoders:
-                encoders = Encoders(saved.card.encoders, pick_device(device))
-            if not (encoders and encoders.has_vae):
-                raise UserError(f"--encode {encode} has no VAE. Leave it out, and give --size.")
+            saved, encoders = _encoding(encode, device, video=False)
             size = size or saved.empty().shape[-1] * encoders.factor
-        with _progress() as progress:
+        with _progress("pictures") as progress:
             source, out = source.expanduser(), out.expanduser()
             index = prepare_images(source, out, size or _CPU_SIZE, pad, labels, encoders, progress)
     kinds = {
@@ -57,15 +59,91 @@ def write_images(
     )
 
 
+class VideoOptions(NamedTuple):
+    height: int | None
+    width: int | None
+    frames: int | None
+    fps: float | None
+    negative_prompt: str | None
+    part: str | None
+
+
+def write_videos(
+    source: Path,
+    out: Path,
+    size: int | None,
+    pad: bool,
+    labels: Labels | None,
+    encode: str | None,
+    device: str,
+    options: VideoOptions,
+) -> None:
+    source, out, part = source.expanduser(), out.expanduser(), _part(options.part)
+    height, width, (frames, fps) = options.height or size, options.width or size, options[2:4]
+    if source.is_file() and any((height, width, frames, fps, pad, labels)):
+        raise UserError(
+            "A list of prompts has no size. Set dataset.height and the rest in training."
+        )
+    with logging_to(None):
+        encoders = None
+        if encode:
+            saved, encoders = _encoding(encode, device, video=True)
+            _, *latent = sized(saved.empty(), encoders, height, width, frames)
+            height, width = (side * encoders.factor for side in latent[1:])
+            frames = (latent[0] - 1) * encoders.time_factor + 1
+            fps = fps or saved.card.fps or DEFAULT_FPS
+        shape, fps = (
+            (frames or _CPU_FRAMES, height or _CPU_SIZE, width or _CPU_SIZE),
+            fps or _CPU_FPS,
+        )
+        with _progress("prompts" if source.is_file() else "clips") as progress:
+            done = prepare_videos(
+                source,
+                out,
+                shape,
+                fps,
+                pad,
+                labels,
+                encoders,
+                options.negative_prompt,
+                part,
+                progress,
+            )
+    what = "clips of {} frames of {}x{}".format(*shape) + f" at {fps:g} fps"
+    print(
+        f"{out}{f', part {options.part}' if options.part else ''}: {done.kept} "
+        f"{what if done.index.size else 'prompts'}, {done.skipped} skipped"
+        f"{'' if encode else ', not encoded (--encode does that once, and not at every step)'}.\n"
+        "Train on them with dset=videos, and that folder as datasource.train."
+    )
+
+
+def _part(text: str | None) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]+)/([0-9]+)", (text or "0/1").strip())
+    if not match or int(match[1]) >= int(match[2]):
+        raise UserError(f"--part {text} must be I/N, with I from 0 to N - 1.")
+    return int(match[1]), int(match[2])
+
+
+def _encoding(reference: str, device: str, video: bool) -> tuple[SavedModel, Encoders]:
+    saved = resolve(reference)
+    encoders = Encoders(saved.card.encoders, pick_device(device)) if saved.card.encoders else None
+    if not (encoders and encoders.has_vae):
+        raise UserError(f"--encode {reference} has no VAE. Leave it out, and give --size.")
+    if saved.empty().makes_video != video:
+        raise UserError(f"--encode {reference} does not make {'videos' if video else 'images'}.")
+    return saved, encoders
+
+
 @contextmanager
-def _progress() -> Iterator[Callable[[int, int], None]]:
+def _progress(things: str) -> Iterator[Callable[[int, int], None]]:
     """A bar on a terminal, and otherwise a line now and then."""
     last_line = 0.0
 
     def line(done: int, total: int) -> None:
         nonlocal last_line
         if done == total or time.monotonic() > last_line + _LINE_EVERY_S:
-            logger.info("%d/%d pictures", done, total)
+            logger.info("%d/%d %s", done, total, things)
             last_line = time.monotonic()
 
     if not sys.stderr.isatty():

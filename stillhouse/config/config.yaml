@@ -18,8 +18,12 @@ resume_from: null  # start from all of a run's training state, to extend it
 freeze: []  # names of parameters or modules that do not train, with * as a wildcard
 execute_only: null  # valid, evaluate or generate: run that stage on trained weights
 allow_changes: false  # resume although a default, the data or a parent's weights changed
+negative_prompt: null  # what guidance steers away from; null: the data's, a parent's, or none
 
 model:
+  ffn: null  # Wan's; null: four times the width
+  text_length: null  # the tokens that Wan reads; null: 512
+  pretrained: null  # a hub id or a folder, for the recipes of a published size
   text_encoder: sentence-transformers/all-MiniLM-L6-v2  # reads captions for a fresh model
 
 lora:
@@ -27,6 +31,11 @@ lora:
   alpha: null  # null: the rank
   target_modules: null  # names of linear or convolutional layers; null: the family's own choice
   roles: null  # such as [student]; null: all that train
+
+vsa:  # video sparse attention, for the Wan model that the run is for
+  sparsity: null  # the share of key tiles that is skipped; null: as the model it starts from
+  ramp_by: null  # if set, training starts at 0 and adds this much,
+  ramp_every: 50  # after so many of that model's updates
 
 score:
   features: pixels  # or dinov2; null scores nothing, and the last checkpoint is the best
@@ -46,6 +55,9 @@ dataset:
   shuffle: true
   fixed_noise: false  # each index always has the same noise and sigma, for aligning losses
   latent_size: null  # [height, width] for dummy and parquet; null infers it
+  height: null  # in pixels, for prompts alone or dummy videos; null: the model's own
+  width: null
+  latent_frames: null  # longer clips are cut to this; null: the data's, or else the model's
   timestep_scale: null  # 1 or 1000, for parquet; null infers it
   allow_missing_text: false  # for latents: a file with no text_embed trains on zeros
   # num_samples is an upper limit; null means the whole split.
@@ -59,7 +71,7 @@ optim:
   updates_per_epoch: 500
   max_updates: null
   accumulate: 1  # micro-batches per update on each rank
-  optimizer: adamw  # adam, adamw or dadam
+  optimizer: adamw  # adam, adamw, dadam or muon
   lr: 1e-4
   max_norm: 1.0  # 0: no clipping
   adam:
@@ -87,10 +99,13 @@ schedule:
 generate:
   every: 1  # epochs between pictures; null: only at the end
   prompts: null  # the class or caption of each row; null takes them from the data
+  prompts_file: null  # for videos: a TXT, JSON or CSV file of more prompts
+  frames: null  # of those videos; null: as in training
 
 checkpoint:
   every: null  # updates; every epoch's end saves too
   keep_last: 2  # the best is kept as well; null keeps all
+  keep_rendered: false  # keep the weights of every step that has samples
   background: true  # write while training goes on
 
 logging:

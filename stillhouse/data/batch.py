@@ -6,6 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..base.links import Link
+
+FORM = ("has_samples", "shape", "classes", "latent", "captioned", "text_width")  # of `Examples`
+
 
 class Rows(NamedTuple):
     """Some examples. Datasets give captions as strings, which are embedded before a model."""
@@ -31,11 +35,15 @@ class Examples:
     """A dataset that can be pickled for loader workers, and read many examples at a time."""
 
     shape: tuple[int, ...]
+    has_samples = True  # if not, `x` is empty, and only the conditions count
     latent = False  # `x` is in a model's own space, and not pixels in [-1, 1]
     # `cond` is one of: a label among `classes`, a caption, an embedded text, or zeros.
     classes: tuple[str, ...] = ()
     captioned = False
     text_width = 0
+    encoders: Link | None = None  # that made its latents and embedded texts, where it says
+    negative_prompt: str | None = None
+    fps: float | None = None
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -51,8 +59,8 @@ class Examples:
         """For the rows of a picture."""
         return [""] * len(indices)
 
-    def null(self) -> Tensor | None:
-        """The embedded negative prompt [L, D], if the data brings one."""
+    def embedded(self, prompt: str | None) -> Tensor | None:
+        """[L, D] of a negative prompt, or for None of the empty one, if the data brings it."""
         return None
 
     def subset(self, indices: list[int]) -> "Examples":
@@ -78,8 +86,8 @@ class View(Examples):
 
     def __init__(self, source: Examples, indices: Tensor, fixed_noise: bool = False) -> None:
         self.source, self.indices, self.fixed_noise = source, indices, fixed_noise
-        self.shape, self.latent, self.classes = source.shape, source.latent, source.classes
-        self.captioned, self.text_width = source.captioned, source.text_width
+        for name in (*FORM, "encoders", "negative_prompt", "fps"):
+            setattr(self, name, getattr(source, name))
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -100,8 +108,8 @@ class View(Examples):
     def captions(self, indices: list[int]) -> list[str]:
         return self.source.captions(self.indices[indices].tolist())
 
-    def null(self) -> Tensor | None:
-        return self.source.null()
+    def embedded(self, prompt: str | None) -> Tensor | None:
+        return self.source.embedded(prompt)
 
 
 def padded(texts: list[Tensor]) -> Tensor:

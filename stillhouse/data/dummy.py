@@ -31,8 +31,10 @@ class Dummy(Examples):
     def fingerprint(self) -> str:
         return f"dummy {self.count}"  # its shape follows from the config and the parents
 
-    def null(self) -> Tensor | None:
-        return self._text(torch.Generator().manual_seed(0)) if self.text_width else None
+    def embedded(self, prompt: str | None) -> Tensor | None:
+        if prompt is not None or not self.text_width:
+            return None
+        return self._text(torch.Generator().manual_seed(0))
 
     def _text(self, generator: torch.Generator) -> Tensor:
         return torch.randn(self.text_length, self.text_width, generator=generator)

@@ -4,12 +4,8 @@ A pair (x, velocity) at sigma is the path's point between x - sigma velocity and
 x + (1 - sigma) velocity, so it is handed on as data with noise of its own.
 """
 
-import bisect
-import itertools
 import math
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import torch
 from einops import rearrange
@@ -17,38 +13,23 @@ from torch import Tensor
 
 from ..base import files
 from ..base.errors import UserError
-from ..base.extras import need
 from ..base.tensors import unpickle_tensor
 from .batch import Examples, Rows, padded
+from .parquet_rows import ParquetRows
 
 COLUMNS = ("hidden_states", "training_target", "timestep", "encoder_hidden_states")
 
 _CHECKED = 64  # rows that are read before training; the rest are checked as they come
-_BUFFER_BYTES = 1 << 20
 
 
 class ParquetPairs(Examples):
-    """Reads on from the last row where it can, so it is quickest in order."""
-
     latent = True
 
     def __init__(
         self, source: Path, size: tuple[int, int] | None, timestep_scale: float | None
     ) -> None:
         """`size` is the latents' height and width, twice the tokens' if they are packed."""
-        self.paths = [source] if source.is_file() else files.visible_files(source, (".parquet",))
-        self.groups: list[tuple[Path, int, int]] = []  # the file, its row group, its first row
-        self.starts = [0]
-        for path in self.paths:
-            metadata, first = _open(path).metadata, 0
-            for group in range(metadata.num_row_groups):
-                self.groups.append((path, group, first))
-                first += (count := metadata.row_group(group).num_rows)
-                self.starts.append(self.starts[-1] + count)
-        if not len(self):
-            raise UserError(f"Found no Parquet rows in {source}.")
-        self._cursor: tuple[int, int, Iterator[Any]] | None = None  # the group, and its next row
-
+        self.rows = ParquetRows(source, COLUMNS)
         where, (x, _, _, text) = self._cells(0)
         self.tokens, self.text_width = x.shape, text.shape[1]
         self.patch = 2 if x.shape[1] % 4 == 0 else 1
@@ -66,10 +47,7 @@ class ParquetPairs(Examples):
             self._example(index)
 
     def __len__(self) -> int:
-        return self.starts[-1]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_cursor": None}
+        return len(self.rows)
 
     def read(self, indices: list[int]) -> Rows:
         examples = {index: self._example(index) for index in sorted(set(indices))}
@@ -81,7 +59,7 @@ class ParquetPairs(Examples):
         return Rows(data, padded(list(texts)), data + velocity, sigma)
 
     def fingerprint(self) -> str:
-        return files.digest(self.paths)
+        return files.digest(self.rows.paths)
 
     def _example(self, index: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         where, (x, velocity, timestep, text) = self._cells(index)
@@ -98,31 +76,8 @@ class ParquetPairs(Examples):
         return x, velocity, timestep / self.timestep_scale, text
 
     def _cells(self, index: int) -> tuple[str, list[Tensor]]:
-        group = bisect.bisect_right(self.starts, index) - 1
-        (path, number, first), row = self.groups[group], index - self.starts[group]
-        where = f"{path}, row {first + row}"
-        if self._cursor is None or self._cursor[0] != group or self._cursor[1] > row:
-            rows = _open(path).iter_batches(1, [number], COLUMNS, use_threads=False)
-            self._cursor = (group, 0, rows)
-        (_, position, rows), self._cursor = self._cursor, None
-        try:
-            (record,) = next(itertools.islice(rows, row - position, None)).to_pylist()
-        except (OSError, ValueError) as error:
-            raise UserError(f"Cannot read {where}: {error}") from None
-        self._cursor = (group, row + 1, rows)
+        where, record = self.rows[index]
         return where, [_tensor(record[column], column, where) for column in COLUMNS]
-
-
-def _open(path: Path) -> Any:
-    reader = need("pyarrow.parquet").ParquetFile
-    try:
-        file = reader(path, buffer_size=_BUFFER_BYTES, pre_buffer=False)
-    except (OSError, ValueError) as error:
-        raise UserError(f"Cannot read {path}: {error}") from None
-    if missing := [name for name in COLUMNS if name not in file.schema_arrow.names]:
-        has = ", ".join(file.schema_arrow.names)
-        raise UserError(f"{path} lacks the column {', '.join(missing)}. It has: {has}.")
-    return file
 
 
 def _tensor(cell: object, column: str, where: str) -> Tensor:

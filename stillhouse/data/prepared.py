@@ -3,21 +3,24 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import torch
-from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from ..base import files
 from ..base.errors import UserError
 from ..base.links import Link
 from ..base.schema import Count, Natural, parse
+from ..base.tensors import write_tensors
 from .batch import Examples, Rows, no_labels, padded
+from .shards import open_shard
+
+T = TypeVar("T")
 
 FORMAT_VERSION = 1
 INDEX = "dataset.json"
-NULL = "null.safetensors"  # the embedded negative prompt
+NULL = "null.safetensors"  # `text`, the embedded empty prompt; for videos, perhaps `negative`
 
 Labels = Literal["classes", "captions", "none"]
 
@@ -40,19 +43,26 @@ class Notes(NamedTuple):
     """A shard's metadata."""
 
     captions: list[str]  # or the names of classes
-    skipped: list[str]  # a message for each picture that could not be read
+    skipped: list[str]  # a message for each file that could not be read
     next: int  # the place in the source where the next shard begins
 
 
-def read_index(folder: Path) -> Index:
-    if not (folder / INDEX).is_file():
+def is_prepared(folder: Path) -> bool:
+    return (folder / INDEX).is_file()
+
+
+def read_index(folder: Path, schema: type[T]) -> T:
+    kind = getattr(schema, "kind")  # noqa: B009 (each schema's default)
+    if not is_prepared(folder):
         raise UserError(
             f"{folder} is not prepared data: it has no {INDEX}. Make it with "
-            "`stillhouse prepare images SOURCE OUT`, and name OUT."
+            f"`stillhouse prepare {kind} SOURCE OUT`, and name OUT."
         )
     data = files.read_json(folder / INDEX)
-    files.check_version(folder / INDEX, data, FORMAT_VERSION)
-    return parse(Index, data, f"{INDEX}:")
+    files.check_version(folder / INDEX, data, getattr(schema, "format_version"))  # noqa: B009
+    if (found := data.get("kind", kind)) != kind:
+        raise UserError(f"{folder} holds prepared {found}, not {kind}. Did you mean dset={found}?")
+    return parse(schema, data, f"{INDEX}:")
 
 
 def shard_path(folder: Path, number: int) -> Path:
@@ -60,13 +70,9 @@ def shard_path(folder: Path, number: int) -> Path:
     return folder / f"shard_{number:06d}.safetensors"
 
 
-def open_shard(path: Path) -> Any:
-    try:
-        return safe_open(path, framework="pt")
-    except (OSError, SafetensorError) as error:
-        raise UserError(
-            f"Cannot read {path}: {error}. Delete it, and run `stillhouse prepare` again."
-        ) from None
+def write_shard(path: Path, tensors: dict[str, Tensor], notes: Notes) -> None:
+    metadata = {"notes": json.dumps(notes._asdict())}  # several keys would have no order
+    write_tensors(tensors, path, metadata)
 
 
 def read_notes(path: Path) -> Notes:
@@ -78,10 +84,10 @@ class PreparedImages(Examples):
     """Each read opens its shards anew, so memory does not grow with the data."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.index = folder, read_index(folder)
+        self.folder, self.index = folder, read_index(folder, Index)
         if self.index.count is None:
             raise UserError(f"{folder} is unfinished. Run the same `stillhouse prepare` again.")
-        self.count = self.index.count
+        self.count, self.encoders = self.index.count, self.index.encoders
         self.latent, self.classes = self.index.encoders is not None, self.index.classes
         self._x = "latents" if self.latent else "pixels"
         with open_shard(shard_path(folder, 0)) as shard:
@@ -122,8 +128,8 @@ class PreparedImages(Examples):
                 raise UserError(f"{path} is missing. Run `stillhouse prepare` again.")
         return files.digest(paths)
 
-    def null(self) -> Tensor | None:
-        if not self.latent:
+    def embedded(self, prompt: str | None) -> Tensor | None:
+        if prompt is not None or not self.latent:
             return None
         with open_shard(self.folder / NULL) as file:
             text: Tensor = file.get_tensor("text")

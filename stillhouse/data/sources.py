@@ -1,46 +1,63 @@
-"""Finding the pictures in a user's folder, and what each is said to show."""
+"""Finding the pictures or clips in a user's folder, and what each is said to show."""
 
-import csv
-import io
-import json
 import logging
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ..base import files
 from ..base.errors import UserError
 from .prepared import Labels
+from .tables import column, columns_of, read_rows, tidy
 
 logger = logging.getLogger(__name__)
 
-PICTURES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff")
-_TABLES = ("metadata.jsonl", "metadata.csv")
+_TABLES = ("metadata.jsonl", "metadata.csv", "videos2caption.json")
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
-_FILE_COLUMNS = ("file_name", "filename", "file", "image", "image_path", "path")
-_CAPTION_COLUMNS = ("text", "caption", "prompt", "description")
+_FILE_COLUMNS = (
+    *("file_name", "filename", "file", "image", "image_path", "path"),
+    *("video", "video_path"),
+)
+_CAPTION_COLUMNS = ("text", "caption", "prompt", "description", "cap")
 _CLASS_COLUMNS = ("label", "class")
 _TRANSLATION = re.compile(r"^[a-z]{2,3}([_@]\w+)*\.utf8=.*$", re.MULTILINE)  # in Tux Paint's files
 
 
 @dataclass(frozen=True)
-class Picture:
+class Medium:
+    noun: str
+    suffixes: tuple[str, ...]
+
+
+PICTURES = Medium(
+    "picture", (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff")
+)
+VIDEOS = Medium(
+    "clip", (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".wmv", ".gif")
+)
+
+
+@dataclass(frozen=True)
+class Labelled:
     path: Path
     text: str  # its caption or class; empty if it has none
 
 
-def find_pictures(source: Path, wanted: Labels | None) -> tuple[list[Picture], Labels]:
+def find_labelled(
+    source: Path, wanted: Labels | None, medium: Medium = PICTURES
+) -> tuple[list[Labelled], Labels]:
     """With `wanted` None, a table wins, then sibling `.txt` files, then subfolders."""
     if not source.is_dir():
         raise UserError(f"{source} is not a folder.")
     everything = files.visible_files(source)
-    paths = [path for path in everything if path.suffix.lower() in PICTURES]
+    paths = [path for path in everything if path.suffix.lower() in medium.suffixes]
     if not paths:
-        raise UserError(f"Found no picture in {source}. It reads {', '.join(PICTURES)}.")
+        raise UserError(
+            f"Found no {medium.noun} in {source}. It reads {', '.join(medium.suffixes)}."
+        )
     tables = [path for path in everything if path.name.lower() in _TABLES]
     notes = {_key(p.with_suffix("")): p for p in everything if p.suffix.lower() == ".txt"}
     siblings = {p: note for p in paths if (note := notes.get(_key(p.with_suffix(""))))}
@@ -54,7 +71,7 @@ def find_pictures(source: Path, wanted: Labels | None) -> tuple[list[Picture], L
     labels: Labels = "none"
     used = set(paths)
     if tables and wanted != "none":
-        texts, labels = _from_tables(tables, paths, wanted)
+        texts, labels = _from_tables(tables, paths, wanted, medium)
         used |= set(tables)
     elif wanted == "captions" or (not wanted and len(siblings) > in_classes * len(paths) / 2):
         texts = {p: _TRANSLATION.sub("", files.read_text(note)) for p, note in siblings.items()}
@@ -68,20 +85,20 @@ def find_pictures(source: Path, wanted: Labels | None) -> tuple[list[Picture], L
         texts, labels = folders, "classes"
     for path in everything:
         if path not in used:
-            logger.warning("Skipped %s: it is neither a picture nor a label in use.", path)
+            logger.warning("Skipped %s: it is neither a %s nor a label in use.", path, medium.noun)
 
-    pictures = []
+    found = []
     for path in paths:
-        text = unicodedata.normalize("NFC", " ".join(texts.get(path, "").split()))
+        text = tidy(texts.get(path, ""))
         if labels == "classes" and not text:
             logger.warning("Skipped %s: it has no class.", path)
             continue
         if labels == "captions" and not text:
             logger.warning("%s has no caption, and trains with an empty one.", path)
-        pictures.append(Picture(path, text))
-    if labels != "none" and not any(picture.text for picture in pictures):
-        raise UserError(f"Found no {labels} for the pictures in {source}. Try --labels none.")
-    return pictures, labels
+        found.append(Labelled(path, text))
+    if labels != "none" and not any(each.text for each in found):
+        raise UserError(f"Found no {labels} for the {medium.noun}s in {source}. Try --labels none.")
+    return found, labels
 
 
 def _key(path: Path) -> str:
@@ -94,81 +111,31 @@ def _loose(key: str) -> str:
 
 
 def _from_tables(
-    tables: list[Path], paths: list[Path], wanted: Labels | None
+    tables: list[Path], paths: list[Path], wanted: Labels | None, medium: Medium
 ) -> tuple[dict[Path, str], Labels]:
     known = {_loose(_key(path)): path for path in paths} | {_key(p): p for p in paths}
     texts: dict[Path, str] = {}
     for table in tables:
-        rows = list(_rows(table))
-        columns = list(dict.fromkeys(column for _, row in rows for column in row))
+        rows = read_rows(table, _FILE_COLUMNS)
+        columns = columns_of(rows)
         if wanted is None:
             best = next((c for c in _CAPTION_COLUMNS + _CLASS_COLUMNS if c in columns), None)
             wanted = "classes" if best in _CLASS_COLUMNS else "captions"
         of_text = _CLASS_COLUMNS if wanted == "classes" else _CAPTION_COLUMNS
-        file_column, text_column = (_column(table, columns, c) for c in (_FILE_COLUMNS, of_text))
-        for line, row in rows:
-            name, text, where = row.get(file_column), row.get(text_column), f"{table}, line {line}"
+        file_column, text_column = (column(table, columns, c) for c in (_FILE_COLUMNS, of_text))
+        folder = table.parent
+        if table.suffix.lower() == ".json" and (folder / "videos").is_dir():  # FastVideo's layout
+            known |= {_key(folder / p.name): p for p in paths if p.parent == folder / "videos"}
+        for where, row in rows:
+            name, text = row.get(file_column), row.get(text_column)
+            text = text[0] if isinstance(text, list) and len(text) == 1 else text
             if not isinstance(name, str) or isinstance(text, list | dict):
                 raise UserError(f"{where}: {file_column} and {text_column} must each be one text.")
-            key = _key(table.parent / name.strip().replace("\\", "/"))
+            key = _key(folder / name.strip().replace("\\", "/"))
             path, text = known.get(key) or known.get(_loose(key)), "" if text is None else text
             if path is None:
-                logger.warning("Skipped %s: found no picture %r.", where, name)
+                logger.warning("Skipped %s: found no %s %r.", where, medium.noun, name)
             elif texts.setdefault(path, str(text)) != str(text):
                 raise UserError(f"{where} gives {name} a second, different {text_column}.")
     assert wanted
     return texts, wanted
-
-
-def _column(table: Path, columns: list[str], names: tuple[str, ...]) -> str:
-    for name in names:
-        if name in columns:
-            return name
-    raise UserError(
-        f"{table} needs one of the columns {', '.join(names)}. It has: {', '.join(columns)}."
-    )
-
-
-def _name(column: object) -> str:
-    return re.sub(r"[\s-]+", "_", str(column).strip().lower())
-
-
-def _rows(table: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each with its line number."""
-    text = files.read_text(table)
-    if table.suffix.lower() == ".csv":
-        yield from _csv_rows(table, text)
-        return
-    for number, line in enumerate(text.split("\n"), start=1):
-        if line := line.strip().lstrip("\ufeff"):
-            try:
-                yield number, {_name(key): value for key, value in json.loads(line).items()}
-            except (ValueError, AttributeError):
-                raise UserError(f"{table}, line {number} is not one JSON object.") from None
-
-
-def _csv_rows(table: Path, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The header is the first line that names a file column, and it shows the delimiter."""
-    lines = text.split("\n")
-    candidates = ((n, d) for n in range(min(len(lines), 20)) for d in ",;\t|")
-    for skipped, delimiter in candidates:
-        cells = next(csv.reader([lines[skipped]], delimiter=delimiter, skipinitialspace=True), [])
-        header = list(map(_name, cells))
-        if len(header) > 1 and not set(header).isdisjoint(_FILE_COLUMNS):
-            break
-    else:
-        raise UserError(f"{table} needs a header such as file_name,text.")
-    body = io.StringIO("\n".join(lines[skipped + 1 :]))
-    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
-    start = skipped + 2
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise csv.Error(f"more cells than columns. Quote a text that has {delimiter!r}")
-            if any(re.search(rf"\n.*\.\w+{re.escape(delimiter)}", cell) for cell in cells):
-                raise csv.Error("a quote is not closed, and swallows the next row")
-            if any(cell.strip() for cell in cells):
-                yield start, dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
-            start = skipped + 2 + reader.line_num
-    except csv.Error as error:
-        raise UserError(f"{table}, line {start}: {error}.") from None

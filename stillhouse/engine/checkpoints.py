@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ..base import files
 from ..base.errors import UserError
-from ..base.layout import CARD, COUNTERS, WEIGHTS, saved_steps, step_folder
+from ..base.layout import CARD, COUNTERS, RENDERED, WEIGHTS, saved_steps, step_folder, was_rendered
 from .state import save_tensors
 from .world import World
 
@@ -90,10 +90,15 @@ class Checkpoints:
 
         self.world.on_main(move)
 
-    def prune(self, keep_last: int | None, keep: Collection[int]) -> None:
+    def prune(self, keep_last: int | None, keep: Collection[int], rendered: bool) -> None:
+        """With `rendered`, a step that has samples leaves its weights and card behind."""
         for step in saved_steps(self.run)[:-keep_last] if keep_last else ():
             if step not in keep:
-                folder = step_folder(self.run, step)
+                folder, kept = step_folder(self.run, step), step_folder(self.run, step, RENDERED)
+                if rendered and was_rendered(self.run, step) and not kept.exists():
+                    with files.appearing(kept) as copy:
+                        for name in (WEIGHTS, CARD):
+                            files.link_or_copy(folder / name, copy / name)
                 shutil.rmtree(folder.rename(partial(folder)))  # never half gone under its name
 
     def _sweep(self) -> list[int]:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..base import files
 from ..base.errors import UserError
-from ..base.layout import CARD, DONE, HISTORY, WEIGHTS, saved_steps, step_folder
+from ..base.layout import CARD, DONE, HISTORY, SAMPLES, WEIGHTS, saved_steps, step_folder
 from ..base.rng import Rng, seed_from
 from ..models.weights import fill, read_weights, whole
 from .checkpoints import TENSORS, Checkpoints, Snapshot, damage, read_counters, staged
@@ -24,7 +24,7 @@ from .history import History, best_step, entry_at, read_history, step_of
 from .interrupts import Interrupts, Stopped
 from .learner import MAX_SKIPPED
 from .meter import Meter
-from .solver import Card, Scores, Solver, Stage
+from .solver import Card, Preparing, Scores, Solver, Stage
 from .state import load_tensors, saved_shapes
 from .stream import Stream
 from .trackers import Tracker
@@ -44,6 +44,7 @@ class Plan:
     log_every: int
     save_every: int | None
     keep_last: int | None
+    keep_rendered: bool
     save_in_background: bool
     generate_every: int | None  # epochs
 
@@ -82,6 +83,9 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
         self.restore()
         if self.scored_step < self.plan.total_updates:
             with self._running():
+                if isinstance(self.solver, Preparing):
+                    with self._stage("prepare") as stage:
+                        self.solver.prepare(stage)
                 while self.scored_step < self.plan.total_updates:
                     self._run_epoch()
         else:
@@ -202,9 +206,9 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
             return dict(self.solver.evaluate(stage))
 
     def _generate(self, step: int) -> dict[str, Any]:
-        (self.folder / "samples").mkdir(exist_ok=True)
+        (self.folder / SAMPLES).mkdir(exist_ok=True)
         with self._stage("generate") as stage:
-            path = self.solver.generate(stage, self.folder / "samples" / f"step_{step}")
+            path = self.solver.generate(stage, step_folder(self.folder, step, SAMPLES))
         return {"samples": str(path.relative_to(self.folder))}
 
     def get_formatter(self, stage_name: str) -> flashy.Formatter:
@@ -282,7 +286,7 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
         folder = step_folder(self.folder, best)
         files.write_json(self.folder / HISTORY, self.history)
         self.card.write(self.folder, folder / WEIGHTS, best, read_counters(folder)["ema"], scores)
-        self.checkpoints.prune(self.plan.keep_last, keep=[best])
+        self.checkpoints.prune(self.plan.keep_last, [best], self.plan.keep_rendered)
 
     def _best(self, history: History) -> int:
         return best_step(history, self.solver.best_by, saved_steps(self.folder))

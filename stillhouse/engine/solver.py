@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -59,6 +59,13 @@ class Solver(Protocol):
 
     def generate(self, stage: Stage, stem: Path) -> Path:
         """Write samples for a person to look at, under `stem` plus a suffix."""
+
+
+@runtime_checkable
+class Preparing(Protocol):
+    """A solver with work to do before it trains or resumes, such as filling a cache."""
+
+    def prepare(self, stage: Stage) -> None: ...
 
 
 class Card(Protocol):

@@ -12,9 +12,9 @@ from dora.explore import Herd
 
 from ..base.errors import UserError
 from ..base.layout import DONE
+from ..builders.compose import compose
 from ..engine.display import logging_to
 from ..engine.history import History, step_of
-from ..launch.compose import compose
 from ..launch.run import check_finished
 from ..launch.stages import add_parents
 

@@ -13,9 +13,9 @@ from dora.grid import RunGridArgs, monitor
 from dora.shep import Shepherd
 
 from ..base.layout import DONE
+from ..builders.compose import compose
 from ..engine.display import logging_to
 from .children import POLL_S, Child, start_run, supervising
-from .compose import compose
 from .main import Main
 from .processes import cores
 from .run import check_finished

@@ -16,9 +16,9 @@ from omegaconf import OmegaConf
 
 from ..base import files
 from ..base.schema import plain
+from ..builders.compose import EXECUTION_KEYS, Composed, compose
+from ..builders.overrides import GROUPS, written
 from . import cluster
-from .compose import EXECUTION_KEYS, Composed, compose
-from .overrides import GROUPS, written
 from .processes import exit_on_failure
 from .run import launch
 

@@ -1,10 +1,21 @@
 """The runs behind references that are `auto`."""
 
+from ..base.errors import UserError
+from ..builders.compose import Composed, compose, matches
+from ..builders.overrides import written
 from ..builders.solvers import auto_parents
-from .compose import Composed, compose, matches
+from ..builders.workshop import named_models
+from ..pipelines.keeping import SMALL_BYTES
 
 # Without these, a parent could not read the same data.
-_READING = ("dataset.latent_size", "dataset.timestep_scale", "dataset.allow_missing_text")
+_READING = (
+    "dataset.latent_size",
+    "dataset.timestep_scale",
+    "dataset.allow_missing_text",
+    "dataset.height",
+    "dataset.width",
+    "dataset.latent_frames",
+)
 _INHERITED = ("dset", "datasource.*", "model", "model.*", *_READING)
 # Where the job runs, which is the same for a parent trained inside it. None is in a signature.
 _SETTING = ("device", "num_threads", "activation_checkpointing", "fsdp.*", "allow_changes")
@@ -17,5 +28,24 @@ def parents_of(child: Composed) -> dict[str, Composed]:
         for key, text in child.overrides.items()
         if matches(key, _INHERITED + _SETTING)
     ]
-    solvers = auto_parents(child.cfg)
-    return {key: compose([f"solver={solver}", *inherited]) for key, solver in solvers.items()}
+    parents = {}
+    for key, solver in auto_parents(child.cfg).items():
+        if child.cfg.model.pretrained:
+            raise _too_large(key, solver)
+        # A student's own parent learns from the teacher that the student will.
+        teacher = [f"teacher={written(getattr(child.cfg, 'teacher', None))}"] * (key == "student")
+        parents[key] = compose([f"solver={solver}", *inherited, *teacher])
+    return parents
+
+
+def check_size(key: str, parent: Composed) -> None:
+    """`auto` trains only small models. This needs the parent's own references to exist."""
+    if any(saved.nbytes > SMALL_BYTES for saved in named_models(parent.cfg).values()):
+        raise _too_large(key, parent.cfg.solver)
+
+
+def _too_large(key: str, solver: str) -> UserError:
+    return UserError(
+        f"{key}=auto would train a model of a published size unasked. Run solver={solver} first, "
+        f"and set {key} to that run or to another reference."
+    )

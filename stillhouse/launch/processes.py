@@ -79,6 +79,7 @@ def cores() -> int:
 
 
 def _set_up_torch(cfg: RunConfig, device: torch.device) -> None:
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # texts are read one at a time
     threads = cfg.num_threads
     if threads is None and "OMP_NUM_THREADS" not in os.environ:
         allowed = min(cores(), int(os.environ.get("SLURM_CPUS_PER_TASK", cores())))

@@ -11,8 +11,8 @@ from ..base import files
 from ..base.errors import UserError
 from ..base.layout import RECORD
 from ..base.schema import parse, plain
+from ..builders.overrides import written
 from ..pipelines.cards import Parent
-from .overrides import written
 
 logger = logging.getLogger(__name__)
 

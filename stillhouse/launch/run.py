@@ -14,11 +14,13 @@ from ..base.errors import UserError
 from ..base.layout import DONE, saved_steps, step_folder
 from ..base.links import SIG
 from ..base.schema import plain
+from ..builders.architectures import model_keys
+from ..builders.compose import Composed, compose, idle_keys
 from ..builders.datasets import Datasets, fingerprint, get_datasets
 from ..builders.experiment import get_plan, get_trackers
 from ..builders.schema import RunConfig
 from ..builders.solvers import assemble
-from ..builders.workshop import STARTS, Assembly
+from ..builders.workshop import AUTO, STARTS, Assembly
 from ..engine.display import logging_to
 from ..engine.experiment import Experiment
 from ..engine.interrupts import Interrupts, Stopped
@@ -28,10 +30,9 @@ from ..pipelines.keeping import with_copies
 from ..pipelines.references import resolve_pinned
 from ..pipelines.saved import SavedModel
 from . import cluster, record
-from .compose import Composed, compose, idle_keys
 from .extend import copy_state, find_source
 from .lock import RunLock
-from .parents import parents_of
+from .parents import check_size, parents_of
 from .processes import joined
 
 logger = logging.getLogger(__name__)
@@ -105,6 +106,7 @@ class Job:
         elif cfg.resume_from:
             find_source(cfg)
         for key, parent in parents.items():
+            check_size(key, parent)
             xp = self.registry.xp_of(parent)
             if not self.world.on_main((xp.folder / DONE).exists):
                 assemble(cfg, self.world, name)  # any mistake shows now, not after the parent
@@ -154,7 +156,7 @@ def _own_checkpoint(folder: Path) -> str | None:
 
 def _start_is_gone(cfg: RunConfig) -> bool:
     starts = (getattr(cfg, key, None) for key in STARTS)
-    return any(reference and not _resolved(reference) for reference in starts)
+    return any(reference and reference != AUTO and not _resolved(reference) for reference in starts)
 
 
 def _record(run: Composed, datasets: Datasets, parents: dict[str, Parent]) -> record.Record:
@@ -215,12 +217,12 @@ def _reconcile(run: Composed, parts: Assembly, folder: Path) -> ModelCard:
 
 def _check_model_overrides(run: Composed, parts: Assembly) -> None:
     """A reference brings its own architecture, which `model` cannot change."""
-    actual = {"family": parts.card.model_family, **parts.card.model_config}
+    actual = model_keys(parts.card.model_family, parts.card.model_config)
     if all(getattr(run.cfg, key) is None for key in run.cfg.REFERENCES):
         return
     for key, wanted in plain(run.cfg.model).items():
         asked = f"model.{key}" in run.overrides or ("model" in run.overrides and key in actual)
-        if asked and wanted not in (None, actual.get(key)):
+        if asked and key != "pretrained" and wanted not in (None, actual.get(key)):
             raise UserError(
                 f"model.{key}={wanted} would be ignored: this run takes its architecture from the "
                 f"model it starts from, which has {key}={actual.get(key)}. Leave it out."

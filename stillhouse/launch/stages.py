@@ -4,7 +4,7 @@ from dora import Launcher
 
 from ..base.links import SIG
 from ..base.schema import flatten, plain
-from .compose import compose
+from ..builders.compose import compose
 from .parents import parents_of
 
 

@@ -8,6 +8,7 @@ import torch
 from ..base.errors import UserError, unknown
 from ..base.extras import need
 from ..base.schema import parse
+from .adapted import AdaptedConfig
 from .base import Denoiser
 from .dit import DiT, DiTConfig
 
@@ -16,6 +17,7 @@ ADAPTED = {
     "qwen_image": ("qwen_image", "QwenImage", "QwenImageTransformer2DModel"),
     "unet": ("unet", "UNet", "UNet2DModel"),
     "text_unet": ("unet", "TextUNet", "UNet2DConditionModel"),
+    "wan": ("wan", "Wan", "WanTransformer3DModel"),
 }
 
 
@@ -27,8 +29,8 @@ def empty_model(family: str, config: Mapping[str, Any]) -> Denoiser:
     if family not in ADAPTED:
         raise unknown("model family", family, ["dit", *ADAPTED])
     module, name, _ = ADAPTED[family]
-    settings = parse(need(".adapted", __package__).AdaptedConfig, config, "model_config.")
     network = getattr(need(f".{module}", __package__), name)
+    settings = parse(getattr(network, "Settings", AdaptedConfig), config, "model_config.")
     try:
         with need("accelerate").init_empty_weights():  # tables made in constructors stay real
             model: Denoiser = network(settings)

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .causal import Causality
+
 # What a condition is: an int64 label [B], an embedded text [B, L, D] in which rows of zeros are
 # padding, or [B] zeros that mean nothing.
 Takes = Literal["classes", "text", "nothing"]
@@ -25,7 +27,14 @@ class Denoiser(nn.Module):
     width: int  # of its features
     depth: int  # how many features it gives
     lora_targets: tuple[str, ...] = ()
-    null: Callable[[], Tensor] | None = None  # gives the embedded negative prompt [L, D]
+    null: Callable[[], Tensor] | None = None  # gives the embedded empty prompt [L, D]
+    negative: Callable[[], Tensor] | None = None  # and what guidance steers from, if not that
+    causal: Causality | None = None
+    ramp: Callable[[], float] | None = None  # gives the sparsity of attention in training
+
+    @property
+    def makes_video(self) -> bool:
+        return len(self.shape) == 4
 
     def forward(
         self, x: Tensor, sigma: Tensor, cond: Tensor, features: list[Tensor] | None = None
@@ -40,6 +49,10 @@ class Denoiser(nn.Module):
     def initial_weights(self, seed: int) -> Iterator[tuple[str, Tensor]]:
         """Fresh weights, one tensor at a time, so that a sharded model never exists whole."""
         raise NotImplementedError
+
+    def additions(self) -> dict[str, tuple[int, ...]]:
+        """The shapes of parameters that the released architecture lacks. They start at zero."""
+        return {}
 
     def unconditional(self, cond: Tensor) -> Tensor:
         """What stands for "no condition", for each of `cond`. A text may differ in length."""

@@ -41,6 +41,15 @@ def write_weights(weights: Weights, path: Path) -> None:
     write_tensors({name: tensor.contiguous() for name, tensor in weights}, path, {"format": "pt"})
 
 
+def completed(weights: Weights, zeros: Mapping[str, tuple[int, ...]]) -> Weights:
+    """With zeros of these shapes for the names that it lacks."""
+    lacking = dict(zeros)
+    for name, tensor in weights:
+        lacking.pop(name, None)
+        yield name, tensor
+    yield from ((name, torch.zeros(shape)) for name, shape in lacking.items())
+
+
 def materialise(module: nn.Module, device: torch.device) -> None:
     """Give memory to the tensors that have none, and move the rest."""
     module._apply(lambda t: torch.empty_like(t, device=device) if t.is_meta else t.to(device))

@@ -15,8 +15,9 @@ from ..base import files, hub
 from ..base.errors import UserError, unknown
 from ..base.layout import CARD, WEIGHTS
 from ..base.links import PRETRAINED, Link
-from ..base.schema import Natural, parse, plain
+from ..base.schema import Natural, Positive, parse, plain
 from ..models.lora import Lora
+from ..sampling.causal import CausalSampler
 from ..sampling.samplers import FewStepSampler, FlowSampler, Sampler
 
 FORMAT_VERSION = 1
@@ -44,6 +45,8 @@ class ModelCard:
     model_config: dict[str, Any]
     classes: tuple[str, ...] = ()
     sampler: dict[str, Any] = field(default_factory=dict)
+    negative_prompt: str | None = None
+    fps: Positive | None = None
     checkpoint: str = WEIGHTS
     step: Natural = 0
     ema: bool = False
@@ -60,7 +63,8 @@ class ModelCard:
 
     def build_sampler(self) -> Sampler:
         if "sigmas" in self.sampler:
-            return parse(FewStepSampler, {"method": "stochastic"} | self.sampler, "sampler.")
+            kind = CausalSampler if self.model_config.get("causal") else FewStepSampler
+            return parse(kind, {"method": "stochastic"} | self.sampler, "sampler.")
         return parse(FlowSampler, _SAMPLER | self.sampler, "sampler.")
 
     def with_paths(self, change: Callable[[str], str]) -> "ModelCard":
@@ -137,7 +141,7 @@ def _preset(name: str) -> tuple[str, dict[str, Any]]:
     """One of the `model` group, in the shape of the digits unless the card says otherwise."""
     paths = {
         path.relative_to(_PRESETS).with_suffix("").as_posix(): path
-        for path in files.yaml_files(_PRESETS)
+        for path in files.yaml_files(_PRESETS / "dit")
     }
     path = paths.get(name) or paths.get(f"dit/{name}")
     if path is None:

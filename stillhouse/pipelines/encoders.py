@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,9 +14,10 @@ from ..base.errors import UserError
 from ..base.extras import need
 from ..base.links import PRETRAINED, Link
 from ..data.batch import padded
+from .autoencoder import WAN, Autoencoder, frozen_pass
 
 ENCODING_PARTS = ("vae", "text_encoder")
-_PIXELS_PER_PASS = 1 << 20  # of the VAE
+_MAX_TOKENS = 512
 _CACHE_BYTES = 256 << 20
 
 
@@ -42,10 +43,6 @@ def folder_of(link: Link) -> Path:
 
 def _is_pipeline(folder: Path) -> bool:
     return (folder / hub.INDEX).is_file()
-
-
-def _in_passes(images: Tensor, factor: int) -> tuple[Tensor, ...]:
-    return tuple(images.split(max(_PIXELS_PER_PASS // (images[0, 0].numel() * factor**2), 1)))
 
 
 @contextmanager
@@ -89,75 +86,36 @@ class Encoders:
         return self._parts.get("vae") == "AutoencoderKLQwenImage"
 
     @property
-    def negative_prompt(self) -> str:
+    def empty_prompt(self) -> str:
         return " " if self._is_qwen else ""
 
     @cached_property
-    def factor(self) -> int:
-        """Pixels to a latent, along each side."""
+    def vae(self) -> Autoencoder | None:
         if not self.has_vae:
-            return 1
+            return None
         config = files.read_json(self.folder / "vae" / "config.json")
-        if self._is_qwen:
-            return int(2 ** len(config["temperal_downsample"]))
-        return int(2 ** (len(config["block_out_channels"]) - 1))
+        load = partial(self._load, "diffusers", "vae")
+        return Autoencoder(self._parts["vae"], config, load, self.link.reference, self.device)
+
+    @property
+    def factor(self) -> int:
+        return self.vae.factor if self.vae else 1
+
+    @property
+    def time_factor(self) -> int:
+        return self.vae.time_factor if self.vae else 1
 
     def latent_shape(self, pixels: Sequence[int]) -> tuple[int, ...]:
-        if not self.has_vae:
-            return tuple(pixels)
-        channels, height, width = pixels
-        config = files.read_json(self.folder / "vae" / "config.json")
-        if channels != config.get("in_channels", 3) or height % self.factor or width % self.factor:
-            raise UserError(
-                f"The VAE of {self.link.reference} does not fit the data: it takes colour images "
-                f"whose sides are multiples of {self.factor}, not {list(pixels)}.\nUse dset=images "
-                "on a folder from `stillhouse prepare images`, or dset=dummy."
-            )
-        channels = config.get("z_dim") or config.get("latent_channels", 4)
-        return channels, height // self.factor, width // self.factor
-
-    @contextmanager
-    def _running(self) -> Iterator[None]:
-        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-            yield
+        return self.vae.latent_shape(pixels) if self.vae else tuple(pixels)
 
     def encode(self, pixels: Tensor) -> Tensor:
-        """[B, 3, H, W] in [-1, 1] -> the normalised mean of the posterior."""
-        if not self.has_vae:
-            return pixels
-        if len(batches := _in_passes(pixels, 1)) > 1:
-            return torch.cat([self.encode(batch) for batch in batches])
-        vae, mean, deviation = self._vae
-        with self._running():
-            pixels = pixels.to(self.device)
-            latents = vae.encode(pixels[:, :, None] if self._is_qwen else pixels).latent_dist.mode()
-            normalised: Tensor = (
-                (latents[:, :, 0] if self._is_qwen else latents) - mean
-            ) / deviation
-            return normalised
+        return self.vae.encode(pixels) if self.vae else pixels
 
     def decode(self, latents: Tensor) -> Tensor:
-        if not self.has_vae:
-            return latents
-        if len(batches := _in_passes(latents, self.factor)) > 1:
-            return torch.cat([self.decode(batch) for batch in batches])
-        vae, mean, deviation = self._vae
-        with self._running():
-            latents = latents.to(self.device).float() * deviation + mean
-            pixels: Tensor = vae.decode(latents[:, :, None] if self._is_qwen else latents).sample
-            return pixels[:, :, 0] if self._is_qwen else pixels
+        return self.vae.decode(latents) if self.vae else latents
 
-    @cached_property
-    def _vae(self) -> tuple[Any, Tensor, Tensor]:
-        vae = self._load("diffusers", "vae").float()
-        if self._is_qwen:
-            mean, deviation = vae.config.latents_mean, vae.config.latents_std
-        else:
-            mean, deviation = 0.0, 1 / vae.config.scaling_factor
-        shift, scale = (
-            torch.tensor(v, device=self.device).view(-1, 1, 1) for v in (mean, deviation)
-        )
-        return vae, shift, scale
+    def decode_chunks(self, chunks: Iterator[Tensor]) -> Iterator[Tensor]:
+        return self.vae.decode_chunks(chunks) if self.vae else chunks
 
     def embed(self, prompts: Sequence[str]) -> Tensor:
         """[B, L, D], with rows of zeros as padding."""
@@ -166,7 +124,7 @@ class Encoders:
     def embed_one(self, prompt: str) -> Tensor:
         """[L, D] on the CPU. Each text is embedded alone, so no batch changes its last bits."""
         if (text := self._texts.get(prompt)) is None:
-            with self._running():
+            with frozen_pass(self.device):
                 text = self._embed(prompt).cpu()
             if self._cached_bytes < _CACHE_BYTES:
                 self._texts[prompt] = text
@@ -180,7 +138,11 @@ class Encoders:
         tokenizer, model = self._reader
         if self._is_qwen:  # its pipeline knows the template around a prompt
             stock = need("diffusers").QwenImagePipeline(None, None, model, tokenizer, None)
-            embedded, _ = stock.encode_prompt(prompt, self.device, max_sequence_length=512)
+            embedded, _ = stock.encode_prompt(prompt, self.device, max_sequence_length=_MAX_TOKENS)
+        elif self._parts.get("vae") == WAN:
+            prompt = need("diffusers.pipelines.wan.pipeline_wan").prompt_clean(prompt)
+            tokens = tokenizer(prompt, truncation=True, max_length=_MAX_TOKENS, return_tensors="pt")
+            embedded = model(input_ids=tokens.input_ids.to(self.device)).last_hidden_state
         else:
             padding = "max_length" if self._parts else False  # Stable Diffusion's, with no mask
             tokens = tokenizer(prompt, padding=padding, truncation=True, return_tensors="pt")

@@ -31,26 +31,41 @@ def export(saved: SavedModel, out: Path, merge: bool = False) -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} is not empty. Name a new folder.")
     fill(model, saved.tensors(), saved.weights)  # on the meta device, this only checks them
-    apart = bool(card.lora) and not merge and card.model_family in ("qwen_image", "text_unet")
+    apart = bool(card.lora) and not merge and card.model_family != "unet"
+    encoders = Encoders(card.encoders, CPU) if card.encoders else None
+    # No stock pipeline runs a sparse or a causal Wan, or one that has no VAE.
+    stock_network = card.model_family in ADAPTED and not (model.causal or model.additions())
+    stock_pipeline = stock_network and not (model.makes_video and not (encoders and encoders.vae))
     with files.appearing(out.resolve()) as folder:
         code = None
-        if card.model_family in ADAPTED:
+        if stock_pipeline:
             card = _write_pipeline(saved, model, folder, apart)
-            factor = Encoders(card.encoders, CPU).factor if card.encoders else 1
-            code = snippet(card, model, factor)
+            code = snippet(card, model, encoders)
         else:
-            card = _write_own(saved, folder)
+            card = _write_own(saved, folder, stock_network)
         card.save(folder / CARD)
         files.write_text(folder / "README.md", readme(card, code, bool(saved.card.lora)))
 
 
-def _write_own(saved: SavedModel, folder: Path) -> ModelCard:
-    write_weights(saved.tensors(), folder / WEIGHTS)
-    card = replace(saved.card, checkpoint=str(folder / WEIGHTS), lora=None, base=None)
+def _write_own(saved: SavedModel, folder: Path, stock_network: bool) -> ModelCard:
+    """With `stock_network`, diffusers' class for it loads the folder."""
+    weights = folder / (_DIFFUSERS_WEIGHTS if stock_network else WEIGHTS)
+    write_weights(saved.tensors(), weights)
+    card = replace(saved.card, checkpoint=str(weights), lora=None, base=None)
+    if stock_network:
+        files.write_json(folder / "config.json", _network_config(card))
     if card.encoders:
         copy_encoders(folder_of(card.encoders), folder / "encoders")
         card = replace(card, encoders=replace(card.encoders, copy=str(folder / "encoders")))
     return card
+
+
+def _network_config(card: ModelCard) -> dict[str, Any]:
+    return {
+        "_class_name": ADAPTED[card.model_family][2],
+        "_diffusers_version": need("diffusers").__version__,
+        **card.model_config["network"],
+    }
 
 
 def _write_pipeline(saved: SavedModel, model: Denoiser, folder: Path, apart: bool) -> ModelCard:
@@ -66,18 +81,17 @@ def _write_pipeline(saved: SavedModel, model: Denoiser, folder: Path, apart: boo
     elif family != "unet":
         raise UserError(f"{saved.reference} names no encoders, which its pipeline needs.")
 
-    scheduler = scheduler_for(card)
+    scheduler = scheduler_for(card, model)
     scheduler.save_pretrained(folder / "scheduler")
-    version = {"_diffusers_version": diffusers.__version__}
     index |= {
-        **version,
+        "_diffusers_version": diffusers.__version__,
         "_class_name": stock_class(family),
         "scheduler": ["diffusers", type(scheduler).__name__],
         part.name: ["diffusers", ADAPTED[family][2]],
     }
     files.write_json(folder / hub.INDEX, {k: v for k, v in index.items() if k != "_name_or_path"})
-    network = {"_class_name": ADAPTED[family][2], **version, **card.model_config["network"]}
-    if family != "qwen_image":
+    network = _network_config(card)
+    if part.name == "unet":
         _, height, width = model.shape
         network["sample_size"] = height if height == width else [height, width]
     part.mkdir()

@@ -1,11 +1,11 @@
 """From a folder of pictures to prepared data, a shard at a time, so that a kill loses one."""
 
 import hashlib
-import json
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,8 +15,18 @@ from ..base.errors import UserError
 from ..base.schema import plain
 from ..base.tensors import write_tensors
 from ..data.picture_files import read_picture
-from ..data.prepared import INDEX, NULL, Index, Labels, Notes, read_index, read_notes, shard_path
-from ..data.sources import Picture, find_pictures
+from ..data.prepared import (
+    INDEX,
+    NULL,
+    Index,
+    Labels,
+    Notes,
+    read_index,
+    read_notes,
+    shard_path,
+    write_shard,
+)
+from ..data.sources import Labelled, find_labelled
 from .encoders import Encoders
 
 logger = logging.getLogger(__name__)
@@ -34,12 +44,12 @@ def prepare_images(
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Index:
     """Shards that are there already are kept. `progress` counts the source's pictures."""
-    pictures, labels = find_pictures(source, labels)
+    pictures, labels = find_labelled(source, labels)
     if encoders:
         encoders.latent_shape((3, size, size))
     classes = sorted({picture.text for picture in pictures}) if labels == "classes" else []
     index = Index(
-        source=_fingerprint(source, pictures),
+        source=fingerprint(source, pictures),
         size=size,
         pad=pad,
         labels=labels,
@@ -47,7 +57,7 @@ def prepare_images(
         encoders=encoders.link if encoders else None,
         shard_rows=SHARD_ROWS,
     )
-    _claim(out, index)
+    claim(out, index, ["shard_", INDEX, NULL])
     writer = _Writer(source, pictures, index, encoders, progress)
     number = position = count = 0
     while position < len(pictures):
@@ -65,13 +75,13 @@ def prepare_images(
         (out / INDEX).unlink()
         raise UserError(f"None of the pictures in {source} could be read.")
     if encoders and not (out / NULL).exists():
-        write_tensors({"text": encoders.embed_one(encoders.negative_prompt)}, out / NULL, {})
+        write_tensors({"text": encoders.embed_one(encoders.empty_prompt)}, out / NULL, {})
     index = replace(index, count=count)
     files.write_json(out / INDEX, plain(index))
     return index
 
 
-def _fingerprint(source: Path, pictures: list[Picture]) -> str:
+def fingerprint(source: Path, pictures: list[Labelled]) -> str:
     digest = hashlib.sha256()
     for picture in pictures:
         stat = picture.path.stat() if picture.path.exists() else None
@@ -80,19 +90,24 @@ def _fingerprint(source: Path, pictures: list[Picture]) -> str:
     return digest.hexdigest()
 
 
-def _claim(out: Path, index: Index) -> None:
-    """Begin in an empty folder, or go on in one that was begun in the same way."""
+def claim(out: Path, index: Any, own: Sequence[str]) -> None:
+    """Begin in an empty folder, or go on in one that was begun in the same way.
+
+    Other jobs may be at work, so it clears up only after files whose names begin as in `own`.
+    """
+    starts = tuple(f".{name}" for name in own)
     for leftover in out.glob(".*.partial"):
-        if leftover.name.startswith((".shard_", f".{INDEX}", f".{NULL}")):
+        if leftover.name.startswith(starts):
             leftover.unlink()
+    occupied = out.exists() and (not out.is_dir() or files.visible_files(out))
     if (out / INDEX).exists():
-        then, now = plain(read_index(out)), plain(index)
+        then, now = plain(read_index(out, type(index))), plain(index)
         if changed := [key for key in now if key != "count" and then[key] != now[key]]:
             raise UserError(
                 f"{out} was prepared with another {', '.join(changed)}. Name a new folder, or "
                 "delete that one."
             )
-    elif out.exists() and (not out.is_dir() or files.visible_files(out)):
+    elif occupied:
         raise UserError(f"{out} is not empty, and is not prepared data. Name a new folder.")
     else:
         out.mkdir(parents=True, exist_ok=True)
@@ -102,7 +117,7 @@ def _claim(out: Path, index: Index) -> None:
 @dataclass
 class _Writer:
     source: Path
-    pictures: list[Picture]
+    pictures: list[Labelled]
     index: Index
     encoders: Encoders | None
     progress: Callable[[int, int], None]
@@ -118,8 +133,7 @@ class _Writer:
                 break
         notes = Notes(texts, skipped, next=position + len(images) + len(skipped))
         if images:
-            metadata = {"notes": json.dumps(notes._asdict())}  # several keys would have no order
-            write_tensors(self._tensors(torch.stack(images), texts), path, metadata)
+            write_shard(path, self._tensors(torch.stack(images), texts), notes)
         return notes
 
     def _readable(self, position: int, skipped: list[str]) -> Iterator[tuple[int, Tensor]]:

@@ -12,6 +12,10 @@ _PIPELINES = {  # by family: the denoiser's part, the stock class, and its usual
     "qwen_image": ("transformer", "QwenImagePipeline", 4.0),
     "text_unet": ("unet", "StableDiffusionPipeline", 7.5),
     "unet": ("unet", "DDPMPipeline", 1.0),
+    "wan": ("transformer", "WanPipeline", 5.0),
+}
+_OF_OTHER_PIPELINES = {
+    *("text_encoder_2", "transformer_2", "vqvae", "controlnet", "bert", "prior", "processor")
 }
 _STEPS = 50
 # The attention layers of early releases.
@@ -39,7 +43,7 @@ def pretrained_card(name: str, folder: Path, revision: str | None) -> ModelCard:
         )
     parts = hub.components(folder)
     found = [f for f, (*_, kind) in ADAPTED.items() if parts.get(part_name(f)) == kind]
-    spare = {"text_encoder_2", "vqvae", "controlnet", "bert", "prior", "processor"} & parts.keys()
+    spare = _OF_OTHER_PIPELINES & parts.keys()
     if not found or spare or (found[0] != "unet") != ("vae" in parts and "text_encoder" in parts):
         raise UserError(
             f"{name} is made of {', '.join(parts.values())}, which is not supported. These are: "
@@ -53,14 +57,21 @@ def pretrained_card(name: str, folder: Path, revision: str | None) -> ModelCard:
     }
     if (weights := hub.weights_in(network)) is None:
         raise UserError(f"Found no weights in {network}.")
+    config = {
+        key: {k: v for k, v in files.read_json(path).items() if not k.startswith("_")}
+        for key, path in configs.items()
+    }
+    sampler = {"method": "euler", "steps": _STEPS, "guidance": _PIPELINES[family][2]}
+    if family == "wan":
+        scheduler = config.pop("scheduler")
+        sampler["shift"] = float(scheduler.get("flow_shift") or scheduler.get("shift") or 1)
+        if files.read_json(folder / "vae" / "config.json").get("patch_size"):
+            raise UserError(f"{name} has the VAE of Wan 2.2, which is not supported. Wan 2.1 is.")
     return ModelCard(
         name=name,
         model_family=family,
-        model_config={
-            key: {k: v for k, v in files.read_json(path).items() if not k.startswith("_")}
-            for key, path in configs.items()
-        },
-        sampler={"method": "euler", "steps": _STEPS, "guidance": _PIPELINES[family][2]},
+        model_config=config,
+        sampler=sampler,
         checkpoint=str(weights),
         encoders=link if "vae" in parts else None,
         license=link.license,

@@ -19,6 +19,10 @@ def readme(card: ModelCard, stock_code: str | None, had_adapters: bool) -> str:
         f"- Sampler: {sampler.method}, {sampler.steps} step{'s' * (sampler.steps > 1)}",
         f"- Licence: {_text(card.license or _UNSTATED)}. Its parents' licences, below, apply too",
     ]
+    if (sparsity := card.model_config.get("sparsity")) is not None:
+        facts.append(f"- Attention: sparse ({sparsity:g}), with gates that diffusers would drop")
+    if card.model_config.get("causal"):
+        facts.append("- Attention: causal, which diffusers does not run")
     if card.lora:
         facts.append(f"- LoRA: rank {card.lora.rank}, alpha {card.lora.alpha:g}, beside its base")
     elif had_adapters:
@@ -30,7 +34,8 @@ def readme(card: ModelCard, stock_code: str | None, had_adapters: bool) -> str:
             parts.append("That takes Euler's steps. The scores are of Heun's.")
     takes_text = card.model_config.get("text_width") or card.model_family not in ("dit", "unet")
     prompts = [card.classes[0]] if card.classes else ["a red apple"] if takes_text else 1
-    code = f'import stillhouse\n\nimages = stillhouse.load(".").generate({prompts!r}, seed=0)'
+    made = "videos" if card.model_family == "wan" else "images"
+    code = f'import stillhouse\n\n{made} = stillhouse.load(".").generate({prompts!r}, seed=0)'
     parts += ["With Stillhouse:", f"```python\n{code}\n```"]
     return "\n\n".join([*parts, "## Lineage", _lineage(card), "## Scores", _scores(card)]) + "\n"
 

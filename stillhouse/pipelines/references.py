@@ -10,7 +10,16 @@ from urllib.parse import unquote
 
 from ..base import files, hub
 from ..base.errors import UserError, nearest
-from ..base.layout import CARD, COUNTERS, RECORD, WEIGHTS, saved_steps, step_folder
+from ..base.layout import (
+    CARD,
+    CHECKPOINTS,
+    COUNTERS,
+    RECORD,
+    RENDERED,
+    WEIGHTS,
+    saved_steps,
+    step_folder,
+)
 from ..base.links import PRETRAINED, SIG, Link
 from ..base.schema import merged, plain
 from ..engine.history import best_step, entry_at, read_history
@@ -54,7 +63,7 @@ def resolve_pinned(reference: str, pin: Parent | None) -> SavedModel:
 
 
 def _is_checkpoint(reference: Reference | ModelCard) -> bool:
-    return not isinstance(reference, ModelCard) and "checkpoints" in Path(reference).parts[-3:-1]
+    return not isinstance(reference, ModelCard) and CHECKPOINTS in Path(reference).parts[-3:-1]
 
 
 def _find(text: str, step: int | None, revision: str | None = None) -> SavedModel:
@@ -109,9 +118,9 @@ def _card_at(path: Path, step: int | None) -> ModelCard:
     if steps and step is None and not (path / CARD).exists():
         step = _best_step(path)
     if steps and step is not None:
-        if step not in steps:
-            raise UserError(f"{path} has no checkpoint at step {step}. It has the steps {steps}.")
-        path = step_folder(path, step)
+        if step not in (known := sorted({*steps, *saved_steps(path, RENDERED)})):
+            raise UserError(f"{path} has no checkpoint at step {step}. It has the steps {known}.")
+        path = step_folder(path, step, CHECKPOINTS if step in steps else RENDERED)
     if path.suffix.lower() in files.YAML_SUFFIXES and path.is_file():
         return read_card(path)
     folder = path if path.is_dir() else path.parent
@@ -127,7 +136,8 @@ def _best_step(run: Path) -> int:
 
 def _scores_at(run: Path, step: int) -> dict[str, dict[str, float | None]]:
     """A checkpoint is written before it is scored, so its own card has none."""
-    if step not in saved_steps(run) or not (history := read_history(run)):
+    steps = saved_steps(run) + saved_steps(run, RENDERED)
+    if step not in steps or not (history := read_history(run)):
         return {}
     scores = {"valid": entry_at(history, step).get("valid", {})}
     if step == _best_step(run):

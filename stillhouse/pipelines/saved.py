@@ -13,7 +13,7 @@ from ..base.links import SIG, Link
 from ..models import ADAPTED, empty_model
 from ..models.base import Denoiser
 from ..models.lora import from_diffusers
-from ..models.weights import read_weights
+from ..models.weights import completed, read_weights
 from .cards import ModelCard, Parent
 from .pretrained import current_name, part_name
 
@@ -64,7 +64,8 @@ class SavedModel:
     def tensors(self) -> Iterator[tuple[str, Tensor]]:
         """Those of the whole model, with any adapters merged into their base."""
         if self.card.lora and self.base:
-            return self.card.lora.merged(self.base.tensors(), dict(self.stored()))
+            base = completed(self.base.tensors(), self.empty().additions())
+            return self.card.lora.merged(base, dict(self.stored()))
         return self.stored()
 
     def pin(self) -> Parent:

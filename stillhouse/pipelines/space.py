@@ -20,7 +20,8 @@ class Space:
     device: torch.device
 
     def inputs(self, examples: Examples, rows: Rows) -> Rows:
-        x = rows.x if examples.latent or not self.encoders else self.encoders.encode(rows.x)
+        pixels = examples.has_samples and not examples.latent
+        x = self.encoders.encode(rows.x) if pixels and self.encoders else rows.x
         return rows._replace(x=x, cond=self.conditions(examples, rows.cond))
 
     def conditions(self, examples: Examples, cond: Tensor | list[str]) -> Tensor:

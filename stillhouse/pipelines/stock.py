@@ -8,6 +8,8 @@ from ..models.adapted import arguments
 from ..models.base import Denoiser
 from ..sampling.samplers import FlowSampler
 from .cards import ModelCard
+from .encoders import Encoders
+from .stock_wan import wan_call, wan_scheduler
 
 _PATH = ("beta_start", "beta_end", "beta_schedule", "trained_betas", "num_train_timesteps")
 _PATH_KEYS = (*_PATH, "prediction_type", "rescale_betas_zero_snr")
@@ -19,8 +21,10 @@ def _on_released_levels(card: ModelCard) -> bool:
     return isinstance(sampler, FlowSampler) and sampler.shift == 1 and sampler.steps > 1
 
 
-def scheduler_for(card: ModelCard) -> Any:
+def scheduler_for(card: ModelCard, model: Denoiser) -> Any:
     """On the released levels, or else one that takes any list and leaves it as it is."""
+    if card.model_family == "wan":
+        return wan_scheduler(card, model)[0]
     diffusers, stochastic = need("diffusers"), card.build_sampler().method == "stochastic"
     released = card.model_config["scheduler"]
     if card.model_family == "qwen_image":
@@ -37,7 +41,7 @@ def scheduler_for(card: ModelCard) -> Any:
     return diffusers.DPMSolverMultistepScheduler(**path, solver_order=1)  # DDIM's step
 
 
-def snippet(card: ModelCard, model: Denoiser, factor: int) -> str:
+def snippet(card: ModelCard, model: Denoiser, encoders: Encoders | None) -> str:
     sampler, family = card.build_sampler(), card.model_family
     guidance = sampler.guidance if isinstance(sampler, FlowSampler) else 1.0
     lines = [
@@ -50,13 +54,24 @@ def snippet(card: ModelCard, model: Denoiser, factor: int) -> str:
     ]
     if card.lora:
         lines.append(f'pipe.load_lora_weights(folder, weight_name="{LORA_FILE}")')
+    height, width = (side * (encoders.factor if encoders else 1) for side in model.shape[-2:])
+    if family == "wan" and encoders:
+        frames = (model.shape[1] - 1) * encoders.time_factor + 1
+        before, call = wan_call(card, model, (frames, height, width))
+        call = ['["a red apple"]', *call, "generator=torch.manual_seed(0)"]
+        return "\n".join(
+            [*lines, *before, "videos = pipe(", *(f"    {a}," for a in call), ").frames"]
+        )
     steps = _steps(card, model)
-    _, height, width = (side * factor for side in model.shape)
     call = ['["a red apple"]', f"height={height}", f"width={width}", steps]
     if family == "qwen_image":
-        call += [f"true_cfg_scale={guidance}", *['negative_prompt=" "'] * (guidance != 1)]
+        call += [
+            f"true_cfg_scale={guidance}",
+            *[f"negative_prompt=[{card.negative_prompt or ' '!r}]"] * (guidance != 1),
+        ]
     elif family == "text_unet":
         call.append(f"guidance_scale={guidance}")
+        call += [f"negative_prompt=[{card.negative_prompt!r}]"] * bool(card.negative_prompt)
     elif _on_released_levels(card):
         call = ["batch_size=1", steps]
     else:

@@ -1,5 +1,6 @@
 """Released architectures, tiny and with seeded random weights, for trying a recipe on a CPU."""
 
+import string
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -42,7 +43,32 @@ def _qwen_image() -> Any:
     )
 
 
-TOYS = {"toy-qwen-image": _qwen_image}
+def _wan() -> Any:
+    diffusers, transformers = need("diffusers"), need("transformers")
+    pieces = ["<pad>", "</s>", "<unk>", "▁", *string.ascii_letters, *string.digits, *",.!?"]
+    tokenizer = transformers.T5Tokenizer(vocab=[(piece, -1.0) for piece in pieces], extra_ids=0)
+    sizes = {"d_model": 32, "d_kv": 8, "d_ff": 32, "num_layers": 1, "num_heads": 2}
+    return diffusers.WanPipeline(
+        tokenizer=tokenizer,
+        text_encoder=transformers.UMT5EncoderModel(
+            transformers.UMT5Config(vocab_size=len(tokenizer), **sizes)
+        ),
+        vae=diffusers.AutoencoderKLWan(base_dim=3, dim_mult=[1, 1, 1, 1], num_res_blocks=1),
+        transformer=diffusers.WanTransformer3DModel(
+            num_layers=2,
+            num_attention_heads=2,
+            attention_head_dim=12,
+            text_dim=32,
+            freq_dim=32,
+            ffn_dim=32,
+        ),
+        scheduler=diffusers.UniPCMultistepScheduler(
+            prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=3.0
+        ),
+    )
+
+
+TOYS = {"toy-qwen-image": _qwen_image, "toy-wan": _wan}
 
 
 def toy_folder(name: str) -> Path:

@@ -11,6 +11,7 @@ def guided(model: Denoiser, x: Tensor, sigma: Tensor, cond: Tensor, w: float) ->
     if w == 1:
         velocity: Tensor = model(x, sigma, cond)
         return velocity
-    conds = torch.cat(aligned(cond, model.unconditional(cond)))
+    other = model.negative().expand(len(x), -1, -1) if model.negative else model.unconditional(cond)
+    conds = torch.cat(aligned(cond, other))
     with_cond, without = model(torch.cat([x, x]), sigma.repeat(2), conds).chunk(2)
     return model.guide(with_cond, without, w)

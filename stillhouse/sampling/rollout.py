@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import torch
 from torch import Tensor
 
 from ..base.rng import Rng
 from ..data.batch import Batch
 from ..models.base import Denoiser
+from .causal import CausalSampler, NextChunk
 from .samplers import FewStepSampler
 
 
@@ -31,3 +33,29 @@ class Rollout:
         else:
             x = batch.x.lerp(rng.normal(*student.shape), self.sampler.sigmas[k])
         return self.sampler.jump(student, x, k, batch.cond)
+
+
+@dataclass(frozen=True)
+class CausalRollout:
+    """Self-Forcing (Huang et al., 2025, arXiv:2506.08009, algorithm 1).
+
+    Each chunk follows the student's own earlier chunks, as at inference, and leaves the sampler
+    at a drawn step. Only that pass has gradients, and none cross the cache.
+    """
+
+    sampler: CausalSampler
+    same_step_across_blocks: bool = True
+    last_step_only: bool = False
+    start_gradient_frame: int = 0
+
+    def __call__(self, student: Denoiser, batch: Batch, rng: Rng) -> Tensor:
+        sampler, video = self.sampler, list[Tensor]()
+        for chunk in NextChunk.each(student):
+            if not video or not self.same_step_across_blocks:
+                k = sampler.steps - 1 if self.last_step_only else rng.shared_index(sampler.steps)
+            x = sampler.input_at(k, chunk, batch.cond, rng)
+            trained = chunk.frames.stop > self.start_gradient_frame
+            with torch.set_grad_enabled(trained and torch.is_grad_enabled()):
+                video.append(sampler.jump(chunk, x, k, batch.cond))
+            chunk.commit(video[-1], batch.cond, sampler.context_noise, rng)
+        return torch.cat(video, dim=2)

@@ -1,7 +1,6 @@
 """How any distilled model is judged: beside its teacher, and beside a control."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from safetensors.torch import load_file
@@ -12,12 +11,12 @@ from ..base.tensors import write_tensors
 from ..engine.solver import Scores, Stage
 from ..models.base import Denoiser
 from ..sampling.samplers import FewStepSampler, FlowSampler
-from .judge import Generator, ImageJudge, titled
+from .judge import Generator, Judge, titled
 
 
 @dataclass(frozen=True)
 class Comparison:
-    judge: ImageJudge
+    judge: Judge
     teacher: Denoiser
     teacher_sampler: FlowSampler
     sampler: FewStepSampler  # the student's
@@ -44,7 +43,7 @@ class Comparison:
         """Of its samples for the `evaluate` split, on noise that no other samples share."""
         if not stage.world.on_main(cache.exists):
             own = replace(stage, name="evaluate", rng=Rng("teacher", device=stage.world.device))
-            features = self.judge.features(own, partial(self.teacher_sampler, self.teacher))
+            features = self.judge.features(own, Generator(self.teacher_sampler, self.teacher))
             cache.parent.mkdir(parents=True, exist_ok=True)
             stage.world.on_main(lambda: write_tensors({"features": features}, cache, {}))
         return stage.world.on_main(lambda: load_file(cache)["features"])
@@ -54,7 +53,7 @@ class Comparison:
         steps = self.sampler.steps
         hurried = replace(self.teacher_sampler, method="euler", steps=steps, guidance=1.0)
         return {
-            "teacher": partial(self.teacher_sampler, self.teacher),
-            "undistilled": partial(hurried, self.teacher),
-            "student": partial(self.sampler, student),
+            "teacher": Generator(self.teacher_sampler, self.teacher),
+            "undistilled": Generator(hurried, self.teacher),
+            "student": Generator(self.sampler, student),
         }

@@ -22,7 +22,7 @@ from ..models.base import Denoiser
 from ..models.critic import Critic
 from ..sampling.guidance import guided
 from ..sampling.path import FlowPath, Noised
-from ..sampling.rollout import Rollout
+from ..sampling.rollout import CausalRollout, Rollout
 from .comparison import Comparison
 
 
@@ -40,7 +40,7 @@ class DMDSolver:
     student: Learner[Denoiser]
     critic: Learner[Critic]  # tracks the student's distribution
     teacher: Denoiser  # frozen
-    rollout: Rollout
+    rollout: Rollout | CausalRollout  # a causal one makes it Self-Forcing
     path: FlowPath  # the noise levels at which samples are scored
     interval: int
     guidance: float

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -16,7 +15,7 @@ from ..engine.stream import Stream
 from ..models.base import Denoiser, aligned
 from ..sampling.path import FlowPath, Noised, per_sample
 from ..sampling.samplers import FlowSampler
-from .judge import ImageJudge, titled
+from .judge import Generator, Judge, titled
 
 
 @dataclass
@@ -26,7 +25,7 @@ class FlowSolver:
     cond_dropout: float  # teaches the unconditional velocity that guidance needs
     criterion: Callable[[Tensor, Tensor], Tensor]
     sampler: FlowSampler
-    judge: ImageJudge
+    judge: Judge
 
     @property
     def best_by(self) -> str | None:
@@ -52,8 +51,8 @@ class FlowSolver:
         return Loss.from_mean(self.criterion(model(p.x, p.sigma, cond), p.velocity), len(batch.x))
 
     def evaluate(self, stage: Stage) -> Scores:
-        return self.judge.scores(stage, partial(self.sampler, self.model.module))
+        return self.judge.scores(stage, Generator(self.sampler, self.model.module))
 
     def generate(self, stage: Stage, stem: Path) -> Path:
-        panel = {titled("model", self.sampler.steps): partial(self.sampler, self.model.module)}
+        panel = {titled("model", self.sampler.steps): Generator(self.sampler, self.model.module)}
         return self.judge.picture(stage, panel, stem)

@@ -1,4 +1,4 @@
-"""Scores and pictures for any solver that generates images."""
+"""Scores and pictures for any solver that samples from a denoiser."""
 
 import math
 import textwrap
@@ -14,13 +14,22 @@ from ..base.rng import Rng
 from ..data.batch import Examples, no_labels
 from ..data.images import class_labels
 from ..engine.solver import Scores, Stage
+from ..models.base import Denoiser
 from ..pipelines.pictures import side_by_side
 from ..pipelines.space import Space
-
-Generator = Callable[[Tensor, Rng], Tensor]  # conditions -> samples
+from ..sampling.samplers import Sampler
 
 _MAX_ROWS = 16
 _SEARCHED = 512  # examples, for some of each class
+
+
+@dataclass(frozen=True)
+class Generator:
+    sampler: Sampler
+    model: Denoiser
+
+    def __call__(self, cond: Tensor, rng: Rng) -> Tensor:
+        return self.sampler(self.model, cond, rng)
 
 
 class Scorer(Protocol):
@@ -39,7 +48,7 @@ class Split:
 
 
 @dataclass
-class ImageJudge:
+class Judge:
     scorer: Scorer | None
     space: Space
     splits: Mapping[str, Split]  # by stage
@@ -64,7 +73,7 @@ class ImageJudge:
             examples, labels = self.splits[stage.name].examples, None
             if self.space.takes != "nothing" and not self.reference:
                 labels = no_labels(len(fake))
-            if self.space.takes == "classes" and not self.reference:
+            if labels is not None and examples.classes and not examples.text_width:
                 labels = _labels(examples, len(examples))
             if not fake.isfinite().all():
                 return dict.fromkeys(scorer(fake.nan_to_num(0, 0, 0), real, labels), math.nan)
@@ -108,13 +117,17 @@ class ImageJudge:
                 len(cond),
                 split.batch_size,
             )
-        path = stem.with_suffix(".png")
-        if stage.world.is_main:
-            if self.show_real and any(real):
-                panels = {"real": self._real_panel(split.examples, real)} | panels
-            side_by_side(panels, [textwrap.shorten(n, 40, placeholder="…") for n in names]).save(
-                path
-            )
+
+        def write() -> Path:
+            shown = self.show_real and any(real)
+            first = {"real": self._real_panel(split.examples, real)} if shown else {}
+            short = [textwrap.shorten(name, 40, placeholder="…") for name in names]
+            return self._write(first | panels, short, stem)
+
+        return stage.world.on_main(write)
+
+    def _write(self, panels: Mapping[str, Tensor], names: list[str], stem: Path) -> Path:
+        side_by_side(panels, names).save(path := stem.with_suffix(".png"))
         return path
 
     def _rows(self, examples: Examples) -> tuple[list[str], Tensor, list[list[int]]]:

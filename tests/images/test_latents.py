@@ -19,11 +19,11 @@ from toys import write_pictures
 import stillhouse
 from stillhouse.base.errors import UserError
 from stillhouse.base.tensors import unpickle_tensor
+from stillhouse.builders.compose import compose
 from stillhouse.builders.solvers import assemble
 from stillhouse.data.dummy import Dummy
 from stillhouse.data.parquet import ParquetPairs
 from stillhouse.engine.world import World
-from stillhouse.launch.compose import compose
 from stillhouse.pipelines.prepare import prepare_images
 
 QUICK = ["sampler.steps=1", "dataset.generate.num_samples=1"]
@@ -210,7 +210,7 @@ import pathlib, re, sys
 from stillhouse.builders.datasets import fingerprint, get_datasets
 from stillhouse.engine.stream import Stream
 from stillhouse.engine.world import World
-from stillhouse.launch.compose import compose
+from stillhouse.builders.compose import compose
 
 for kind in ("images", "latents", "parquet"):
     for name in ("small", "small", "large"):  # the first is a warm-up

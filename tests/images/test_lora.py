@@ -23,9 +23,9 @@ from stillhouse.base.errors import UserError
 from stillhouse.base.files import sha256
 from stillhouse.base.layout import step_folder
 from stillhouse.base.rng import Rng
+from stillhouse.builders.compose import compose
 from stillhouse.builders.solvers import assemble
 from stillhouse.engine.world import World
-from stillhouse.launch.compose import compose
 from stillhouse.models.lora import base_parameters
 from stillhouse.pipelines.references import resolve
 

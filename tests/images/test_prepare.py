@@ -13,11 +13,11 @@ from toys import COLOURS, clip, write_pictures
 
 import stillhouse
 from stillhouse.base.errors import UserError
+from stillhouse.builders.compose import compose
 from stillhouse.builders.datasets import get_datasets
 from stillhouse.data.picture_files import read_picture
 from stillhouse.data.prepared import PreparedImages
-from stillhouse.data.sources import find_pictures
-from stillhouse.launch.compose import compose
+from stillhouse.data.sources import find_labelled
 from stillhouse.pipelines import prepare
 from stillhouse.pipelines.prepare import prepare_images
 
@@ -30,7 +30,7 @@ def pictures(folder, *names):
 
 
 def found(folder, labels=None):
-    listed, kind = find_pictures(folder, labels)
+    listed, kind = find_labelled(folder, labels)
     return kind, [picture.text for picture in listed]
 
 

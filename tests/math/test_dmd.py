@@ -11,11 +11,11 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from stillhouse.base.rng import Rng
+from stillhouse.builders.compose import compose
 from stillhouse.builders.solvers import assemble
 from stillhouse.data.batch import Batch
 from stillhouse.engine.learner import Learner
 from stillhouse.engine.world import World
-from stillhouse.launch.compose import compose
 from stillhouse.losses import gan
 from stillhouse.models.base import Denoiser
 from stillhouse.models.critic import Critic

@@ -4,8 +4,8 @@ from exact import Mixture
 from scipy import special, stats
 
 from stillhouse.base.rng import Rng
+from stillhouse.builders.compose import compose
 from stillhouse.data.batch import Batch
-from stillhouse.launch.compose import compose
 from stillhouse.models import empty_model
 from stillhouse.sampling.guidance import guided
 from stillhouse.sampling.path import FlowPath

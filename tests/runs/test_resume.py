@@ -31,7 +31,7 @@ from stillhouse.base.layout import saved_steps, step_folder
 from stillhouse.engine import checkpoints
 from stillhouse.engine.experiment import Experiment
 from stillhouse.engine.stream import Stream
-from stillhouse.solvers.judge import ImageJudge
+from stillhouse.solvers.judge import Judge
 
 
 def before_call(monkeypatch, owner, name, number, action):
@@ -73,7 +73,7 @@ def test_a_signal_saves_at_the_next_update(args, finished, monkeypatch, number, 
 
 def test_a_signal_ends_validation_at_once(args, finished, monkeypatch):
     reference = finished(*args)
-    before_call(monkeypatch, ImageJudge, "scores", 1, lambda: signal.raise_signal(signal.SIGTERM))
+    before_call(monkeypatch, Judge, "scores", 1, lambda: signal.raise_signal(signal.SIGTERM))
     with pytest.raises(SystemExit):
         train(*args)
     assert saved_steps(folder_of(*args)) == [10]
@@ -119,7 +119,7 @@ def test_resume_is_exact_under_other_settings(args, monkeypatch, tmp_path, extra
 )
 def test_a_failing_stage_loses_no_training(args, finished, monkeypatch, method, call, kept):
     reference = finished(*args)
-    before_call(monkeypatch, ImageJudge, method, call, raising(RuntimeError("broken stage")))
+    before_call(monkeypatch, Judge, method, call, raising(RuntimeError("broken stage")))
     with pytest.raises(RuntimeError, match="broken stage"):
         train(*args)
     assert saved_steps(folder_of(*args))[-1] == kept

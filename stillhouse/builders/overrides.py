@@ -15,7 +15,16 @@ GROUPS = ("solver", "dset", "model", "recipe")
 
 # Their values are the user's own text: paths and names, never lists or numbers.
 _TEXT_KEYS = ("teacher", "student", "critic", "continue_from", "resume_from")
-_TEXT_PATTERNS = (*_TEXT_KEYS, "datasource.*", "wandb.*", "score.model", "model.text_encoder")
+_TEXT_PATTERNS = (
+    *_TEXT_KEYS,
+    "datasource.*",
+    "wandb.*",
+    "score.model",
+    "model.text_encoder",
+    "model.pretrained",
+    "negative_prompt",
+    "generate.prompts_file",
+)
 
 _ELSEWHERE = {
     "dora": "Set STILLHOUSE_DIR to choose Dora's folder.",

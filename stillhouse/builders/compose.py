@@ -20,10 +20,10 @@ from ..base import files
 from ..base.errors import UserError, unknown
 from ..base.links import PRETRAINED
 from ..base.schema import flatten, merged, plain
-from ..builders.defaults import CONFIG_DIR
-from ..builders.schema import RunConfig
-from ..builders.solvers import check_config
+from .defaults import CONFIG_DIR
 from .overrides import GROUPS, by_key, value_of, written
+from .schema import RunConfig
+from .solvers import SOLVERS, check_config
 
 # How a run is executed. These stay out of its signature, and may change when it resumes.
 EXECUTION_KEYS = (
@@ -38,7 +38,8 @@ _ONLY_FOR = {  # kinds of data
     "dataset.latent_size": ["dummy", "parquet"],
     "dataset.timestep_scale": ["parquet"],
     "dataset.allow_missing_text": ["latents"],
-    "model.text_encoder": ["images"],
+    "model.text_encoder": ["images", "videos", "moving_digits"],
+    **{f"dataset.{key}": ["videos", "dummy"] for key in ("height", "width", "latent_frames")},
 }
 
 Pairs = tuple[tuple[str, str], ...]
@@ -68,9 +69,13 @@ def compose(argv: Sequence[str]) -> Composed:
     for group, name in groups.items():
         if name not in options(group):
             raise unknown(group, name, options(group))
+    groups = _published_recipe(groups) | groups
     default = _default_recipe(groups, overrides)
     groups = {**default, **groups}
     base, choices = _compose_groups(groups)
+    if "dset" not in groups and choices["dset"] == RunConfig.DSET and base["solver"] in SOLVERS:
+        groups["dset"] = SOLVERS[base["solver"]][0].DSET
+        base, choices = _compose_groups(groups)
     delta = {group: choices[group] for group in ("solver", "dset")}
     for group in sorted(groups.keys() & {"model", "recipe"}):
         others = default | {key: name for key, name in groups.items() if key != group}
@@ -94,6 +99,16 @@ def compose(argv: Sequence[str]) -> Composed:
     return Composed(cfg, overrides, delta)
 
 
+def _published_recipe(groups: dict[str, str]) -> dict[str, str]:
+    """A model of a published size comes with its released weights, and its published settings."""
+    model = groups.get("model", "")
+    name = f"{groups.get('solver', 'flow')}_{model.partition('/')[0]}"
+    released = (
+        model and name in options("recipe") and _compose_groups(groups)[0]["model"]["pretrained"]
+    )
+    return {"recipe": name} if released else {}
+
+
 def _default_recipe(groups: dict[str, str], overrides: dict[str, str]) -> dict[str, str]:
     """Rates that suit a fresh model would wreck a released one."""
     starts = (overrides.get(key, "") for key in ("continue_from", "teacher", "student"))
@@ -108,6 +123,8 @@ def idle_keys(run: Composed) -> dict[str, str]:
     switches = {
         "optim.ema.": "optim.ema.use",
         "lora.": "lora.rank",
+        "vsa.": "vsa.sparsity",
+        "vsa.ramp_every": "vsa.ramp_by",
         "fsdp.": "fsdp.use",
         "wandb.": "logging.log_wandb",
         "dmd.gan.": "dmd.gan.weight",
@@ -126,6 +143,8 @@ def idle_keys(run: Composed) -> dict[str, str]:
             idle[key] = "datasource.kind=parquet"
         if key == "dmd.last_step_only" and values["dmd.rollout"] != "simulate":
             idle[key] = "dmd.rollout=data_latent"
+        if key in ("model.ffn", "model.text_length") and run.cfg.model.family != "wan":
+            idle[key] = f"model.family={run.cfg.model.family}"
         if key == "score.model" and run.cfg.score.features != "dinov2":
             idle[key] = f"score.features={run.cfg.score.features or 'null'}"
         chosen = run.cfg.schedule.lr_scheduler

@@ -1,0 +1,59 @@
+"""What a job needs to know of a model that it names, without downloading its weights."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..base import hub
+from ..base.errors import UserError
+from ..base.links import PRETRAINED, SIG
+from ..models import ADAPTED
+from ..pipelines import registry
+from ..pipelines.keeping import SMALL_BYTES
+from ..pipelines.references import resolve
+from ..pipelines.toys import TOYS
+from .videos import encoders_of
+
+
+@dataclass(frozen=True)
+class Wan:
+    """The defaults describe the released Wan 2.1."""
+
+    reference: str
+    has_vae: bool = True
+    side_multiple: int = 16  # in pixels
+    time_factor: int = 4
+    is_large: bool = True
+    is_causal: bool = False
+    teacher: str | None = None  # of a distilled model,
+    origin: str | None = None  # and the model that it began as
+
+
+def describe(key: str, name: str) -> Wan:
+    """`name` is any reference, or a bare hub id."""
+    hub_id = name.removeprefix(PRETRAINED)
+    local = name.startswith(SIG) or name in TOYS or registry.find_card(name)
+    try:
+        if not (local or Path(hub_id).expanduser().exists()) and hub.is_id(hub_id):
+            named = re.search(r"(\b|_|fast)wan(?![a-z])", hub_id.rpartition("/")[2].lower())
+            if named or ADAPTED["wan"][2] in hub.peek(hub_id).values():
+                return Wan(PRETRAINED + hub_id)
+            raise UserError("it is not a Wan model, as far as its name and the hub tell.")
+        saved = resolve(name)
+        if saved.card.model_family != "wan":
+            raise UserError(f"it is a {saved.card.model_family} model, and jobs train Wan.")
+    except UserError as error:
+        raise UserError(f"{key}={name}: {error}") from None
+    model, encoders, parents = saved.empty(), encoders_of(saved), saved.card.parents
+    starts = (parents[role] for role in ("student", "teacher") if role in parents)
+    distilled = "sigmas" in saved.card.sampler and "teacher" in parents
+    return Wan(
+        reference=name,
+        has_vae=bool(encoders and encoders.has_vae),
+        side_multiple=(model.size_multiple or 1) * (encoders.factor if encoders else 1),
+        time_factor=encoders.time_factor if encoders else 1,
+        is_large=saved.nbytes > SMALL_BYTES,
+        is_causal=model.causal is not None,
+        teacher=parents["teacher"].reference if distilled else None,
+        origin=next(starts).reference if distilled else None,
+    )

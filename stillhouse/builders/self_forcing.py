@@ -1,0 +1,48 @@
+"""`solver=self_forcing`: DMD2 with a causal rollout. Its YAML file explains the keys."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ..base.errors import UserError
+from ..base.schema import Decay, Natural
+from ..sampling.causal import CausalSampler
+from ..sampling.rollout import CausalRollout
+from .causal import CausalConfig, causal_student
+from .dmd import DMDRun, assemble_dmd
+from .workshop import Assembly, Workshop
+
+
+@dataclass(frozen=True)
+class SelfForcingConfig:
+    same_step_across_blocks: bool
+    start_gradient_frame: Natural
+    context_noise: Decay
+
+
+@dataclass(frozen=True)
+class SelfForcingRun(DMDRun):
+    PARENTS: ClassVar[dict[str, str]] = {"teacher": "flow", "student": "ode_init"}
+    DSET: ClassVar[str] = "moving_digits"
+
+    self_forcing: SelfForcingConfig
+    causal: CausalConfig
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.dmd.rollout != "simulate":
+            raise ValueError("Self-Forcing always simulates. Leave dmd.rollout out.")
+
+
+def build(cfg: SelfForcingRun, shop: Workshop) -> Assembly:
+    own, teacher = cfg.self_forcing, shop.origin("teacher")
+    origin, _ = causal_student(cfg.causal, shop, teacher)
+    if own.start_gradient_frame >= (frames := shop.fit.shape[1]):
+        raise UserError(
+            f"self_forcing.start_gradient_frame={own.start_gradient_frame} leaves none of the "
+            f"{frames} latent frames to train."
+        )
+    sampler = CausalSampler(cfg.dmd.sampler, cfg.dmd.sigmas, own.context_noise)
+    rollout = CausalRollout(
+        sampler, own.same_step_across_blocks, cfg.dmd.last_step_only, own.start_gradient_frame
+    )
+    return assemble_dmd(cfg, shop, teacher, origin, lambda student: rollout)

@@ -1,0 +1,51 @@
+"""`stillhouse job`."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+from ..base import files
+from ..base.errors import UserError
+from ..builders.compose import compose
+from ..builders.job_fields import PATHS, read_job
+from ..builders.jobs import job_overrides
+from ..engine.display import logging_to
+
+
+def run_job(path: Path, dry_run: bool, slurm: bool, output_dir: Path | None) -> None:
+    """Unless it is a dry run, this process becomes Dora's."""
+    env = {"STILLHOUSE_DIR": str(output_dir.expanduser().absolute())} if output_dir else {}
+    os.environ.update(env)
+    with logging_to(None):
+        job = read_job(_read(path.expanduser()))
+        overrides = job_overrides(job)
+        compose(overrides)
+    if slurm:
+        command = ["launch", "--gpus", str(job.num_gpus), *overrides]
+    else:
+        ranks = ["-d", "--ddp_workers", str(job.num_gpus)] * (job.num_gpus > 1)
+        command = ["run", *ranks, *overrides]
+    if not dry_run:
+        os.execv(sys.executable, [sys.executable, "-m", "dora", "-P", "stillhouse", *command])
+    print(
+        *(f"{name}={shlex.quote(value)}" for name, value in env.items()),
+        shlex.join(["dora", *command]),
+    )
+    if not (Path("stillhouse/train.py").exists() or os.environ.get("DORA_PACKAGE")):
+        print("Outside the checkout, first: export DORA_PACKAGE=stillhouse", file=sys.stderr)
+
+
+def _read(path: Path) -> Any:
+    """A relative path that is not in the working folder may be beside the file."""
+    if path.suffix.lower() not in (".json", *files.YAML_SUFFIXES):
+        raise UserError(f"A job's file must end in .json or .yaml, which {path} does not.")
+    job = files.read_users_json(path) if path.suffix.lower() == ".json" else files.read_yaml(path)
+    if not isinstance(job, dict):
+        raise UserError(f"{path} must hold a section of keys, such as workload_type.")
+    for key in PATHS:
+        name = job.get(key)
+        if isinstance(name, str) and (name := name.strip()) and not os.path.exists(name):  # noqa: PTH110
+            job[key] = str(path.parent / name) if os.path.exists(path.parent / name) else name  # noqa: PTH110
+    return job

@@ -1,0 +1,5 @@
+# @package _global_
+ode_init: {guidance: 3.5}
+optim:
+  lr: 2e-6
+  ema: {use: false}

@@ -1,0 +1,52 @@
+"""A cache of a teacher's trajectories: a folder with a file for each, then a marker."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..base import files
+from ..base.tensors import write_tensors
+from .batch import Examples, Rows, padded
+from .shards import open_shard
+
+FORMAT_VERSION = 1
+MARKER = "complete.json"
+
+
+class Trajectories(Examples):
+    """An example is [K + 1, ...]: the states at K levels, and the clean sample at their end."""
+
+    latent = True
+
+    def __init__(self, folder: Path, count: int) -> None:
+        self.folder, self.count = folder, count
+
+    def __len__(self) -> int:
+        return self.count
+
+    def read(self, indices: list[int]) -> Rows:
+        states, texts = [], []
+        for index in indices:
+            with open_shard(self._path(index), "the same command") as file:
+                states.append(file.get_tensor("states").clone())
+                texts.append(file.get_tensor("text").clone())
+        return Rows(torch.stack(states), padded(texts))
+
+    def missing(self) -> set[int]:
+        names = {path.name for path in self.folder.glob("*")}
+        return {index for index in range(self.count) if self._path(index).name not in names}
+
+    def write(self, index: int, states: Tensor, sigmas: Tensor, text: Tensor) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        tensors = {"states": states, "sigmas": sigmas, "text": text}
+        copies = {name: t.to("cpu", copy=True).contiguous() for name, t in tensors.items()}
+        write_tensors(copies, self._path(index), {})
+
+    def finish(self, origin: dict[str, Any]) -> None:
+        marker = {"format_version": FORMAT_VERSION, "count": self.count, **origin}
+        files.write_json(self.folder / MARKER, marker)
+
+    def _path(self, index: int) -> Path:
+        return self.folder / f"{index:07d}.safetensors"

@@ -1,0 +1,58 @@
+"""A video file as a fixed number of RGB frames, at a fixed rate and size."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from ..base.extras import need
+
+
+class Clip(NamedTuple):
+    pixels: Tensor  # uint8 [3, frames, height, width]
+    slowed: float  # 1 unless it was too brief
+
+
+def read_clip(path: Path, frames: int, fps: float, size: tuple[int, int], pad: bool) -> Clip:
+    """From its start: upright, and cropped to its middle or padded with black.
+
+    Each frame is the one on screen at its time. A clip that ends too soon is slowed to fit, if it
+    has enough frames for that. Raises ValueError if it has not.
+    """
+    wanted = np.arange(frames) / fps
+    with path.open("rb") as file, need("av").open(file) as container:
+        if not container.streams.video:
+            raise ValueError("it has no video")
+        stream = container.streams.video[0]
+        stream.thread_type = "AUTO"
+        period = 1 / float(stream.guessed_rate or stream.average_rate or fps)
+        aspect = float(stream.sample_aspect_ratio or 1)
+        times, images = list[float](), []
+        for frame in container.decode(stream):
+            times.append(len(times) * period if frame.time is None else frame.time)
+            images.append(_fitted(frame, aspect, size, pad))
+            if times[-1] - times[0] >= wanted[-1]:
+                break
+    if not images:
+        raise ValueError("it has no frame that can be decoded")
+    shown = np.array(times) - times[0]
+    if shown[-1] + period > wanted[-1] + 1e-3:
+        # Containers round their times, often to the millisecond.
+        chosen, slowed = np.searchsorted(shown, wanted + 1e-3, side="right") - 1, 1.0
+    elif len(images) >= frames:
+        chosen = np.linspace(0, len(images) - 1, frames).round().astype(int)
+        slowed = wanted[-1] / max(shown[-1], 1e-3)
+    else:
+        raise ValueError(f"it has {len(images)} frames in {shown[-1] + period:.2f} s, too few")
+    return Clip(torch.from_numpy(np.stack([images[i] for i in chosen])).permute(3, 0, 1, 2), slowed)
+
+
+def _fitted(frame: Any, aspect: float, size: tuple[int, int], pad: bool) -> np.ndarray:
+    """`aspect` is a stored pixel's width over its height."""
+    image = frame.to_image(width=max(round(frame.width * aspect), 1))
+    image = image.rotate(frame.rotation, expand=True)
+    fit = ImageOps.pad if pad else ImageOps.fit
+    return np.asarray(fit(image, size[::-1], Image.Resampling.BICUBIC))

@@ -1,0 +1,55 @@
+"""Scores for moving digits: which way a clip moves, and what is seen by following it."""
+
+from functools import cached_property
+from typing import Any
+
+import torch
+from sklearn.svm import SVC
+from torch import Tensor
+
+from ..data.digits import read_digits
+from ..data.moving_digits import DIGIT, DIRECTIONS, MARGIN, PLACES, SPEED, rolled
+from .distances import frechet_distance
+
+
+class MotionScorer:
+    best_by = "fd"
+
+    def __init__(self) -> None:
+        images, self._labels = read_digits()[:]
+        self._images = images.flatten(1)
+        self._typical = torch.stack([self._images[self._labels == n].mean(0) for n in range(10)])
+
+    def embed(self, clips: Tensor) -> Tensor:
+        """[B, 1, F, H, W] -> each clip's direction, then the digit in its first and last frames."""
+        frames = clips[:, 0].float().cpu()
+        ways = torch.tensor(list(DIRECTIONS.values()))
+        ink, later = frames[:, :-1] + 1, frames[:, 1:] + 1
+        overlaps = [
+            (ink.roll((SPEED * way).tolist(), (2, 3)) * later).sum((1, 2, 3)) for way in ways
+        ]
+        direction = torch.stack(overlaps, dim=1).argmax(dim=1)
+        crops = self._tracked(frames[:, [0, -1]], ways[direction])
+        return torch.cat([direction[:, None], crops.flatten(1)], dim=1)
+
+    def _tracked(self, frames: Tensor, way: Tensor) -> Tensor:
+        """Of the places along the path, the crop that is nearest to some class's mean digit."""
+        inner, way = slice(MARGIN, MARGIN + DIGIT), way[:, None].expand(-1, frames.shape[1], -1)
+        moved = (rolled(frames, SPEED * place * way) for place in range(PLACES))
+        crops = torch.stack([each[..., inner, inner].flatten(2) for each in moved], dim=2)
+        misfit = (crops[..., None, :] - self._typical).square().sum(dim=-1).amin(dim=-1)
+        return crops.take_along_dim(misfit.argmin(dim=2)[..., None, None], dim=2)
+
+    def __call__(self, fake: Tensor, real: Tensor, labels: Tensor | None) -> dict[str, float]:
+        scores = {"fd": frechet_distance(fake[:, 1:], real[:, 1:])}
+        if labels is None:
+            return scores
+        digit, direction = labels // len(DIRECTIONS), labels % len(DIRECTIONS)
+        scores["direction"] = float((fake[:, 0] == direction).double().mean())
+        for name, crops in zip(("first", "last"), fake[:, 1:].chunk(2, dim=1), strict=True):
+            scores[f"digit_{name}"] = float(self._classifier.score(crops.numpy(), digit.numpy()))
+        return scores
+
+    @cached_property
+    def _classifier(self) -> Any:
+        return SVC().fit(self._images.numpy(), self._labels.numpy())

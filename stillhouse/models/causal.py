@@ -1,0 +1,64 @@
+"""Which frames a chunk of video sees, and the keys and values that it sees them by."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+from torch import Tensor
+
+from ..base.schema import Count, Natural
+
+KV = tuple[Tensor, Tensor]  # each [B, L, heads, D]
+
+
+@dataclass(frozen=True)
+class Causality:
+    """All in latent frames. The window counts the sinks and the current chunk."""
+
+    chunk_size: Count = 3
+    local_attn_size: int = -1  # the window; -1 sees all the past
+    sink_size: Natural = 0  # the first frames, which never leave the window
+
+    def __post_init__(self) -> None:
+        least = self.sink_size + self.chunk_size
+        if self.local_attn_size != -1 and self.local_attn_size < least:
+            raise ValueError(
+                f"causal.local_attn_size={self.local_attn_size} must be -1 or at least {least}: "
+                f"it holds sink_size={self.sink_size} and chunk_size={self.chunk_size} frames."
+            )
+        if self.local_attn_size == -1 and self.sink_size:
+            raise ValueError("causal.sink_size needs a window. Set causal.local_attn_size.")
+
+    def chunks(self, frames: int) -> list[range]:
+        """The first takes any remainder."""
+        first = min(self.chunk_size + frames % self.chunk_size, frames)
+        return [range(*ends) for ends in pairwise([0, *range(first, frames + 1, self.chunk_size)])]
+
+    def seen_by(self, chunk: range) -> list[int]:
+        """The sinks, then the latest frames, which always include the whole chunk."""
+        if self.local_attn_size == -1:
+            return list(range(chunk.stop))
+        latest = max(min(chunk.stop - self.local_attn_size + self.sink_size, chunk.start), 0)
+        return [*range(min(self.sink_size, latest)), *range(latest, chunk.stop)]
+
+
+class KVCache:
+    """What one batch of videos remembers of its finished frames.
+
+    Its tensors are never written to, so a pass that is recomputed for its backward finds what it
+    found the first time. Keys are kept before RoPE.
+    """
+
+    def __init__(self) -> None:
+        self.length = 0  # frames so far, evicted or not
+        self.frames: dict[int, tuple[KV, ...]] = {}  # by number; one pair for each layer
+        self.text: list[KV] | None = None  # the prompt's
+
+    def commit(self, layers: list[KV], count: int, causality: Causality) -> None:
+        """Add a chunk of `count` frames, and evict what the next will not see."""
+        by_layer = [
+            zip(*(t.detach().chunk(count, dim=1) for t in kv), strict=True) for kv in layers
+        ]
+        known = self.frames | dict(enumerate(zip(*by_layer, strict=True), start=self.length))
+        self.length += count
+        needed = causality.seen_by(range(self.length, self.length + causality.chunk_size))
+        self.frames = {frame: known[frame] for frame in needed if frame in known}

@@ -1,0 +1,104 @@
+"""Attention from each tile of queries to some chosen tiles of keys, skipping all the others.
+
+`q`, `k` and `v` are [B, heads, N, 64, D], and `chosen` [B, heads, N, kept] holds numbers of key
+tiles. `real` [N, 64] marks the slots that hold a token; None means all.
+"""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.attention.flex_attention import BlockMask, flex_attention
+
+TILE = 64
+_GATHERED_BYTES = 1 << 20  # of keys at a time, so that they stay in a core's cache
+_LEAST_FLEX_WIDTH = 16
+_FLEX_BLOCKS = {f"BLOCK_{name}": TILE for name in ("M", "N", "M1", "N1", "M2", "N2")}
+
+
+def gathered_attend(q: Tensor, k: Tensor, v: Tensor, chosen: Tensor, real: Tensor | None) -> Tensor:
+    """For CPUs, where FlexAttention has no backward."""
+    count, heads, tiles, _ = chosen.shape
+    rows = chosen + tiles * torch.arange(count * heads).view(count, heads, 1, 1)
+    bias = None if real is None else torch.where(real, 0.0, -torch.inf).repeat(count * heads, 1)
+    flat = (t.flatten(0, 2).float() for t in (q * q.shape[-1] ** -0.5, k, v))
+    out: Tensor = _Gathered.apply(*flat, rows.flatten(0, 2), bias)
+    return out.view(q.shape).to(q.dtype)
+
+
+class _Gathered(torch.autograd.Function):
+    """A few query tiles at a time. The backward pass computes their weights again."""
+
+    @staticmethod
+    def _pieces(
+        q: Tensor, k: Tensor, v: Tensor, rows: Tensor, bias: Tensor | None
+    ) -> Iterator[tuple[slice, Tensor, Tensor, Tensor, Tensor]]:
+        """Some query tiles; and the numbers, keys, values and weights of the tiles they chose."""
+        step = max(_GATHERED_BYTES // (rows.shape[1] * k[0].nbytes), torch.get_num_threads())
+        for start in range(0, len(q), step):
+            these = slice(start, start + step)
+            picked, count = rows[these].flatten(), len(rows[these])
+            keys, values = (t.index_select(0, picked).view(count, -1, t.shape[-1]) for t in (k, v))
+            scores = torch.bmm(q[these], keys.mT)
+            if bias is not None:
+                scores += bias.index_select(0, picked).view(count, 1, -1)
+            yield these, picked, keys, values, torch.softmax(scores, -1, out=scores)
+
+    @staticmethod
+    def forward(
+        ctx: Any, q: Tensor, k: Tensor, v: Tensor, rows: Tensor, bias: Tensor | None
+    ) -> Tensor:
+        out = torch.empty_like(q)
+        for these, _, _, values, weights in _Gathered._pieces(q, k, v, rows, bias):
+            torch.bmm(weights, values, out=out[these])
+        ctx.save_for_backward(out, q, k, v, rows, bias)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
+        out, q, k, v, rows, bias = ctx.saved_tensors
+        d_out, d_q, d_k, d_v = d_out.contiguous(), *map(torch.zeros_like, (q, k, v))
+        expected = (d_out * out).sum(dim=-1, keepdim=True)  # of d_weights, under the weights
+        for these, picked, keys, values, weights in _Gathered._pieces(q, k, v, rows, bias):
+            d_scores = torch.bmm(d_out[these], values.mT).sub_(expected[these]).mul_(weights)
+            torch.bmm(d_scores, keys, out=d_q[these])
+            for total, left, right in ((d_k, d_scores, q), (d_v, weights, d_out)):
+                part = torch.bmm(left.mT, right[these], out=keys)
+                total.index_add_(0, picked, part.view(-1, *k.shape[1:]))
+        return d_q, d_k, d_v, None, None
+
+
+@functools.cache
+def _compiled_flex() -> Any:
+    torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 32)
+    return torch.compile(flex_attention, dynamic=False)
+
+
+def flex_attend(q: Tensor, k: Tensor, v: Tensor, chosen: Tensor, real: Tensor | None) -> Tensor:
+    """For GPUs. The kernel looks at the mask only in tiles that have empty slots."""
+    tiles, width = q.shape[2], q.shape[-1]
+    real = q.new_ones(tiles, TILE, dtype=torch.bool) if real is None else real
+    used = chosen.new_zeros(*chosen.shape[:-1], tiles, dtype=torch.bool).scatter_(-1, chosen, True)
+    slots, whole = real.flatten(), real.all(dim=1)
+
+    def allowed(b: Tensor, h: Tensor, query: Tensor, key: Tensor) -> Tensor:
+        return used[b, h, query // TILE, key // TILE] & slots[key]
+
+    def listed(blocks: Tensor) -> tuple[Tensor, Tensor]:
+        order = blocks.to(torch.int8).argsort(dim=-1, descending=True, stable=True)
+        return blocks.sum(dim=-1, dtype=torch.int32), order.to(torch.int32)
+
+    mask = BlockMask.from_kv_blocks(
+        *listed(used & ~whole), *listed(used & whole), BLOCK_SIZE=TILE, mask_mod=allowed
+    )
+    flat = [t.flatten(2, 3) for t in (q, k, v)]
+    if width < _LEAST_FLEX_WIDTH:
+        flat = [F.pad(t, (0, _LEAST_FLEX_WIDTH - width)) for t in flat]
+    with torch.compiler.set_stance("default"):  # uncompiled, it would hold every score
+        out: Tensor = _compiled_flex()(
+            *flat, block_mask=mask, scale=width**-0.5, kernel_options=_FLEX_BLOCKS
+        )
+    return out[..., :width].reshape(q.shape)

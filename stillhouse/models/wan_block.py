@@ -1,0 +1,128 @@
+"""One block of Wan, on diffusers' layers. Its own pass takes no mask, cache or position offset."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from diffusers.models.transformers.transformer_wan import WanTransformerBlock
+from torch import Tensor, nn
+
+from .causal import KV
+from .sparse import Grid, sparse_attention
+
+_ROPE_BASE = 10_000.0
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Who attends to whom in self-attention. By default all do."""
+
+    grid: Grid  # of the queries
+    turns: Tensor  # RoPE, for the cached keys and then the new ones
+    seen: tuple[tuple[range, tuple[int, ...]], ...] = ()  # frames of queries, and of their keys
+    sparsity: float | None = None
+
+
+def rope_parts(width: int) -> tuple[int, int, int]:
+    """How much of a head turns with the frame, the row and the column."""
+    space = 2 * (width // 6)
+    return width - 2 * space, space, space
+
+
+def rope_turns(frames: list[int], rows: int, columns: int, width: int) -> Tensor:
+    """Cosines and sines [L, 1, width / 2, 2]. With no table, a video can have any length."""
+    axes = (torch.tensor(frames), torch.arange(rows), torch.arange(columns))
+    angles = [
+        place.reshape(-1, 1) * _ROPE_BASE ** -(torch.arange(0, size, 2).double() / size)
+        for place, size in zip(torch.meshgrid(*axes, indexing="ij"), rope_parts(width), strict=True)
+    ]
+    angle = torch.cat(angles, dim=1)[:, None]
+    return torch.stack([angle.cos(), angle.sin()], dim=-1).float()
+
+
+def _rotated(x: Tensor, turns: Tensor) -> Tensor:
+    pairs = x.float().unflatten(-1, (-1, 2))
+    if torch.compiler.is_compiling():  # which has no kernels for complex numbers
+        (a, b), (cos, sin) = pairs.unbind(-1), turns.unbind(-1)
+        turned = torch.stack([a * cos - b * sin, a * sin + b * cos], dim=-1)
+    else:
+        turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(turns))
+    return turned.flatten(-2).to(x.dtype)
+
+
+def modulated(x: Tensor, shift: Tensor, scale: Tensor, eps: float) -> Tensor:
+    return torch.addcmul(shift, F.layer_norm(x, x.shape[-1:], eps=eps), 1 + scale)
+
+
+def _heads(attention: Any, x: Tensor, norm: nn.RMSNorm | None = None) -> Tensor:
+    """[B, ..., heads * D] -> [B, L, heads, D]"""
+    if norm is not None:
+        x = F.rms_norm(x, x.shape[-1:], norm.weight.to(x.dtype), norm.eps)
+    return x.flatten(1, -2).unflatten(-1, (attention.heads, -1))
+
+
+def _keys_and_values(attention: Any, x: Tensor) -> KV:
+    keys = _heads(attention, attention.to_k(x), attention.norm_k)
+    return keys, _heads(attention, attention.to_v(x))
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return F.scaled_dot_product_attention(*(t.transpose(1, 2) for t in (q, k, v))).transpose(1, 2)
+
+
+def _of_frames(x: Tensor, frames: tuple[int, ...], tokens: int) -> Tensor:
+    if frames[-1] - frames[0] + 1 == len(frames):
+        return x[:, frames[0] * tokens : (frames[-1] + 1) * tokens]
+    return x.unflatten(1, (-1, tokens))[:, list(frames)].flatten(1, 2)
+
+
+class Block(WanTransformerBlock):  # type: ignore[misc]
+    def forward(
+        self,
+        x: Tensor,
+        time: Tensor,
+        text: Tensor | KV,
+        pattern: Pattern,
+        past: tuple[KV, ...] = (),
+    ) -> tuple[Tensor, KV, KV]:
+        """`x` [B, F, tokens, D] in float32, under `time` [B, F or 1, 6, D].
+
+        Also returns the keys and values of these frames, and those of the text.
+        """
+        dtype, eps = self.scale_shift_table.dtype, self.norm1.eps
+        shift1, scale1, gate1, shift2, scale2, gate2 = (self.scale_shift_table + time).chunk(6, 2)
+        attended, own = self._among_frames(
+            modulated(x, shift1, scale1, eps).to(dtype), pattern, past
+        )
+        x = torch.addcmul(x, gate1, self.attn1.to_out[0](attended.reshape(x.shape)))
+
+        cross = self.attn2
+        text = _keys_and_values(cross, text) if isinstance(text, Tensor) else text
+        q = _heads(cross, cross.to_q(self.norm2(x).to(dtype)), cross.norm_q)
+        x = x + cross.to_out[0](_attend(q, *text).reshape(x.shape))
+
+        x = torch.addcmul(x, gate2, self.ffn(modulated(x, shift2, scale2, eps).to(dtype)))
+        return x, own, text
+
+    def _among_frames(self, x: Tensor, pattern: Pattern, past: tuple[KV, ...]) -> tuple[Tensor, KV]:
+        attention, tokens = self.attn1, x.shape[2]
+        q = _heads(attention, attention.to_q(x), attention.norm_q)
+        k, v = own = _keys_and_values(attention, x)
+        if past:
+            k, v = (torch.cat(parts, dim=1) for parts in zip(*past, own, strict=True))
+        q, k = _rotated(q, pattern.turns[-q.shape[1] :]), _rotated(k, pattern.turns)
+        if pattern.sparsity is not None:
+            gate = _heads(attention, self.to_gate_compress(x))
+            return sparse_attention(q, k, v, gate, pattern.grid, pattern.sparsity), own
+        if not pattern.seen:
+            return _attend(q, k, v), own
+        # The block-causal mask, a chunk at a time: what it hides is never computed.
+        parts = [
+            _attend(
+                q[:, chunk.start * tokens : chunk.stop * tokens],
+                *(_of_frames(t, frames, tokens) for t in (k, v)),
+            )
+            for chunk, frames in pattern.seen
+        ]
+        return torch.cat(parts, dim=1), own

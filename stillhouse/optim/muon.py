@@ -1,0 +1,98 @@
+"""Muon (Jordan et al., 2024) for matrices, and AdamW for the rest.
+
+Its steps are scaled to the size of AdamW's (Liu et al., 2025, arXiv:2502.16982), so that one rate
+serves both. torch's own Muon takes matrices alone, one at a time and in bfloat16, which most CPUs
+only emulate.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributed.tensor import DTensor, distribute_tensor
+
+from ..models.weights import whole
+
+_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+_ITERATIONS = 5
+_ADAM_RMS = 0.2
+
+
+def orthogonalised(matrices: Tensor) -> Tensor:
+    """[N, rows, columns], with their singular values brought near to 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalised(matrices.mT).mT
+    a, b, c = _NEWTON_SCHULZ
+    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp_min(1e-12)
+    for _ in range(_ITERATIONS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
+
+
+class Muon(torch.optim.Optimizer):
+    """`betas[0]` is the momentum of both parts."""
+
+    def __init__(
+        self,
+        groups: Iterable[Any],
+        lr: float,
+        betas: tuple[float, float],
+        weight_decay: float,
+        eps: float,
+    ) -> None:
+        super().__init__(
+            groups, {"lr": lr, "betas": betas, "weight_decay": weight_decay, "eps": eps}
+        )
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            alike: dict[tuple[int, ...] | None, list[Tensor]] = defaultdict(list)
+            for p in group["params"]:
+                if p.grad is not None:
+                    alike[tuple(p.shape) if p.ndim > 1 and len(p) > 1 else None].append(p)
+            for shape, parameters in alike.items():
+                grads: list[Any] = [p.grad for p in parameters]
+                means = self._slots(parameters, "exp_avg")
+                torch._foreach_lerp_(means, grads, 1 - group["betas"][0])
+                steps = (self._muon if shape else self._adam)(parameters, grads, means, group)
+                torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
+                torch._foreach_add_(parameters, steps, alpha=-group["lr"])
+
+    def _slots(self, parameters: list[Tensor], name: str) -> list[Tensor]:
+        for p in parameters:
+            if name not in self.state[p]:
+                self.state[p][name] = torch.zeros_like(p)
+        return [self.state[p][name] for p in parameters]
+
+    def _muon(
+        self, parameters: list[Tensor], grads: list[Tensor], means: list[Tensor], group: Any
+    ) -> list[Tensor]:
+        """Every rank works on the whole of a sharded matrix, and keeps its own part."""
+        nesterov = torch._foreach_lerp(grads, means, group["betas"][0])
+        ahead = torch.stack([whole(each) for each in nesterov])
+        matrices = orthogonalised(ahead.flatten(2))
+        steps = (_ADAM_RMS * max(matrices.shape[1:]) ** 0.5 * matrices).reshape(ahead.shape)
+        return [
+            distribute_tensor(step, p.device_mesh, p.placements, src_data_rank=None)
+            if isinstance(p, DTensor)
+            else step
+            for p, step in zip(parameters, steps, strict=True)
+        ]
+
+    def _adam(
+        self, parameters: list[Tensor], grads: list[Tensor], means: list[Tensor], group: Any
+    ) -> list[Tensor]:
+        (first, second), squares = group["betas"], self._slots(parameters, "exp_avg_sq")
+        torch._foreach_lerp_(squares, torch._foreach_mul(grads, grads), 1 - second)
+        for p in parameters:
+            self.state[p]["count"] = self.state[p].get("count", 0) + 1
+        counts = [self.state[p]["count"] for p in parameters]
+        scales = torch._foreach_div(squares, [1 - second**n for n in counts])
+        torch._foreach_sqrt_(scales)
+        torch._foreach_add_(scales, group["eps"])
+        torch._foreach_mul_(scales, [1 - first**n for n in counts])
+        return list(torch._foreach_div(means, scales))

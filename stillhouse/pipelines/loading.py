@@ -1,0 +1,33 @@
+"""From a reference to a pipeline."""
+
+import torch
+
+from ..base.devices import pick_device
+from ..base.errors import unknown
+from ..models.weights import fill, materialise
+from .cards import ModelCard
+from .images import ImagePipeline
+from .references import Reference, resolve
+from .videos import VideoPipeline
+
+_DTYPES = {name: getattr(torch, name) for name in ("float32", "bfloat16", "float16", "float64")}
+
+
+def load(
+    ref: Reference | ModelCard,
+    step: int | None = None,
+    device: str | torch.device | None = None,
+    dtype: str | torch.dtype | None = None,
+) -> ImagePipeline | VideoPipeline:
+    """Load a model for inference: for a run, its best checkpoint or that at `step`."""
+    saved, target = resolve(ref, step), pick_device(device)
+    dtype_name = str(dtype or "float32").removeprefix("torch.")
+    if dtype_name not in _DTYPES:
+        raise unknown("dtype", dtype_name, _DTYPES)
+    model = saved.empty()
+    for parameter in model.parameters():  # and not the buffers, which hold a schedule
+        parameter.data = parameter.data.to(_DTYPES[dtype_name])
+    materialise(model, target)
+    fill(model, saved.tensors(), saved.weights)
+    kind = VideoPipeline if model.makes_video else ImagePipeline
+    return kind(model.requires_grad_(False).eval(), saved.card, target)

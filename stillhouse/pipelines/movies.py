@@ -1,0 +1,34 @@
+"""Tensors in [-1, 1] as MP4 files."""
+
+import math
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+from pathlib import Path
+
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from ..base import files
+from ..base.extras import need
+from .pictures import tile
+
+
+def tiled_frames(chunks: Iterable[Tensor]) -> Iterator[Image.Image]:
+    """Successive parts [B, C, T, H, W] of some videos, as the frames of one grid."""
+    for chunk in chunks:
+        for frame in chunk.unbind(dim=2):
+            yield tile(frame, columns=math.ceil(math.sqrt(len(frame))))
+
+
+def write_mp4(frames: Iterable[Image.Image], path: Path, fps: float) -> None:
+    """H.264 that browsers play. Its sides must be even, so an odd one gains a line."""
+    av = need("av")
+    with files.replacing(path) as partial, av.open(str(partial), "w", format="mp4") as container:
+        rate = Fraction(fps).limit_denominator(1001)
+        stream = container.add_stream("libx264", rate, {"crf": "16"}, pix_fmt="yuv420p")
+        for number, frame in enumerate(frames):
+            even = ImageOps.expand(frame.convert("RGB"), (0, 0, frame.width % 2, frame.height % 2))
+            if number == 0:
+                stream.width, stream.height = even.size
+            container.mux(stream.encode(av.VideoFrame.from_image(even)))
+        container.mux(stream.encode())

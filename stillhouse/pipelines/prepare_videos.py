@@ -1,0 +1,116 @@
+"""From clips or prompts to prepared data. Jobs share out the shards, and a kill loses one."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import Tensor
+
+from ..base.errors import UserError
+from ..base.extras import need
+from ..base.tensors import write_tensors
+from ..data.prepared import INDEX, NULL, Labels, Notes, read_notes, shard_path, write_shard
+from ..data.prepared_videos import VideoIndex
+from ..data.prompts import read_captions
+from ..data.sources import VIDEOS, Labelled, find_labelled
+from ..data.video_files import read_clip
+from .encoders import Encoders
+from .prepare import claim, fingerprint
+
+logger = logging.getLogger(__name__)
+
+SHARD_CLIPS = 16
+SHARD_PROMPTS = 256
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """What one job did, or found done."""
+
+    index: VideoIndex
+    kept: int
+    skipped: int
+
+
+def prepare_videos(
+    source: Path,
+    out: Path,
+    size: tuple[int, int, int],
+    fps: float,
+    pad: bool = False,
+    labels: Labels | None = None,
+    encoders: Encoders | None = None,
+    negative_prompt: str | None = None,
+    part: tuple[int, int] = (0, 1),
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Prepared:
+    """`size` is frames, height and width. `part` is this job's number, and the count of jobs."""
+    if prompts_only := source.is_file():
+        items = [Labelled(source, prompt.caption) for prompt in read_captions(source)]
+    else:
+        need("av")
+        items, _ = find_labelled(source, labels, VIDEOS)
+        if encoders:
+            encoders.latent_shape((3, *size))
+    each = SHARD_PROMPTS if prompts_only else SHARD_CLIPS
+    index = VideoIndex(
+        source=fingerprint(source, items),
+        size=None if prompts_only else size,
+        fps=None if prompts_only else fps,
+        pad=pad,
+        encoders=encoders.link if encoders else None,
+        negative_prompt=negative_prompt,
+        shards=math.ceil(len(items) / each),
+    )
+    mine = range(part[0], index.shards, part[1])
+    claim(out, index, [shard_path(out, number).name for number in mine])
+    kept = skipped = 0
+    for number in mine:
+        path, own = shard_path(out, number), items[number * each : (number + 1) * each]
+        if path.exists():
+            for message in read_notes(path).skipped:
+                logger.warning("%s", message)
+        else:
+            _write_shard(path, own, number * each + len(own), source, index, encoders)
+        notes = read_notes(path)
+        kept, skipped = kept + len(notes.captions), skipped + len(notes.skipped)
+        progress(kept + skipped, sum(len(items[n * each : (n + 1) * each]) for n in mine))
+    if part[1] == 1 and not kept:
+        for path in (*(shard_path(out, number) for number in mine), out / INDEX):
+            path.unlink()
+        raise UserError(f"None of the clips in {source} gave {size[0]} frames at {fps:g} fps.")
+    if encoders and part[0] == 0 and not (out / NULL).exists():
+        texts = {"text": encoders.empty_prompt, "negative": negative_prompt}
+        embedded = {k: encoders.embed_one(t).clone() for k, t in texts.items() if t is not None}
+        write_tensors(embedded, out / NULL, {})
+    return Prepared(index, kept, skipped)
+
+
+def _write_shard(
+    path: Path,
+    items: list[Labelled],
+    end: int,
+    source: Path,
+    index: VideoIndex,
+    encoders: Encoders | None,
+) -> None:
+    notes, tensors = Notes([], [], end), dict[str, Tensor]()
+    for item in items:
+        row, name = len(notes.captions), item.path.relative_to(source)
+        if index.size and index.fps:
+            try:
+                clip = read_clip(item.path, index.size[0], index.fps, index.size[1:], index.pad)
+            except Exception as error:  # FFmpeg's decoders raise many kinds
+                notes.skipped.append(f"Skipped {name}: {getattr(error, 'strerror', '') or error}.")
+                logger.warning("%s", notes.skipped[-1])
+                continue
+            if clip.slowed > 1:
+                logger.warning("%s is brief, and plays %.2f times slower.", name, clip.slowed)
+            x = encoders.encode(clip.pixels[None] * (2 / 255) - 1)[0] if encoders else clip.pixels
+            tensors[f"clip.{row}"] = x.cpu().contiguous()
+        if encoders:
+            tensors[f"text.{row}"] = encoders.embed_one(item.text).clone()
+        notes.captions.append(item.text)
+    write_shard(path, tensors, notes)

@@ -1,0 +1,69 @@
+"""Inference with a trained video model."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from ..base.errors import UserError
+from ..sampling.causal import CausalSampler
+from .pipeline import Pipeline
+
+DEFAULT_FPS = 16.0  # Wan's
+
+
+class VideoPipeline(Pipeline):
+    @property
+    def fps(self) -> float:
+        return self.card.fps or DEFAULT_FPS
+
+    @torch.no_grad()
+    def generate(
+        self,
+        prompts: str | Sequence[str],
+        seed: int = 0,
+        steps: int | None = None,
+        guidance: float | None = None,
+        *,
+        height: int | None = None,
+        width: int | None = None,
+        frames: int | None = None,
+        negative_prompt: str | None = None,
+    ) -> Tensor:
+        """A video for each caption, as floats in [-1, 1], [B, C, T, H, W].
+
+        None means the card's setting. With a dense model that is not causal, a seed gives the
+        noise that it gives in diffusers' pipeline.
+        """
+        size = {"height": height, "width": width, "frames": frames}
+        sampler, model = self._adjusted(steps, guidance, negative_prompt, **size)
+        return self._sample(sampler, model, self._conditions(prompts), seed)
+
+    def stream(
+        self,
+        prompts: str | Sequence[str],
+        seed: int = 0,
+        frames: int | None = None,
+        *,
+        steps: int | None = None,
+        height: int | None = None,
+        width: int | None = None,
+    ) -> Iterator[Tensor]:
+        """What `generate` gives, in parts [B, C, t, H, W], each as soon as it is made."""
+        sampler, model = self._adjusted(
+            steps, None, None, height=height, width=width, frames=frames
+        )
+        if not isinstance(sampler, CausalSampler):
+            raise UserError(
+                "Only a causal model streams, from solver=ode_init or solver=self_forcing. "
+                "This one makes all its frames at once: use generate."
+            )
+        cond = self._conditions(prompts)
+        chunks = sampler.chunks(model, cond, self._rng(seed, range(len(cond)), len(cond)))
+
+        @torch.no_grad()
+        def pixels() -> Iterator[Tensor]:
+            for part in self._encoders.decode_chunks(chunks) if self._encoders else chunks:
+                yield part.clamp(-1, 1)
+
+        return pixels()

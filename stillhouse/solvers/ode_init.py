@@ -1,0 +1,58 @@
+"""ODE initialisation (Yin et al., 2025, arXiv:2412.07772): the start of a causal student.
+
+From states along the teacher's trajectories, the student learns to jump to where they end.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..base.rng import Rng
+from ..data.batch import Batch
+from ..engine.learner import Learner, Loss, Metrics
+from ..engine.solver import Scores, Stage
+from ..engine.stream import Stream
+from ..models.base import Denoiser
+from ..sampling.causal import CausalSampler
+from .judge import Generator, Judge, titled
+
+
+@dataclass
+class ODEInitSolver:
+    student: Learner[Denoiser]
+    sampler: CausalSampler  # its sigmas are those of the cached states
+    sigmas: Tensor  # the same, on the device
+    chunk_of: Tensor  # [F], the number of each frame's chunk
+    prepare: Callable[[Stage], None]  # fills the cache
+    judge: Judge
+
+    @property
+    def best_by(self) -> str | None:
+        return self.judge.best_by
+
+    @property
+    def learners(self) -> dict[str, Learner[Denoiser]]:
+        return {"student": self.student}
+
+    def step(self, data: Stream, rng: Rng) -> Metrics:
+        return self.student.update(self.loss, next(data), rng).metrics
+
+    def loss(self, batch: Batch, rng: Rng) -> Loss:
+        """`batch.x` is [B, K + 1, C, F, H, W]. Each chunk of each sample draws its own state."""
+        states, end = batch.x[:, :-1], batch.x[:, -1]
+        k = (rng.uniform(len(self.chunk_of))[:, self.chunk_of] * len(self.sigmas)).long()  # [B, F]
+        x = torch.take_along_dim(states, k[:, None, None, :, None, None], dim=1)[:, 0]
+        sigma = self.sigmas[k]
+        estimate = x - sigma[:, None, :, None, None] * self.student.module(x, sigma, batch.cond)
+        return Loss.from_mean(0.5 * F.mse_loss(estimate, end), len(x))
+
+    def evaluate(self, stage: Stage) -> Scores:
+        return self.judge.scores(stage, Generator(self.sampler, self.student.module))
+
+    def generate(self, stage: Stage, stem: Path) -> Path:
+        student = Generator(self.sampler, self.student.module)
+        return self.judge.picture(stage, {titled("student", self.sampler.steps): student}, stem)

@@ -1,0 +1,66 @@
+"""Runs a teacher from noise to data, for the cache that ODE initialisation trains on."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..base.rng import Rng
+from ..data.trajectories import MARKER, Trajectories
+from ..engine.solver import Stage
+from ..models.base import Denoiser, text_mask
+from ..sampling.guidance import guided
+
+logger = logging.getLogger(__name__)
+
+_LINE_EVERY_S = 30
+
+
+@dataclass(frozen=True)
+class Tracer:
+    cache: Trajectories
+    teacher: Callable[[], Denoiser]  # built only if there is work, and freed after it
+    conditions: Callable[[range], Tensor]  # of some trajectories
+    levels: tuple[float, ...]  # of the teacher's Euler steps, descending to 0
+    kept: tuple[float, ...]  # those that are cached
+    guidance: float
+    batch_size: int
+    origin: dict[str, Any]  # all that determines the cache
+
+    def __call__(self, stage: Stage) -> None:
+        """All ranks share the work. Whole batches are made again, so a resume changes no bit."""
+        cache, world, size = self.cache, stage.world, self.batch_size
+        missing = world.on_main(cache.missing)
+        if starts := sorted({index - index % size for index in missing}):
+            logger.info(
+                "Tracing %d of %d trajectories in %s", len(missing), len(cache), cache.folder
+            )
+            teacher, last_line = self.teacher(), time.monotonic()
+            for done, start in enumerate(starts, start=1):
+                batch = range(len(cache))[start : start + size]
+                stage.collect(partial(self._trace, teacher, batch, world.device), len(batch), size)
+                if time.monotonic() > last_line + _LINE_EVERY_S:
+                    logger.info("Traced %d of %d batches.", done, len(starts))
+                    last_line = time.monotonic()
+        if world.is_main and (missing or not (cache.folder / MARKER).exists()):
+            cache.finish(self.origin)
+
+    def _trace(self, teacher: Denoiser, batch: range, device: torch.device, part: range) -> Tensor:
+        rows = batch[part.start : part.stop]
+        cond = self.conditions(rows).to(device)
+        x, states = Rng("trajectory", rows=rows, device=device).normal(*teacher.shape), []
+        for sigma, following in pairwise(self.levels):
+            if sigma in self.kept:
+                states.append(x)
+            velocity = guided(teacher, x, x.new_full((len(x),), sigma), cond, self.guidance)
+            x = x + (following - sigma) * velocity
+        for row, own, text in zip(rows, torch.stack([*states, x], dim=1), cond, strict=True):
+            length = max(text_mask(text).nonzero().flatten().tolist(), default=0) + 1
+            self.cache.write(row, own, torch.tensor(self.kept), text[:length])
+        return torch.tensor(rows)
