@@ -15,7 +15,9 @@ STILLHOUSE = [str(Path(sys.executable).with_name("stillhouse"))]
 
 # Importing takes far longer than a short run, so our commands fork from a server that has done it.
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["stillhouse.launch.main", "torch._dynamo"])
+_FORKS.set_forkserver_preload(
+    ["stillhouse.launch.main", "torch._dynamo", "diffusers.pipelines.wan.pipeline_wan"]
+)
 
 
 def _become(command, log, cwd, env):

@@ -10,7 +10,15 @@ import pytest
 import torch
 from commands import DORA, Process
 from hypothesis import settings
-from support import SHORT, folder_of, solver_arguments, train
+from support import (
+    SHORT,
+    VIDEO_SOLVERS,
+    folder_of,
+    solver_arguments,
+    train,
+    video_teacher_arguments,
+)
+from toys import write_text_encoder
 
 from stillhouse.builders.solvers import SOLVERS
 from stillhouse.launch.processes import RENDEZVOUS
@@ -70,9 +78,26 @@ def student(finished, teacher):
     return finished(*solver_arguments("dmd", teacher))
 
 
+@pytest.fixture(scope="session")
+def text_encoder(tmp_path_factory):
+    return write_text_encoder(tmp_path_factory.mktemp("text encoder"))
+
+
+@pytest.fixture(scope="session")
+def video_teacher(finished, text_encoder):
+    return finished(*video_teacher_arguments(text_encoder))
+
+
 @pytest.fixture(params=sorted(SOLVERS))
-def args(request, teacher):
+def args(request):
     """A test that takes this runs for every solver."""
+    teacher = "video_teacher" if request.param in VIDEO_SOLVERS else "teacher"
+    return solver_arguments(request.param, request.getfixturevalue(teacher))
+
+
+@pytest.fixture(params=["flow", "dmd"])
+def image_args(request, teacher):
+    """For what the engine does alike for all: a solver with one learner, and one with two."""
     return solver_arguments(request.param, teacher)
 
 

@@ -13,7 +13,16 @@ from pathlib import Path
 from unittest import mock
 
 from commands import DORA, Process
-from support import SHORT, assert_same_run, folder_of, logged, solver_arguments
+from support import (
+    SHORT,
+    VIDEO_SOLVERS,
+    assert_same_run,
+    folder_of,
+    logged,
+    solver_arguments,
+    video_teacher_arguments,
+)
+from toys import write_text_encoder
 
 from stillhouse.base.layout import saved_steps
 from stillhouse.builders.solvers import SOLVERS
@@ -71,13 +80,18 @@ def main():
         scratch = Path(name)
         os.environ["STILLHOUSE_DIR"] = name
         Process([*DORA, "run", *SHORT], scratch / "log").succeed()
+        video = video_teacher_arguments(write_text_encoder(scratch / "text encoder"))
+        Process([*DORA, "run", *video], scratch / "log").succeed()
         cases = [(solver, []) for solver in SOLVERS]
         cases += [("flow", ["dataset.num_workers=2"]), ("dmd", ["compile=true", "num_threads=2"])]
         rare = options.kills // 10  # the last two cases are slow to start
         common, spare = divmod(options.kills - 2 * rare, len(SOLVERS))
         counts = [common + spare] + [common] * (len(SOLVERS) - 1) + [rare, rare]
         for number, ((solver, extra), kills) in enumerate(zip(cases, counts, strict=True)):
-            argv = solver_arguments(solver, folder_of(*SHORT)) + extra
+            argv = (
+                solver_arguments(solver, folder_of(*video if solver in VIDEO_SOLVERS else SHORT))
+                + extra
+            )
             mid_save = kill_and_compare(argv, kills, scratch / str(number), rng)
             print(f"{' '.join([solver, *extra])}: {kills} kills, {mid_save} mid-save: identical")
 

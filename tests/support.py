@@ -25,6 +25,22 @@ SHORT = [
     "schedule.cosine.warmup=1",
     "sampler.steps=4",
 ]
+SHORT_VIDEO = [
+    *(
+        "dset=moving_digits",
+        "recipe=none",
+        "dataset.batch_size=8",
+        "dataset.generate.num_samples=2",
+    ),
+    *("dataset.valid.num_samples=16", "dataset.evaluate.num_samples=16", "optim.epochs=2"),
+    *("optim.lr=1e-3", *SHORT[1:-1]),
+]
+VIDEO_SOLVERS = ("ode_init", "self_forcing")
+
+
+def video_teacher_arguments(text_encoder):
+    model = ["model=wan/micro", "model.text_length=32", f"model.text_encoder={text_encoder}"]
+    return [*SHORT_VIDEO, *model, "sampler.steps=2", "optim.optimizer=muon", "optim.lr=2e-2"]
 
 
 def solver_arguments(solver, teacher):
@@ -38,6 +54,17 @@ def solver_arguments(solver, teacher):
         "consistency": [
             *("solver=consistency", *SHORT[:-1], f"teacher={teacher}"),
             *("consistency.steps=[1000,500]", "consistency.guidance=1.5"),
+        ],
+        "ode_init": [
+            *("solver=ode_init", *SHORT_VIDEO, f"teacher={teacher}", "causal.chunk_size=2"),
+            *("ode_init.teacher_steps=4", "ode_init.guidance=1.5", "ode_init.trajectories=21"),
+            "ode_init.batch_size=8",
+        ],
+        "self_forcing": [
+            *("solver=self_forcing", *SHORT_VIDEO, f"teacher={teacher}", "student=null"),
+            *("causal.chunk_size=2", "causal.local_attn_size=3", "causal.sink_size=1"),
+            *("dmd.steps=[1000,400]", "dmd.interval=3", "dmd.guidance=1.5"),
+            *("self_forcing.context_noise=0.1", "self_forcing.same_step_across_blocks=false"),
         ],
     }[solver]
 

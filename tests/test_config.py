@@ -175,8 +175,8 @@ def test_every_recipe_file_is_for_a_pair_or_stands_alone(recipe):
         pair = [f"solver={solver}", f"dset={name}"]
         pair += ["continue_from=//pretrained/any"] * (name != dset)
         assert sig(*pair, f"recipe={recipe}") == sig(*pair)
-    else:
-        run = compose([f"recipe={recipe}"])
+    elif recipe not in ("job", "none", "wan"):  # which go with any solver
+        run = compose([f"recipe={recipe}", *["student=//sig/any"] * recipe.startswith("self_f")])
         assert run.delta["dset"] != "digits" and not parents_of(run)
 
 

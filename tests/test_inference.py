@@ -19,8 +19,8 @@ from stillhouse.pipelines.pictures import tile
 PROMPTS = ["7", "0", "7"]
 
 
-def test_generate_is_seeded_bounded_and_free_of_its_companions(args, finished):
-    pipe = stillhouse.load(finished(*args))
+def test_generate_is_seeded_bounded_and_free_of_its_companions(image_args, finished):
+    pipe = stillhouse.load(finished(*image_args))
     images = pipe.generate(PROMPTS)
     assert (images.shape, images.dtype, images.requires_grad) == (
         (3, 1, 8, 8),
@@ -33,7 +33,7 @@ def test_generate_is_seeded_bounded_and_free_of_its_companions(args, finished):
     assert not torch.equal(pipe.generate(PROMPTS, steps=1), images)
     torch.testing.assert_close(pipe.generate("7"), images[:1])
     torch.testing.assert_close(pipe.generate(PROMPTS * 100)[:3], images)
-    half = stillhouse.load(finished(*args), dtype=torch.bfloat16).generate(PROMPTS)
+    half = stillhouse.load(finished(*image_args), dtype=torch.bfloat16).generate(PROMPTS)
     torch.testing.assert_close(half, images, atol=0.1, rtol=0)
 
 

@@ -9,6 +9,8 @@ import transformers
 from PIL import Image
 from tokenizers.pre_tokenizers import ByteLevel
 
+from stillhouse.pipelines.toys import TOYS
+
 UNET = {"block_out_channels": (8, 16), "layers_per_block": 1, "norm_num_groups": 4}
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 60), "blue": (30, 40, 220)}
 
@@ -79,6 +81,15 @@ def write_pipeline(kind, folder):
         settings = {"prediction_type": "v_prediction"} if kind.endswith("_v") else {}
         makers[kind.removesuffix("_v")](**settings).save_pretrained(folder, max_shard_size="60KB")
     (folder / "README.md").write_text("---\nlicense: cc-by-4.0\n---\n# A toy\n")
+
+
+def write_text_encoder(folder):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        pipe = TOYS["toy-wan"]()
+    pipe.text_encoder.save_pretrained(folder)
+    pipe.tokenizer.save_pretrained(folder)
+    return folder
 
 
 def write_pictures(folder, count=12, side=20):

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 
@@ -99,7 +100,7 @@ class Fit:
         if model.shape != self.shape and saved is self.lead:
             sizes = (list(shape[1:]) for shape in (model.shape, self.shape))
             logger.info("%s has the size %s, and runs at the data's %s.", saved.reference, *sizes)
-        config = card.model_config | {"size": self.shape[1:]}
+        config: dict[str, Any] = card.model_config | {"size": self.shape[1:]}
         causal = config.pop("causal", None) or {}  # a causal solver asks for it again
         if causal and not (hasattr(self.cfg, "causal") and key not in ("teacher", "critic")):
             logger.warning("%s=%s is causal, and sees all frames here.", key, saved.reference)

@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from ..base.errors import UserError
 from ..base.schema import plain
@@ -30,7 +30,7 @@ Settings = dict[str, Any]
 def build_training_config(job: Mapping[str, Any], output_dir: str | PathLike[str]) -> DictConfig:
     """The checked config of a job. `dora.dir`, its Dora folder, is `output_dir`."""
     cfg = plain(compose(job_overrides(read_job(job))).cfg)
-    return OmegaConf.create(_literal(cfg | {"dora": {"dir": str(Path(output_dir).expanduser())}}))
+    return DictConfig(_literal(cfg | {"dora": {"dir": str(Path(output_dir).expanduser())}}))
 
 
 def _literal(value: Any) -> Any:

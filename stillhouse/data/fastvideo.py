@@ -35,7 +35,8 @@ class FastVideoRows(Examples):
         self.rows = ParquetRows(source, [*columns, "caption"])
         if unused := [n for n in names if n.endswith("_bytes") and n not in columns]:
             logger.warning("In %s, these go unused: %s.", source, ", ".join(unused))
-        self.shape, self.kept = (), list(range(len(self.rows)))
+        self.shape: tuple[int, ...] = ()
+        self.kept = list(range(len(self.rows)))
         if self.has_samples:
             self._choose(frames)
         where, first = self.rows[self.kept[0]]

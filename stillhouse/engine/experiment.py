@@ -82,10 +82,10 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
     def run(self) -> None:
         self.restore()
         if self.scored_step < self.plan.total_updates:
+            if isinstance(self.solver, Preparing):
+                with self._stage("prepare") as stage:
+                    self.solver.prepare(stage)
             with self._running():
-                if isinstance(self.solver, Preparing):
-                    with self._stage("prepare") as stage:
-                        self.solver.prepare(stage)
                 while self.scored_step < self.plan.total_updates:
                     self._run_epoch()
         else:

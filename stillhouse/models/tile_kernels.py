@@ -5,6 +5,7 @@ tiles. `real` [N, 64] marks the slots that hold a token; None means all.
 """
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from torch import Tensor
 from torch.nn.attention.flex_attention import BlockMask, flex_attention
 
 TILE = 64
+_LOG_2 = math.log(2)
 _GATHERED_BYTES = 1 << 20  # of keys at a time, so that they stay in a core's cache
 _LEAST_FLEX_WIDTH = 16
 _FLEX_BLOCKS = {f"BLOCK_{name}": TILE for name in ("M", "N", "M1", "N1", "M2", "N2")}
@@ -24,51 +26,68 @@ def gathered_attend(q: Tensor, k: Tensor, v: Tensor, chosen: Tensor, real: Tenso
     count, heads, tiles, _ = chosen.shape
     rows = chosen + tiles * torch.arange(count * heads).view(count, heads, 1, 1)
     bias = None if real is None else torch.where(real, 0.0, -torch.inf).repeat(count * heads, 1)
-    flat = (t.flatten(0, 2).float() for t in (q * q.shape[-1] ** -0.5, k, v))
-    out: Tensor = _Gathered.apply(*flat, rows.flatten(0, 2), bias)
+    queries, keys, values = (t.flatten(0, 2).float() for t in (q, k, v))
+    queries = queries / (q.shape[-1] ** 0.5 * _LOG_2)
+    out: Tensor = _Gathered.apply(queries, keys, values, rows.flatten(0, 2), bias)
     return out.view(q.shape).to(q.dtype)
 
 
 class _Gathered(torch.autograd.Function):
-    """A few query tiles at a time. The backward pass computes their weights again."""
+    """A few query tiles at a time. The backward pass computes their weights again.
 
-    @staticmethod
-    def _pieces(
-        q: Tensor, k: Tensor, v: Tensor, rows: Tensor, bias: Tensor | None
-    ) -> Iterator[tuple[slice, Tensor, Tensor, Tensor, Tensor]]:
-        """Some query tiles; and the numbers, keys, values and weights of the tiles they chose."""
-        step = max(_GATHERED_BYTES // (rows.shape[1] * k[0].nbytes), torch.get_num_threads())
-        for start in range(0, len(q), step):
-            these = slice(start, start + step)
-            picked, count = rows[these].flatten(), len(rows[these])
-            keys, values = (t.index_select(0, picked).view(count, -1, t.shape[-1]) for t in (k, v))
-            scores = torch.bmm(q[these], keys.mT)
-            if bias is not None:
-                scores += bias.index_select(0, picked).view(count, 1, -1)
-            yield these, picked, keys, values, torch.softmax(scores, -1, out=scores)
+    Scores are in units of log 2, whose power is the cheaper to take.
+    """
 
     @staticmethod
     def forward(
         ctx: Any, q: Tensor, k: Tensor, v: Tensor, rows: Tensor, bias: Tensor | None
     ) -> Tensor:
-        out = torch.empty_like(q)
-        for these, _, _, values, weights in _Gathered._pieces(q, k, v, rows, bias):
-            torch.bmm(weights, values, out=out[these])
-        ctx.save_for_backward(out, q, k, v, rows, bias)
+        out, log_total = torch.empty_like(q), q.new_empty(len(q), TILE, 1)
+        for these, _, _, values, scores, _ in _pieces(q, k, v, rows, bias):
+            top = scores.amax(dim=-1, keepdim=True)
+            total = scores.sub_(top).exp2_().sum(dim=-1, keepdim=True)
+            torch.bmm(scores, values, out=out[these]).div_(total)
+            torch.add(top, total.log2_(), out=log_total[these])
+        ctx.save_for_backward(out, log_total, q, k, v, rows, bias)
         return out
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
-        out, q, k, v, rows, bias = ctx.saved_tensors
+        out, log_total, q, k, v, rows, bias = ctx.saved_tensors
         d_out, d_q, d_k, d_v = d_out.contiguous(), *map(torch.zeros_like, (q, k, v))
         expected = (d_out * out).sum(dim=-1, keepdim=True)  # of d_weights, under the weights
-        for these, picked, keys, values, weights in _Gathered._pieces(q, k, v, rows, bias):
-            d_scores = torch.bmm(d_out[these], values.mT).sub_(expected[these]).mul_(weights)
+        for these, picked, keys, values, scores, spare in _pieces(q, k, v, rows, bias):
+            weights = scores.sub_(log_total[these]).exp2_()
+            d_weights = torch.bmm(d_out[these], values.mT, out=spare)
+            d_scores = d_weights.sub_(expected[these]).mul_(weights)
             torch.bmm(d_scores, keys, out=d_q[these])
             for total, left, right in ((d_k, d_scores, q), (d_v, weights, d_out)):
                 part = torch.bmm(left.mT, right[these], out=keys)
                 total.index_add_(0, picked, part.view(-1, *k.shape[1:]))
-        return d_q, d_k, d_v, None, None
+        return d_q.mul_(_LOG_2), d_k.mul_(_LOG_2), d_v, None, None
+
+
+def _pieces(
+    q: Tensor, k: Tensor, v: Tensor, rows: Tensor, bias: Tensor | None
+) -> Iterator[tuple[slice, Tensor, Tensor, Tensor, Tensor, Tensor]]:
+    """Some query tiles; the numbers, keys, values and scores of the tiles they chose; and room.
+
+    Every piece reuses the same memory, which is then already mapped and in the cache.
+    """
+    (_, kept), width = rows.shape, q.shape[-1]
+    step = min(max(_GATHERED_BYTES // (kept * k[0].nbytes), torch.get_num_threads()), len(q))
+    gathered = q.new_empty(2, step, kept * TILE, width)
+    squares = q.new_empty(2, step, TILE, kept * TILE)
+    for start in range(0, len(q), step):
+        these = slice(start, start + step)
+        picked, count = rows[these].flatten(), len(rows[these])
+        (keys, values), (scores, spare) = gathered[:, :count], squares[:, :count]
+        torch.index_select(k, 0, picked, out=keys.view(-1, TILE, width))
+        torch.index_select(v, 0, picked, out=values.view(-1, TILE, width))
+        torch.bmm(q[these], keys.mT, out=scores)
+        if bias is not None:
+            scores += bias.index_select(0, picked).view(count, 1, -1)
+        yield these, picked, keys, values, scores, spare
 
 
 @functools.cache

@@ -59,7 +59,7 @@ def _heads(attention: Any, x: Tensor, norm: nn.RMSNorm | None = None) -> Tensor:
     """[B, ..., heads * D] -> [B, L, heads, D]"""
     if norm is not None:
         x = F.rms_norm(x, x.shape[-1:], norm.weight.to(x.dtype), norm.eps)
-    return x.flatten(1, -2).unflatten(-1, (attention.heads, -1))
+    return x.reshape(len(x), -1, attention.heads, x.shape[-1] // attention.heads)
 
 
 def _keys_and_values(attention: Any, x: Tensor) -> KV:
@@ -68,13 +68,14 @@ def _keys_and_values(attention: Any, x: Tensor) -> KV:
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    return F.scaled_dot_product_attention(*(t.transpose(1, 2) for t in (q, k, v))).transpose(1, 2)
+    q, k, v = (t.transpose(1, 2) for t in (q, k, v))
+    return F.scaled_dot_product_attention(q, k, v).transpose(1, 2)
 
 
 def _of_frames(x: Tensor, frames: tuple[int, ...], tokens: int) -> Tensor:
     if frames[-1] - frames[0] + 1 == len(frames):
         return x[:, frames[0] * tokens : (frames[-1] + 1) * tokens]
-    return x.unflatten(1, (-1, tokens))[:, list(frames)].flatten(1, 2)
+    return torch.cat([x[:, frame * tokens : (frame + 1) * tokens] for frame in frames], dim=1)
 
 
 class Block(WanTransformerBlock):  # type: ignore[misc]

@@ -32,10 +32,14 @@ def submitted(name):
 
 
 @pytest.mark.parametrize("name", sorted(grid_files()))
-def test_every_shipped_grid_composes(name):
+def test_every_shipped_grid_composes(name, monkeypatch):
+    monkeypatch.setenv("STILLHOUSE_VIDEOS", "my clips")
     herd, sigs = submitted(name)
     assert sigs and len(herd.sheeps) > 1
-    assert all(sbatch_settings(slurm)["nodes"] == 1 for slurm in herd.slurm_configs.values())
+    nodes = {sbatch_settings(slurm)["nodes"] for slurm in herd.slurm_configs.values()}
+    assert nodes == {8 if name == "wan_14b" else 1}
+    held = {herd.sheeps[sig].xp.cfg.solver for sig in herd.sheeps.keys() - set(sigs)}
+    assert not name.startswith("wan") or held == {"self_forcing"}
 
 
 def test_runs_are_held_until_what_they_name_is_done(home):

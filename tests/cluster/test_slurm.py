@@ -1,5 +1,6 @@
 """Grids on a real SLURM of one node. No SLURM command here reaches any other cluster."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -7,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from commands import DORA, wait_until
+from commands import DORA, STILLHOUSE, wait_until
 from support import REPO, assert_close_losses, assert_same_run, folder_of, logged, solver_arguments
 
 from stillhouse.base.layout import saved_steps
@@ -69,6 +70,17 @@ def grid(home, start):
 
 def job_log(run):
     return "".join(path.read_text() for path in run.glob("submitit/*_0_log.out"))
+
+
+def test_a_job_file_runs_on_two_gpus(start, text_encoder, tmp_path):
+    overrides = [f"model.text_encoder={text_encoder}", "model=wan/micro", "score.features=null"]
+    overrides += ["device=cpu", "logging.log_wandb=false", "dataset.generate.num_samples=1"]
+    job = {"num_gpus": 2, "max_train_steps": 2, "overrides": [*overrides, "sampler.steps=1"]}
+    (tmp_path / "job.json").write_text(json.dumps(job))
+    command = ["job", "job.json", "--slurm", "--output-dir", "my runs"]
+    start(*STILLHOUSE, *command, fresh=True).succeed()
+    (run,) = (tmp_path / "my runs/xps").iterdir()
+    assert saved_steps(run) == [2] and (run / "solver.log.1").exists()
 
 
 def test_the_quick_grid_finishes_in_one_call(start, outputs):

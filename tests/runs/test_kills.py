@@ -19,14 +19,14 @@ def test_random_kills_change_nothing(args, tmp_path):
     kill_and_compare(args, 3, tmp_path / "soak", random.Random(0))
 
 
-def test_ctrl_c_saves_with_loader_workers_which_change_nothing(args, finished, start):
-    args = [*args, "optim.epochs=5"]
-    run, process = folder_of(*args), start(*DORA, "run", *args, "dataset.num_workers=1")
+def test_ctrl_c_saves_with_loader_workers_which_change_nothing(image_args, finished, start):
+    image_args = [*image_args, "optim.epochs=5"]
+    run, process = folder_of(*image_args), start(*DORA, "run", *image_args, "dataset.num_workers=1")
     process.until(lambda: len(logged(run)) >= 3)
     process.signal_all(signal.SIGINT)  # as a terminal does
     assert process.wait() == 130 and "Traceback" not in process.output, process.output
     assert saved_steps(run)[-1] == len(logged(run)) < 50
-    assert_same_run(train(*args, "dataset.num_workers=2"), finished(*args))
+    assert_same_run(train(*image_args, "dataset.num_workers=2"), finished(*image_args))
 
 
 def test_a_compiled_run_matches_an_eager_one_and_resumes_exactly(

@@ -59,9 +59,9 @@ def test_many_processes_match_one_and_one_can_go_on_from_them(args, finished, tr
     assert_close_runs(train(*args), finished(*args))
 
 
-def test_sharded_ranks_go_on_from_one_process(args, finished, train_on):
-    rewound(finished(*args), folder_of(*args))
-    assert_close_runs(train_on(2, *args, "fsdp.use=true"), finished(*args))
+def test_sharded_ranks_go_on_from_one_process(image_args, finished, train_on):
+    rewound(finished(*image_args), folder_of(*image_args))
+    assert_close_runs(train_on(2, *image_args, "fsdp.use=true"), finished(*image_args))
 
 
 def test_torchrun(teacher, finished, start):
@@ -95,9 +95,9 @@ def test_dora_passes_term_on_and_waits_for_its_ranks_to_save(start):
     assert saved_steps(run) == [len(logged(run))]
 
 
-def test_replicated_data_gives_every_rank_the_whole_batch(args, finished, train_on):
-    args = [*args, "dataset.batch_size=1"]  # which two ranks could not share out
-    assert_close_losses(train_on(2, *args, "dataset.replicate=true"), finished(*args))
+def test_replicated_data_gives_every_rank_the_whole_batch(image_args, finished, train_on):
+    image_args = [*image_args, "dataset.batch_size=1"]  # which two ranks could not share out
+    assert_close_losses(train_on(2, *image_args, "dataset.replicate=true"), finished(*image_args))
 
 
 FAULTY = """

@@ -24,30 +24,30 @@ def unfinished(run, argv):
     return copy
 
 
-def test_an_edited_default_is_named_and_refused(args, home):
-    recipe, args = home / "config/dset/mine.yaml", [*args, "dset=mine"]
+def test_an_edited_default_is_named_and_refused(image_args, home):
+    recipe, image_args = home / "config/dset/mine.yaml", [*image_args, "dset=mine"]
     text = "# @package _global_\ndefaults: [debug, _self_]\noptim: {lr: %s}\nnum_threads: %s\n"
     recipe.write_text(text % (0.001, "null"))
-    run = train(*args)
+    run = train(*image_args)
     shutil.rmtree(step_folder(run, 20))
     recipe.write_text(text % (0.002, 1))
     with pytest.raises(
         UserError, match=r"(?s)optim\.lr: was 0\.001, now 0\.002.*allow_changes"
     ) as e:
-        train(*args)
+        train(*image_args)
     assert "num_threads" not in str(e.value)
     before = logged(run)
-    assert train(*args, "allow_changes=true") == run
+    assert train(*image_args, "allow_changes=true") == run
     assert logged(run)[15]["loss"] != before[15]["loss"] and logged(run)[:10] == before[:10]
-    train(*args)  # the change is now part of the run
+    train(*image_args)  # the change is now part of the run
 
 
-def test_a_key_from_a_later_release_is_no_change(args, finished):
-    run = unfinished(finished(*args), args)
+def test_a_key_from_a_later_release_is_no_change(image_args, finished):
+    run = unfinished(finished(*image_args), image_args)
     stored = json.loads((run / "run.json").read_text())
     del stored["config"]["optim.ema.unbias"]
     (run / "run.json").write_text(json.dumps(stored))
-    assert_same_run(train(*args), finished(*args))
+    assert_same_run(train(*image_args), finished(*image_args))
 
 
 def test_a_parent_with_other_weights_is_refused(teacher, tmp_path):
@@ -60,12 +60,12 @@ def test_a_parent_with_other_weights_is_refused(teacher, tmp_path):
             train(*args, *again)
 
 
-def test_resuming_or_skipping_after_an_edit_says_so(args, finished, monkeypatch, caplog):
-    run = unfinished(finished(*args), args)
+def test_resuming_or_skipping_after_an_edit_says_so(image_args, finished, monkeypatch, caplog):
+    run = unfinished(finished(*image_args), image_args)
     monkeypatch.setattr(record, "code_fingerprint", lambda: "edited")
     for _ in ("resuming", "skipping"):
         caplog.clear()
-        train(*args)
+        train(*image_args)
         assert "source code has changed" in caplog.text
         assert f"dora run --clear -f {run.name}" in caplog.text
 
@@ -120,11 +120,11 @@ def test_a_parent_is_read_at_its_pinned_step_and_checked_when_skipping(teacher, 
     check_finished(compose(args), run)
 
 
-def test_a_finished_runs_card_keeps_its_users_edits(args, finished):
-    run = shutil.copytree(finished(*args), folder_of(*args))
+def test_a_finished_runs_card_keeps_its_users_edits(image_args, finished):
+    run = shutil.copytree(finished(*image_args), folder_of(*image_args))
     with (run / "model_card.yaml").open("a") as file:
         file.write("license: MIT\n")
-    assert card(train(*args))["license"] == "MIT"
+    assert card(train(*image_args))["license"] == "MIT"
 
 
 def test_extending_with_another_sampler_is_refused(teacher, student):

@@ -71,18 +71,18 @@ def test_a_signal_saves_at_the_next_update(args, finished, monkeypatch, number, 
     assert_same_run(train(*args), reference)
 
 
-def test_a_signal_ends_validation_at_once(args, finished, monkeypatch):
-    reference = finished(*args)
+def test_a_signal_ends_validation_at_once(image_args, finished, monkeypatch):
+    reference = finished(*image_args)
     before_call(monkeypatch, Judge, "scores", 1, lambda: signal.raise_signal(signal.SIGTERM))
     with pytest.raises(SystemExit):
-        train(*args)
-    assert saved_steps(folder_of(*args)) == [10]
-    assert history(folder_of(*args)) == []
-    assert_same_run(train(*args), reference)
+        train(*image_args)
+    assert saved_steps(folder_of(*image_args)) == [10]
+    assert history(folder_of(*image_args)) == []
+    assert_same_run(train(*image_args), reference)
 
 
-def test_a_job_saves_ahead_of_its_time_limit(args, finished, monkeypatch):
-    reference, now = finished(*args), [0.0]
+def test_a_job_saves_ahead_of_its_time_limit(image_args, finished, monkeypatch):
+    reference, now = finished(*image_args), [0.0]
     monkeypatch.setattr("stillhouse.engine.interrupts.monotonic", lambda: now[0])
     monkeypatch.setattr("stillhouse.launch.cluster.time_left_s", lambda: 1000.0)
     take = Stream.__next__
@@ -93,9 +93,11 @@ def test_a_job_saves_ahead_of_its_time_limit(args, finished, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(Stream, "__next__", slow)
-        train(*args)
-    assert saved_steps(folder_of(*args)) == [7]  # 840 s gone, and two more updates would not fit
-    assert_same_run(train(*args), reference)
+        train(*image_args)
+    assert saved_steps(folder_of(*image_args)) == [
+        7
+    ]  # 840 s gone, and two more updates would not fit
+    assert_same_run(train(*image_args), reference)
 
 
 @pytest.mark.parametrize(
@@ -103,9 +105,10 @@ def test_a_job_saves_ahead_of_its_time_limit(args, finished, monkeypatch):
     [
         ["logging.every=4"],
         ["optim.optimizer=dadam", "optim.lr=1"],
+        ["optim.optimizer=muon"],
         ["autocast=true", "activation_checkpointing=true", "optim.accumulate=3"],
     ],
-    ids=["sparse log", "dadam", "autocast"],
+    ids=["sparse log", "dadam", "muon", "autocast"],
 )
 def test_resume_is_exact_under_other_settings(args, monkeypatch, tmp_path, extra):
     stopped_at(13, args + extra, monkeypatch)
@@ -117,14 +120,14 @@ def test_resume_is_exact_under_other_settings(args, monkeypatch, tmp_path, extra
 @pytest.mark.parametrize(
     ("method", "call", "kept"), [("scores", 1, 10), ("picture", 1, 10), ("scores", 3, 20)]
 )
-def test_a_failing_stage_loses_no_training(args, finished, monkeypatch, method, call, kept):
-    reference = finished(*args)
+def test_a_failing_stage_loses_no_training(image_args, finished, monkeypatch, method, call, kept):
+    reference = finished(*image_args)
     before_call(monkeypatch, Judge, method, call, raising(RuntimeError("broken stage")))
     with pytest.raises(RuntimeError, match="broken stage"):
-        train(*args)
-    assert saved_steps(folder_of(*args))[-1] == kept
-    assert stillhouse.load(folder_of(*args)).generate(["1"]).isfinite().all()
-    assert_same_run(train(*args), reference)
+        train(*image_args)
+    assert saved_steps(folder_of(*image_args))[-1] == kept
+    assert stillhouse.load(folder_of(*image_args)).generate(["1"]).isfinite().all()
+    assert_same_run(train(*image_args), reference)
 
 
 def flip_a_bit(path):
@@ -143,67 +146,69 @@ def flip_a_bit(path):
         ("model_card.yaml", lambda path: path.write_text("")),
     ],
 )
-def test_a_damaged_checkpoint_falls_back(args, finished, outputs, caplog, name, harm):
-    reference = finished(*args)
-    run = shutil.copytree(reference, folder_of(*args))
+def test_a_damaged_checkpoint_falls_back(image_args, finished, outputs, caplog, name, harm):
+    reference = finished(*image_args)
+    run = shutil.copytree(reference, folder_of(*image_args))
     harm(step_folder(run, 20) / name)
-    assert_same_run(train(*args), reference)
+    assert_same_run(train(*image_args), reference)
     assert "step_20 is damaged" in caplog.text and "falling back to step 10" in caplog.text
     assert (run / "checkpoints" / "damaged_step_20").is_dir()
 
 
-def test_with_no_sound_checkpoint_nothing_is_overwritten(args, finished):
-    run = shutil.copytree(finished(*args), folder_of(*args))
+def test_with_no_sound_checkpoint_nothing_is_overwritten(image_args, finished):
+    run = shutil.copytree(finished(*image_args), folder_of(*image_args))
     for step in saved_steps(run):
         flip_a_bit(step_folder(run, step) / "model.safetensors")
     with pytest.raises(UserError, match=r"(?s)Every checkpoint.*--clear"):
-        train(*args)
+        train(*image_args)
     assert saved_steps(run) == [10, 20] and len(logged(run)) == 20
 
 
-def test_a_lost_history_is_rebuilt(args, finished):
-    run = shutil.copytree(finished(*args), folder_of(*args))
+def test_a_lost_history_is_rebuilt(image_args, finished):
+    run = shutil.copytree(finished(*image_args), folder_of(*image_args))
     (run / "history.json").write_text("")
-    assert_same_run(train(*args), finished(*args))
+    assert_same_run(train(*image_args), finished(*image_args))
 
 
-def test_a_checkpoint_cannot_run_code(args, finished, tmp_path):
+def test_a_checkpoint_cannot_run_code(image_args, finished, tmp_path):
     class Trap:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
-    checkpoint = last_checkpoint(shutil.copytree(finished(*args), folder_of(*args)))
+    checkpoint = last_checkpoint(shutil.copytree(finished(*image_args), folder_of(*image_args)))
     (checkpoint / "state/.metadata").write_bytes(pickle.dumps(Trap()))
     manifest = json.loads((checkpoint / "manifest.json").read_text())
     manifest["sha256"]["state/.metadata"] = files.sha256(checkpoint / "state/.metadata")
     files.write_json(checkpoint / "manifest.json", manifest)
     with pytest.raises(UserError, match="Refusing to load"):
-        train(*args)
+        train(*image_args)
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_full_disk_keeps_the_last_checkpoint(args, finished, monkeypatch):
-    reference, full = finished(*args), OSError(errno.ENOSPC, "No space left on device")
+def test_a_full_disk_keeps_the_last_checkpoint(image_args, finished, monkeypatch):
+    reference, full = finished(*image_args), OSError(errno.ENOSPC, "No space left on device")
     before_call(monkeypatch, checkpoints, "save_file", 2, raising(full))
     with pytest.raises(UserError, match=r"(?s)No space left.*step_10, is intact"):
-        train(*args, "checkpoint.keep_last=1")
-    assert [path.name for path in (folder_of(*args) / "checkpoints").iterdir()] == ["step_10"]
-    assert_same_run(train(*args), reference)
+        train(*image_args, "checkpoint.keep_last=1")
+    assert [path.name for path in (folder_of(*image_args) / "checkpoints").iterdir()] == ["step_10"]
+    assert_same_run(train(*image_args), reference)
 
 
-def test_training_goes_on_during_a_save_and_does_not_leak_into_it(args, finished, monkeypatch):
-    reference, moved_on = finished(*args), threading.Event()
+def test_training_goes_on_during_a_save_and_does_not_leak_into_it(
+    image_args, finished, monkeypatch
+):
+    reference, moved_on = finished(*image_args), threading.Event()
     before_call(monkeypatch, Stream, "__next__", 7, moved_on.set)
 
     def hold_the_save():
         assert moved_on.wait(120)
 
     before_call(monkeypatch, checkpoints, "save_tensors", 1, hold_the_save)
-    run = train(*args, "checkpoint.every=4", "checkpoint.keep_last=null")
+    run = train(*image_args, "checkpoint.every=4", "checkpoint.keep_last=null")
     assert saved_steps(run) == [4, 8, 10, 12, 16, 20]
     for step in saved_steps(run)[1:]:
         shutil.rmtree(step_folder(run, step))
-    assert_same_run(train(*args), reference)
+    assert_same_run(train(*image_args), reference)
 
 
 @pytest.fixture
@@ -217,18 +222,18 @@ def second_epoch_is_best(monkeypatch):
     monkeypatch.setattr(Experiment, "_evaluate", rigged)
 
 
-def test_pruning_spares_the_best_and_the_card_names_it(args, second_epoch_is_best, capsys):
-    args = [*args, "optim.epochs=4", "checkpoint.keep_last=1", "checkpoint.every=3"]
-    run = train(*args)
+def test_pruning_spares_the_best_and_the_card_names_it(image_args, second_epoch_is_best, capsys):
+    image_args = [*image_args, "optim.epochs=4", "checkpoint.keep_last=1", "checkpoint.every=3"]
+    run = train(*image_args)
     assert saved_steps(run) == [20, 40]
     assert card(run)["checkpoint"] == "checkpoints/step_20/model.safetensors"
     reported = f"{card(run)['scores']['evaluate']['fd']:.3f}"
     capsys.readouterr()
-    train(*args, f"continue_from={step_folder(run, 20)}", "execute_only=evaluate")
+    train(*image_args, f"continue_from={step_folder(run, 20)}", "execute_only=evaluate")
     assert reported in capsys.readouterr().out
 
     flip_a_bit(step_folder(run, 20) / "model.safetensors")
-    assert card(train(*args))["step"] == 40
+    assert card(train(*image_args))["step"] == 40
     assert f"{card(run)['scores']['evaluate']['fd']:.3f}" != reported
 
 
@@ -244,20 +249,20 @@ def poison(monkeypatch, steps):
     monkeypatch.setattr(Stream, "__next__", poisoned)
 
 
-def test_a_non_finite_gradient_is_skipped(args, monkeypatch, caplog):
+def test_a_non_finite_gradient_is_skipped(image_args, monkeypatch, caplog):
     poison(monkeypatch, {5})
-    run = train(*args)
+    run = train(*image_args)
     assert [row["step"] for row in logged(run) if None in row.values()] == [5]
     assert all(tensor.isfinite().all() for tensor in state(last_checkpoint(run)).values())
     assert "non-finite gradient" in caplog.text
 
 
-def test_a_streak_of_them_stops_the_run(args, finished, monkeypatch):
-    reference = finished(*args)
+def test_a_streak_of_them_stops_the_run(image_args, finished, monkeypatch):
+    reference = finished(*image_args)
     with monkeypatch.context() as patch, pytest.raises(UserError, match="step_10 is intact"):
         poison(patch, range(11, 99))
-        train(*args, "logging.every=1")
-    assert_same_run(train(*args), reference)
+        train(*image_args, "logging.every=1")
+    assert_same_run(train(*image_args), reference)
 
 
 def test_resume_from_extends_a_finished_run(args, finished, tmp_path):
@@ -272,13 +277,13 @@ def test_resume_from_extends_a_finished_run(args, finished, tmp_path):
     assert train(*longer) == extended
 
 
-def test_resume_from_needs_something_left_to_do(args, finished):
+def test_resume_from_needs_something_left_to_do(image_args, finished):
     with pytest.raises(UserError, match=r"Raise optim\.epochs"):
-        train(*args, f"resume_from={finished(*args)}")
+        train(*image_args, f"resume_from={finished(*image_args)}")
 
 
-def test_an_extended_run_falls_back_too(args, finished):
-    longer = [*args, "optim.epochs=3", f"resume_from={finished(*args)}"]
+def test_an_extended_run_falls_back_too(image_args, finished):
+    longer = [*image_args, "optim.epochs=3", f"resume_from={finished(*image_args)}"]
     run = train(*longer)
     expected = logged(run)
     os.truncate(step_folder(run, 30) / "model.safetensors", 100)
@@ -291,10 +296,10 @@ def test_a_streak_between_logged_updates_stops_the_run_too(monkeypatch):
         train("dset=debug", "logging.every=20")
 
 
-def test_a_run_resumes_without_the_model_it_began_from(args, teacher, monkeypatch, tmp_path):
-    args = [*args, f"continue_from={shutil.copytree(teacher, tmp_path / 'start')}"]
-    expected = train(*args).rename(tmp_path / "undisturbed")
-    stopped_at(13, args, monkeypatch)
+def test_a_run_resumes_without_the_model_it_began_from(image_args, teacher, monkeypatch, tmp_path):
+    image_args = [*image_args, f"continue_from={shutil.copytree(teacher, tmp_path / 'start')}"]
+    expected = train(*image_args).rename(tmp_path / "undisturbed")
+    stopped_at(13, image_args, monkeypatch)
     shutil.rmtree(tmp_path / "start")
-    assert_same_run(train(*args), expected)
-    assert card(folder_of(*args))["parents"] == card(expected)["parents"]
+    assert_same_run(train(*image_args), expected)
+    assert card(folder_of(*image_args))["parents"] == card(expected)["parents"]

@@ -74,6 +74,8 @@ GOLDEN = {
     "flow": [1.758292, 1.650327, 1.649021],
     "dmd": [0.740331, 0.752496, 0.932735],
     "consistency": [6.90700e-4, 8.68456e-4, 5.52506e-4],
+    "ode_init": [0, 0, 0],
+    "self_forcing": [0, 0, 0],
 }
 
 
@@ -89,8 +91,8 @@ def test_samples_that_are_not_finite_score_nan_and_never_win(monkeypatch):
     assert history(run)[0]["valid"] == dict.fromkeys(SCORES) and card(run)["step"] == 20
 
 
-def test_the_folder_holds_logs_and_the_best_card(args, finished):
-    run = finished(*args)
+def test_the_folder_holds_logs_and_the_best_card(image_args, finished):
+    run = finished(*image_args)
     assert [row["step"] for row in logged(run)] == list(range(1, 21))
     first, last = history(run)
     assert first["train"]["loss"] == pytest.approx(sum(r["loss"] for r in logged(run)[:10]) / 10)
@@ -104,8 +106,8 @@ def test_the_folder_holds_logs_and_the_best_card(args, finished):
     assert [event.step for event in events.Scalars("valid/fd")] == [10, 20]
 
 
-def test_reported_scores_use_other_noise(args):
-    run = train(*args, "dataset.evaluate.num_samples=128")  # the very images of `valid`
+def test_reported_scores_use_other_noise(image_args):
+    run = train(*image_args, "dataset.evaluate.num_samples=128")  # the very images of `valid`
     assert card(run)["scores"]["evaluate"]["fd"] != card(run)["scores"]["valid"]["fd"]
 
 
@@ -147,23 +149,23 @@ def test_each_role_starts_from_its_own_reference(teacher, finished):
     assert card(run)["parents"].keys() == {"teacher", "student", "critic"}
 
 
-def test_execute_only_runs_one_stage_and_saves_nothing(args, finished, capsys):
-    run = shutil.copytree(finished(*args), folder_of(*args))
+def test_execute_only_runs_one_stage_and_saves_nothing(image_args, finished, capsys):
+    run = shutil.copytree(finished(*image_args), folder_of(*image_args))
     shutil.rmtree(run / "samples")
     for stage in ("valid", "evaluate"):
         capsys.readouterr()
-        train(*args, f"execute_only={stage}")
+        train(*image_args, f"execute_only={stage}")
         assert f"{card(run)['scores'][stage]['fd']:.3f}" in capsys.readouterr().out
-    train(*args, "execute_only=generate", "generate.prompts=[3,5]")
+    train(*image_args, "execute_only=generate", "generate.prompts=[3,5]")
     assert [path.name for path in (run / "samples").iterdir()] == [f"step_{card(run)['step']}.png"]
-    assert_same_run(run, finished(*args))
+    assert_same_run(run, finished(*image_args))
     assert "execute_only" not in (run / ".argv.json").read_text()
 
 
-def test_tensorboard_shows_each_step_once_after_a_resume(args, finished):
-    run = shutil.copytree(finished(*args), folder_of(*args))
+def test_tensorboard_shows_each_step_once_after_a_resume(image_args, finished):
+    run = shutil.copytree(finished(*image_args), folder_of(*image_args))
     shutil.rmtree(step_folder(run, 20))
-    train(*args)
+    train(*image_args)
     events = EventAccumulator(str(run / "tensorboard")).Reload()
     assert [event.step for event in events.Scalars("update/loss")] == list(range(1, 21))
 
