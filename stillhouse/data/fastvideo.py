@@ -24,6 +24,7 @@ class FastVideoRows(Examples):
     """Its latents are the VAE's own, which `statistics`, their mean and deviation, normalise."""
 
     latent = True
+    shape: tuple[int, ...] = ()
 
     def __init__(
         self, source: Path, frames: int | None, statistics: tuple[Tensor, Tensor] | None
@@ -35,7 +36,6 @@ class FastVideoRows(Examples):
         self.rows = ParquetRows(source, [*columns, "caption"])
         if unused := [n for n in names if n.endswith("_bytes") and n not in columns]:
             logger.warning("In %s, these go unused: %s.", source, ", ".join(unused))
-        self.shape: tuple[int, ...] = ()
         self.kept = list(range(len(self.rows)))
         if self.has_samples:
             self._choose(frames)

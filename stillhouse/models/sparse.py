@@ -47,8 +47,8 @@ class Tiling:
         """Over each tile's real tokens, in float32."""
         if self.real is None:
             return tiles.mean(dim=3, dtype=torch.float32)
-        sums: Tensor = (tiles * self.real[..., None]).sum(dim=3, dtype=torch.float32)
-        return sums.div_(self.real.sum(dim=1, keepdim=True))
+        sums = (tiles * self.real[..., None]).sum(dim=3, dtype=torch.float32)
+        return torch.div(sums, self.real.sum(dim=1, keepdim=True))
 
 
 def kept_tiles(sparsity: float, tiles: int) -> int:

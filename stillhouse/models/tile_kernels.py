@@ -18,7 +18,7 @@ TILE = 64
 _LOG_2 = math.log(2)
 _GATHERED_BYTES = 1 << 20  # of keys at a time, so that they stay in a core's cache
 _LEAST_FLEX_WIDTH = 16
-_FLEX_BLOCKS = {f"BLOCK_{name}": TILE for name in ("M", "N", "M1", "N1", "M2", "N2")}
+_FLEX_BLOCKS = {"BLOCK_M": TILE, "BLOCK_N": TILE}
 
 
 def gathered_attend(q: Tensor, k: Tensor, v: Tensor, chosen: Tensor, real: Tensor | None) -> Tensor:
@@ -91,9 +91,11 @@ def _pieces(
 
 
 @functools.cache
-def _compiled_flex() -> Any:
+def _compiled_flex(half: bool) -> Any:
+    """In half precision, only autotuning offers a backward kernel for blocks as small as a tile."""
     torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 32)
-    return torch.compile(flex_attention, dynamic=False)
+    quiet = {"autotune_num_choices_displayed": 0, "max_autotune_report_choices_stats": False}
+    return torch.compile(flex_attention, dynamic=False, options={"max_autotune": half, **quiet})
 
 
 def flex_attend(q: Tensor, k: Tensor, v: Tensor, chosen: Tensor, real: Tensor | None) -> Tensor:
@@ -117,7 +119,7 @@ def flex_attend(q: Tensor, k: Tensor, v: Tensor, chosen: Tensor, real: Tensor | 
     if width < _LEAST_FLEX_WIDTH:
         flat = [F.pad(t, (0, _LEAST_FLEX_WIDTH - width)) for t in flat]
     with torch.compiler.set_stance("default"):  # uncompiled, it would hold every score
-        out: Tensor = _compiled_flex()(
+        out: Tensor = _compiled_flex(q.element_size() == 2)(
             *flat, block_mask=mask, scale=width**-0.5, kernel_options=_FLEX_BLOCKS
         )
     return out[..., :width].reshape(q.shape)

@@ -61,6 +61,21 @@ def test_flex_attention_equals_masked_attention(grid, width, sparsity):
     assert_matches_the_reference(inputs(grid, width, "cuda"), grid, sparsity, 1e-4)
 
 
+@pytest.mark.gpu
+def test_flex_attention_in_bfloat16_equals_the_cpus_kernel():
+    q, k, v, probe = torch.randn(4, 2, 3, 6, 64, 128).bfloat16()
+    chosen, real = torch.rand(2, 3, 6, 6).topk(2).indices, torch.arange(6 * 64).view(6, 64) < 340
+    results = []
+    for attend, device in (
+        (tile_kernels.gathered_attend, "cpu"),
+        (tile_kernels.flex_attend, "cuda"),
+    ):
+        tensors = [t.to(device).requires_grad_() for t in (q.clone(), k.clone(), v.clone())]
+        out = attend(*tensors, chosen.to(device), real.to(device))
+        results.append((out, *torch.autograd.grad(out, tensors, probe.to(device))))
+    torch.testing.assert_close(*results, atol=0.03, rtol=0.03, check_device=False)
+
+
 def test_without_sparsity_or_gate_it_is_dense():
     q, k, v, gate = inputs((5, 6, 7))
     dense = F.scaled_dot_product_attention(*(t.transpose(1, 2) for t in (q, k, v))).transpose(1, 2)
