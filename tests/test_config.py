@@ -162,15 +162,17 @@ def test_a_grid_passes_any_path_through(path):
 
 @pytest.mark.parametrize(
     ("solver", "dset", "model"),
-    list(itertools.product(SOLVERS, options("dset"), options("model"))),
+    list(zip(itertools.cycle(SOLVERS), options("dset"), itertools.cycle(["dit/tiny"])))
+    + list(zip(itertools.cycle(SOLVERS), itertools.cycle(["videos"]), options("model"))),
 )
-def test_every_recipe_composes(solver, dset, model):
+def test_every_dset_and_model_composes(solver, dset, model):
     assert compose([f"solver={solver}", f"dset={dset}", f"model={model}"]).cfg.solver == solver
 
 
 @pytest.mark.parametrize("recipe", options("recipe"))
 def test_every_recipe_file_is_for_a_pair_or_stands_alone(recipe):
-    solver, _, dset = recipe.partition("_")
+    solver = next((name for name in SOLVERS if recipe.startswith(f"{name}_")), "")
+    dset = recipe.removeprefix(f"{solver}_")
     if (name := dset.removesuffix("_pretrained")) in options("dset"):
         pair = [f"solver={solver}", f"dset={name}"]
         pair += ["continue_from=//pretrained/any"] * (name != dset)

@@ -55,6 +55,7 @@ class Composed:
     cfg: RunConfig
     overrides: dict[str, str]  # as the user wrote them
     delta: dict[str, Any]  # the groups, and each value that differs from the groups' own
+    recipe: str | None
 
     @property
     def experiment_keys(self) -> dict[str, Any]:
@@ -94,9 +95,15 @@ def compose(argv: Sequence[str]) -> Composed:
         # The default number of epochs must not cut short a length that the user asked for.
         cfg = check_config(merged(tree, {"optim": {"epochs": None}}))
 
+    if cfg.model.pretrained and not any(getattr(cfg, key) for key in cfg.REFERENCES):
+        raise UserError(
+            f"model.pretrained={cfg.model.pretrained} would go unused, and a fresh model train. "
+            f"Set continue_from={PRETRAINED}{cfg.model.pretrained} (in a job, model_id), or "
+            "model.pretrained=null."
+        )
     before, after = flatten(plain(check_config(base))), flatten(plain(cfg))
     delta |= {key: value for key, value in after.items() if value != before.get(key)}
-    return Composed(cfg, overrides, delta)
+    return Composed(cfg, overrides, delta, choices["recipe"])
 
 
 def _published_recipe(groups: dict[str, str]) -> dict[str, str]:

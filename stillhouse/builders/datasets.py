@@ -60,7 +60,8 @@ def _built_in(cfg: RunConfig, examples: Examples) -> Datasets:
         if getattr(cfg.datasource, name) is not None:
             raise UserError(
                 f"datasource.{name} is set, but this data ({cfg.datasource.kind}) reads no folder. "
-                "Did you mean dset=images, dset=videos, dset=latents or dset=parquet?"
+                "Did you mean dset=images, dset=videos, dset=latents, dset=parquet or "
+                "dset=fashion_mnist?"
             )
     return dict.fromkeys(SPLITS, examples)
 

@@ -60,7 +60,9 @@ class Fit:
             return wished_shape(self.cfg, self.lead)
         if encoders and not self.data.latent:
             shape = encoders.latent_shape(shape)
-        if self.is_video and (encoders or not self.data.latent):
+        if self.is_video and self.data.latent and not encoders:
+            logger.warning("No VAE is known for these latents, so samples show them as they are.")
+        if self.is_video:
             check_size(self.cfg, shape, encoders.factor if encoders else 1)
         return shape
 
@@ -102,7 +104,9 @@ class Fit:
             logger.info("%s has the size %s, and runs at the data's %s.", saved.reference, *sizes)
         config: dict[str, Any] = card.model_config | {"size": self.shape[1:]}
         causal = config.pop("causal", None) or {}  # a causal solver asks for it again
-        if causal and not (hasattr(self.cfg, "causal") and key not in ("teacher", "critic")):
+        if config.get("sparsity") is not None:
+            logger.warning("%s=%s has sparse attention, and keeps it.", key, saved.reference)
+        if causal and (key in ("teacher", "critic") or not self.cfg.CAUSAL):
             logger.warning("%s=%s is causal, and sees all frames here.", key, saved.reference)
         return Origin(card.model_family, config, saved, was_causal=causal)
 

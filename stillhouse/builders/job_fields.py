@@ -29,7 +29,10 @@ _ONLY_FOR = {
     **dict.fromkeys(["real_score_guidance_scale", "real_score_model_path"], (*_DMD, "ode_init")),
     "dmd_vsa_sparsity": ("dmd_t2v",),
 }
-_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_EMPTY: tuple[Any, ...] = (None, "", "null", {})
+_TRUTHS = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(
+    ["false", "no", "off", "0"], False
+)
 
 
 @dataclass(frozen=True)
@@ -67,20 +70,26 @@ def read_job(description: Mapping[str, Any]) -> Job:
     for given, value in description.items():
         if (key := _ALIASES.get(given, given)) not in names:
             raise unknown("job key", given, [*names, *_ALIASES])
+        value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's
         value = value.strip() if isinstance(value, str) else value
-        if value not in (None, "", [], ()):
-            value = _converted(key, value)
-            if values.setdefault(key, value) != value:
-                raise UserError(f"{key} and num_{key} differ. Keep one.")
+        if value in _EMPTY or (value := _converted(key, value)) == []:
+            continue
+        if values.setdefault(key, value) != value:
+            raise UserError(f"{key} and num_{key} differ. Keep one.")
     if values.get("workload_type", Job.workload_type) not in get_args(Workload):
         raise unknown("workload_type", values["workload_type"], get_args(Workload))
     job = parse(Job, values)
-    for key, workloads in _ONLY_FOR.items():
-        if job.workload_type not in workloads and getattr(job, key) != getattr(Job, key):
+    for key in _ONLY_FOR:
+        if key not in applying(job) and getattr(job, key) != getattr(Job, key):
             logger.warning("%s has no effect on workload_type=%s.", key, job.workload_type)
     if job.dmd_vsa_sparsity != Job.dmd_vsa_sparsity and not job.dmd_use_vsa:
         logger.warning("dmd_vsa_sparsity has no effect without dmd_use_vsa.")
     return job
+
+
+def applying(job: Job) -> set[str]:
+    """Of the keys that only some workloads have, this job's."""
+    return {key for key, workloads in _ONLY_FOR.items() if job.workload_type in workloads}
 
 
 def _converted(key: str, value: Any) -> Any:
@@ -90,10 +99,11 @@ def _converted(key: str, value: Any) -> Any:
     if key == "dmd_use_vsa":
         return _TRUTHS.get(str(value).lower(), value)
     if key == "overrides":
-        return [value] if isinstance(value, str) else list(value) if _is_list(value) else value
+        value = value.splitlines() if isinstance(value, str) else value
+        return [item for item in value if str(item).strip()] if _is_list(value) else value
     if key == "dmd_denoising_steps":
         if not _is_list(value):
-            value = re.split(r"\s*,\s*|\s+", str(value).strip("[] "))
+            value = re.findall(r"[^\s,\[\]]+", str(value))
         return [_number(item) for item in value]
     return _number(value)
 

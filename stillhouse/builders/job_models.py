@@ -12,6 +12,8 @@ from ..pipelines import registry
 from ..pipelines.keeping import SMALL_BYTES
 from ..pipelines.references import resolve
 from ..pipelines.toys import TOYS
+from .compose import options
+from .defaults import shipped
 from .videos import encoders_of
 
 
@@ -29,16 +31,28 @@ class Wan:
     origin: str | None = None  # and the model that it began as
 
 
+def _on_the_hub(name: str) -> Wan:
+    """Where the hub cannot be asked, its name decides, and the run checks the rest."""
+    kinds, last = hub.peek(name), name.rpartition("/")[2].lower()
+    if kinds:
+        fits = kinds.get("transformer") == ADAPTED["wan"][2]
+    else:
+        fits = bool(re.search(r"wan[\d_.-]*(2[._]1|t2v)", last))
+    if not fits or re.search(r"2[._]2|i2v|vace|flf2v", last):
+        found = f"it is made of {', '.join(kinds.values())}" if kinds else "it is not a folder"
+        raise UserError(f"{found}, and not a Wan 2.1 text-to-video model in diffusers' layout.")
+    return Wan(PRETRAINED + name)
+
+
 def describe(key: str, name: str) -> Wan:
     """`name` is any reference, or a bare hub id."""
+    if name.startswith("wan/") and name in options("model"):
+        name = shipped(f"model/{name}").get("pretrained", name)
     hub_id = name.removeprefix(PRETRAINED)
     local = name.startswith(SIG) or name in TOYS or registry.find_card(name)
     try:
         if not (local or Path(hub_id).expanduser().exists()) and hub.is_id(hub_id):
-            named = re.search(r"(\b|_|fast)wan(?![a-z])", hub_id.rpartition("/")[2].lower())
-            if named or ADAPTED["wan"][2] in hub.peek(hub_id).values():
-                return Wan(PRETRAINED + hub_id)
-            raise UserError("it is not a Wan model, as far as its name and the hub tell.")
+            return _on_the_hub(hub_id)
         saved = resolve(name)
         if saved.card.model_family != "wan":
             raise UserError(f"it is a {saved.card.model_family} model, and jobs train Wan.")

@@ -3,6 +3,7 @@
 import importlib.util
 import logging
 import math
+import re
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -14,7 +15,7 @@ from ..base.errors import UserError
 from ..base.schema import plain
 from ..pipelines.sizes import check_side, latent_frames
 from .compose import compose
-from .job_fields import Job, read_job
+from .job_fields import Job, applying, read_job
 from .job_models import Wan, describe
 from .overrides import by_key, value_of, written
 
@@ -39,12 +40,16 @@ def _literal(value: Any) -> Any:
         return {key: _literal(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_literal(item) for item in value]
-    return value.replace("${", "\\${") if isinstance(value, str) else value
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
 def job_overrides(job: Job) -> list[str]:
     """`recipe=job` holds the fixed defaults. The job's own `overrides` win over all the rest."""
     model = describe("model_id", job.model_id) if job.model_id else None
+    if model is None and job.real_score_model_path and "real_score_model_path" in applying(job):
+        model = describe(
+            "real_score_model_path", job.real_score_model_path
+        )  # as the student starts
     own = by_key(job.overrides)
     accumulate = value_of("optim.accumulate", own.get("optim.accumulate", ""), is_list=False)
     accumulate = accumulate if isinstance(accumulate, int) else _ACCUMULATE
@@ -66,7 +71,9 @@ def job_overrides(job: Job) -> list[str]:
 
 def _text(value: Any) -> str:
     """Paths and names need no quotes of Hydra's."""
-    return value if isinstance(value, str) and value[0] not in "'\"" else written(value)
+    if not isinstance(value, str):
+        return written(value)
+    return written(_literal(value)) if value[0] in "'\"" else str(_literal(value))
 
 
 def _data(job: Job, model: Wan | None) -> Settings:

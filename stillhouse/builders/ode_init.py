@@ -58,6 +58,7 @@ class ODEInitConfig:
 
 @dataclass(frozen=True)
 class ODEInitRun(TaughtRun):
+    CAUSAL: ClassVar[bool] = True
     DSET: ClassVar[str] = "moving_digits"
 
     ode_init: ODEInitConfig
@@ -111,6 +112,12 @@ def _tracer(cfg: ODEInitRun, shop: Workshop, teacher: Origin) -> Tracer:
     def frozen() -> Denoiser:
         return shop.frozen(teacher, replace(shop.factory, shared={}))  # which keeps no hold on it
 
+    def release() -> None:
+        if shop.fit.space.encoders:
+            shop.fit.space.encoders.unload_text_encoder()
+
     batch_size = own.batch_size or shop.world.size
     cache = Trajectories(folder, count)
-    return Tracer(cache, frozen, conditions, own.levels, own.sigmas, guidance, batch_size, origin)
+    return Tracer(
+        cache, frozen, conditions, own.levels, own.sigmas, guidance, batch_size, release, origin
+    )

@@ -196,6 +196,7 @@ class RunConfig:
     # The keys that name a model. The first that is set shapes the run.
     REFERENCES: ClassVar[tuple[str, ...]] = ("resume_from", "continue_from")
     ROLES: ClassVar[tuple[str, ...]] = ("model",)  # that train
+    CAUSAL: ClassVar[bool] = False  # its product is
     DSET: ClassVar[str] = "digits"  # unless the command or a recipe names one
 
     solver: str

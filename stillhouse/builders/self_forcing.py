@@ -22,6 +22,7 @@ class SelfForcingConfig:
 @dataclass(frozen=True)
 class SelfForcingRun(DMDRun):
     PARENTS: ClassVar[dict[str, str]] = {"teacher": "flow", "student": "ode_init"}
+    CAUSAL: ClassVar[bool] = True
     DSET: ClassVar[str] = "moving_digits"
 
     self_forcing: SelfForcingConfig

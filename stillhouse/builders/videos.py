@@ -57,7 +57,7 @@ def check_size(cfg: RunConfig, shape: tuple[int, ...], factor: int) -> None:
                 "or prepare the clips at that size."
             )
     if (cfg.dataset.latent_frames or 0) > shape[1]:
-        logger.info("The clips have %d latent frames, and train whole.", shape[1])
+        logger.warning("Training on %d latent frames, as the clips have no more.", shape[1])
 
 
 def get_shots(

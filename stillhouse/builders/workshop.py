@@ -1,6 +1,7 @@
 """The parts that every solver's builder draws on."""
 
 import functools
+import logging
 from dataclasses import astuple, dataclass, replace
 from typing import Any, TypeVar
 
@@ -28,6 +29,8 @@ from .judge import get_judge
 from .models import Factory, Origin
 from .optim import get_ema, get_lr_scheduler, get_optimizer
 from .schema import OptimizerConfig, RunConfig
+
+logger = logging.getLogger(__name__)
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -116,6 +119,12 @@ class Workshop:
         learner.ema = get_ema({"model": model}, self.cfg.optim.ema)
         target, by, every = astuple(self.cfg.vsa)
         if target and by:
+            if (reached := ramped(target, by, every, total_updates - 1)) < target:
+                logger.warning(
+                    "In its %d updates, the ramp only reaches sparsity %.2f, and the model will be "
+                    "saved at %g. Raise vsa.ramp_by, or lower vsa.ramp_every.",
+                    *(total_updates, reached, target),
+                )
             model.ramp = lambda: ramped(target, by, every, learner.updates)
         return learner
 
@@ -137,8 +146,9 @@ class Workshop:
 
     @functools.cached_property
     def negative_prompt(self) -> str | None:
-        """The config's, the data's, or that of the first model with one. None is the empty one."""
-        train, cards = self.datasets["train"], (saved.card for saved in self.named.values())
+        """The config's, the data's, or that of the model that is guided. None is the empty one."""
+        guided = [self.named["teacher"]] if "teacher" in self.named else self.named.values()
+        train, cards = self.datasets["train"], (saved.card for saved in guided)
         given = (
             self.cfg.negative_prompt,
             train.negative_prompt,

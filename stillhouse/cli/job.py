@@ -1,5 +1,6 @@
 """`stillhouse job`."""
 
+import logging
 import os
 import shlex
 import sys
@@ -11,7 +12,10 @@ from ..base.errors import UserError
 from ..builders.compose import compose
 from ..builders.job_fields import PATHS, read_job
 from ..builders.jobs import job_overrides
+from ..data.prompts import read_prompts
 from ..engine.display import logging_to
+
+logger = logging.getLogger(__name__)
 
 
 def run_job(path: Path, dry_run: bool, slurm: bool, output_dir: Path | None) -> None:
@@ -21,7 +25,13 @@ def run_job(path: Path, dry_run: bool, slurm: bool, output_dir: Path | None) -> 
     with logging_to(None):
         job = read_job(_read(path.expanduser()))
         overrides = job_overrides(job)
-        compose(overrides)
+        cfg = compose(overrides).cfg
+        if cfg.generate.prompts_file and not dry_run:  # now, and not after a wait in the queue
+            read_prompts(Path(cfg.generate.prompts_file).expanduser())
+        if job.data_path and not Path(job.data_path).expanduser().exists():
+            if not dry_run:
+                raise UserError(f"data_path={job.data_path} does not exist.")
+            logger.warning("data_path=%s does not exist here.", job.data_path)
     if slurm:
         command = ["launch", "--gpus", str(job.num_gpus), *overrides]
     else:

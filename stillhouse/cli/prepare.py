@@ -15,6 +15,7 @@ from rich.console import Console
 from ..base.devices import pick_device
 from ..base.errors import UserError
 from ..data.prepared import Labels
+from ..data.prompts import SUFFIXES as PROMPT_LISTS
 from ..engine.display import logging_to
 from ..pipelines.encoders import Encoders
 from ..pipelines.prepare import prepare_images
@@ -80,6 +81,8 @@ def write_videos(
 ) -> None:
     source, out, part = source.expanduser(), out.expanduser(), _part(options.part)
     height, width, (frames, fps) = options.height or size, options.width or size, options[2:4]
+    if not (source.is_dir() or (source.is_file() and source.suffix.lower() in PROMPT_LISTS)):
+        raise UserError(f"{source} is neither a folder of clips nor a list of prompts.")
     if source.is_file() and any((height, width, frames, fps, pad, labels)):
         raise UserError(
             "A list of prompts has no size. Set dataset.height and the rest in training."
@@ -114,7 +117,8 @@ def write_videos(
         f"{out}{f', part {options.part}' if options.part else ''}: {done.kept} "
         f"{what if done.index.size else 'prompts'}, {done.skipped} skipped"
         f"{'' if encode else ', not encoded (--encode does that once, and not at every step)'}.\n"
-        "Train on them with dset=videos, and that folder as datasource.train."
+        f"{'Once all parts are done, train' if part[1] > 1 else 'Train'} on them with dset=videos, "
+        "and that folder as datasource.train."
     )
 
 

@@ -4,6 +4,7 @@ import logging
 import math
 from collections import Counter
 from pathlib import Path
+from statistics import median_high
 from typing import Any
 
 import torch
@@ -46,12 +47,13 @@ class FastVideoRows(Examples):
         self.read([0])
 
     def _choose(self, frames: int | None) -> None:
-        """The commonest shape, cut to `frames`, and the rows that have as much."""
+        """The commonest size, at the length that half of its rows reach or at `frames`."""
         shapes = [(where, tuple(s or ())) for where, s in self.rows.column(f"{_LATENT}_shape")]
-        common = Counter(shape for _, shape in shapes).most_common(1)[0][0]
-        if len(common) != 4:
-            raise UserError(f"{shapes[0][0]}: {_LATENT} is {list(common)}, not [C, T, H, W].")
-        channels, length, *size = common
+        sizes = Counter(s[:1] + s[2:] for _, s in shapes if len(s) == 4)
+        if not sizes:
+            raise UserError(f"{shapes[0][0]}: {_LATENT} is {list(shapes[0][1])}, not [C, T, H, W].")
+        channels, *size = common = sizes.most_common(1)[0][0]
+        length = median_high(s[1] for _, s in shapes if s[:1] + s[2:] == common)
         self.shape = (channels, min(frames or length, length), *size)
         fits = [s[:1] + s[2:] == (channels, *size) and s[1] >= self.shape[1] for _, s in shapes]
         self.kept = [index for index, good in enumerate(fits) if good]

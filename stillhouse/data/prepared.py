@@ -61,7 +61,9 @@ def read_index(folder: Path, schema: type[T]) -> T:
     data = files.read_json(folder / INDEX)
     files.check_version(folder / INDEX, data, getattr(schema, "format_version"))  # noqa: B009
     if (found := data.get("kind", kind)) != kind:
-        raise UserError(f"{folder} holds prepared {found}, not {kind}. Did you mean dset={found}?")
+        raise UserError(
+            f"{folder} holds prepared {found}, which are for dset={found}, and not {kind}."
+        )
     return parse(schema, data, f"{INDEX}:")
 
 

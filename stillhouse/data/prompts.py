@@ -52,10 +52,15 @@ def read_prompts(path: Path) -> list[Prompt]:
         logger.warning("In %s, these go unused: %s.", path, ", ".join(unused))
     prompts = []
     for where, row in rows:
-        if not (isinstance(caption := row.get(column), str) and tables.tidy(caption)):
+        if isinstance(caption := row.get(column), str) and not tables.tidy(caption):
+            logger.warning("Skipped %s: its %s is empty.", where, column)
+            continue
+        if not isinstance(caption, str):
             raise UserError(f"{where}: {column} must be a text, not {caption!r:.60}.")
         settings = (_count(row.get(name), name, where) for name in _SETTINGS)
         prompts.append(Prompt(tables.tidy(caption), where, *settings))
+    if not prompts:
+        raise UserError(f"Found no prompt in {path}.")
     return prompts
 
 

@@ -124,11 +124,16 @@ def _from_tables(
         of_text = _CLASS_COLUMNS if wanted == "classes" else _CAPTION_COLUMNS
         file_column, text_column = (column(table, columns, c) for c in (_FILE_COLUMNS, of_text))
         folder = table.parent
-        if table.suffix.lower() == ".json" and (folder / "videos").is_dir():  # FastVideo's layout
-            known |= {_key(folder / p.name): p for p in paths if p.parent == folder / "videos"}
+        if (
+            table.suffix.lower() == ".json" and (inner := folder / "videos").is_dir()
+        ):  # FastVideo's layout
+            known |= {_key(folder / p.relative_to(inner)): p for p in paths if inner in p.parents}
         for where, row in rows:
             name, text = row.get(file_column), row.get(text_column)
-            text = text[0] if isinstance(text, list) and len(text) == 1 else text
+            if text_column == "cap" and isinstance(text, list) and text:
+                if len(text) > 1:
+                    logger.warning("%s has %d captions. The first is used.", where, len(text))
+                text = text[0]
             if not isinstance(name, str) or isinstance(text, list | dict):
                 raise UserError(f"{where}: {file_column} and {text_column} must each be one text.")
             key = _key(folder / name.strip().replace("\\", "/"))

@@ -50,7 +50,8 @@ def column_name(text: object) -> str:
 
 def tidy(text: str) -> str:
     """On one line, and the same however a system stores accents."""
-    return unicodedata.normalize("NFC", " ".join(text.replace("\ufeff", "").split()))
+    text = re.sub("[\ud800-\udfff]", "\ufffd", text.replace("\ufeff", ""))  # as of a halved emoji
+    return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 def _json_lines(table: Path, text: str) -> Iterator[tuple[str, Any]]:
@@ -89,12 +90,18 @@ def _csv_rows(table: Path, text: str, keys: Sequence[str], least_columns: int) -
     start, alone = skipped + 2, len(header) == 1
     try:
         for cells in reader:
-            if alone and len(cells) > 1 and reader.line_num == start - skipped - 1:
-                cells = [lines[start - 1]]  # with one column, a comma can only be the text's
+            line = lines[start - 1].strip()
+            quoted = line[:1] == line[-1:] == '"' and len(cells) == 1
+            if alone and reader.line_num == start - skipped - 1 and not quoted:
+                cells = [
+                    line.rstrip(delimiter)
+                ]  # with one column, commas and quotes are the text's
             if any(cell.strip() for cell in cells[len(header) :]):
                 raise csv.Error(f"more cells than columns. Quote a text that has {delimiter!r}")
             own_lines = "".join(lines[start - 1 : skipped + 1 + reader.line_num])
-            swallows = any(re.search(rf"\n.*\.\w+{re.escape(delimiter)}", cell) for cell in cells)
+            swallows = least_columns > 1 and any(
+                re.search(rf"\n.*\.\w+{re.escape(delimiter)}", cell) for cell in cells
+            )
             if swallows or (own_lines.count('"') % 2 and any("\n" in cell for cell in cells)):
                 raise csv.Error("a quote is not closed, and swallows the next row")
             if any(cell.strip() for cell in cells):

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from ..base.extras import need
 
+_SLACK_S = 0.25
+
 
 class Clip(NamedTuple):
     pixels: Tensor  # uint8 [3, frames, height, width]
@@ -23,13 +25,14 @@ def read_clip(path: Path, frames: int, fps: float, size: tuple[int, int], pad: b
     has enough frames for that. Raises ValueError if it has not.
     """
     wanted = np.arange(frames) / fps
-    with path.open("rb") as file, need("av").open(file) as container:
+    with path.open("rb") as file, need("av").open(file, metadata_errors="ignore") as container:
         if not container.streams.video:
             raise ValueError("it has no video")
         stream = container.streams.video[0]
         stream.thread_type = "AUTO"
         period = 1 / float(stream.guessed_rate or stream.average_rate or fps)
         aspect = float(stream.sample_aspect_ratio or 1)
+        claimed_s = _duration_s(container, stream)
         times, images = list[float](), []
         for frame in container.decode(stream):
             times.append(len(times) * period if frame.time is None else frame.time)
@@ -42,12 +45,21 @@ def read_clip(path: Path, frames: int, fps: float, size: tuple[int, int], pad: b
     if shown[-1] + period > wanted[-1] + 1e-3:
         # Containers round their times, often to the millisecond.
         chosen, slowed = np.searchsorted(shown, wanted + 1e-3, side="right") - 1, 1.0
+    elif claimed_s > shown[-1] + period + _SLACK_S:
+        raise ValueError(f"it is cut short, at {shown[-1] + period:.2f} s of {claimed_s:.2f} s")
     elif len(images) >= frames:
         chosen = np.linspace(0, len(images) - 1, frames).round().astype(int)
         slowed = wanted[-1] / max(shown[-1], 1e-3)
     else:
         raise ValueError(f"it has {len(images)} frames in {shown[-1] + period:.2f} s, too few")
     return Clip(torch.from_numpy(np.stack([images[i] for i in chosen])).permute(3, 0, 1, 2), slowed)
+
+
+def _duration_s(container: Any, stream: Any) -> float:
+    """What the file says of its video; 0 if it only says that of its longest stream."""
+    if stream.duration is not None:
+        return float(stream.duration * stream.time_base)
+    return (container.duration or 0) / 1e6 if len(container.streams) == 1 else 0.0
 
 
 def _fitted(frame: Any, aspect: float, size: tuple[int, int], pad: bool) -> np.ndarray:

@@ -83,7 +83,8 @@ class Learner(Generic[M]):
         sums, count, outputs = [], 0, []
         for batch in batches:
             if isinstance(self.module, FSDPModule):
-                self.module.set_requires_gradient_sync(batch is batches[-1])
+                # Each micro-batch's gradients are sharded at once: whole, they may not fit.
+                self.module.set_requires_all_reduce(batch is batches[-1])
             with self.precision():
                 loss = loss_fn(batch, rng.at(batch.rows))
             loss.total.backward()

@@ -26,17 +26,28 @@ class Stage:
     autocast: bool = False
     between_batches: Callable[[], None] = lambda: None
 
-    def collect(self, function: Callable[[range], Tensor], count: int, batch_size: int) -> Tensor:
-        """`function` over range(count), shared out over the ranks, each row exactly once."""
-        parts = []
+    def share(self, function: Callable[[range, bool], None], count: int, batch_size: int) -> None:
+        """`function(rows, own)` over range(count), shared out over the ranks.
+
+        A sharded model needs every rank in every pass, so one with no row repeats another's, and
+        `own` is false.
+        """
         for start in range(0, count, batch_size):
             self.between_batches()
             batch = range(start, min(start + batch_size, count))
             rows = split(batch, self.world.size)[self.world.rank]
             with precision(self.world.device, self.autocast):
-                # A sharded model needs every rank in every pass, even one that has no row.
-                result = function(rows or batch[:1])[: len(rows)]
-            parts += self.world.gather(result.cpu())
+                function(rows or batch[:1], bool(rows))
+            self.world.gather(None)
+
+    def collect(self, function: Callable[[range], Tensor], count: int, batch_size: int) -> Tensor:
+        """The results of `function` for each of range(count), once, on every rank."""
+        parts: list[Tensor] = []
+
+        def gathered(rows: range, own: bool) -> None:
+            parts.extend(self.world.gather(function(rows)[: len(rows) * own].cpu()))
+
+        self.share(gathered, count, batch_size)
         return torch.cat(parts)
 
 

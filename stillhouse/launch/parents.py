@@ -17,6 +17,7 @@ _READING = (
     "dataset.latent_frames",
 )
 _INHERITED = ("dset", "datasource.*", "model", "model.*", *_READING)
+_TAUGHT = ("causal.*", "negative_prompt")
 # Where the job runs, which is the same for a parent trained inside it. None is in a signature.
 _SETTING = ("device", "num_threads", "activation_checkpointing", "fsdp.*", "allow_changes")
 
@@ -32,9 +33,11 @@ def parents_of(child: Composed) -> dict[str, Composed]:
     for key, solver in auto_parents(child.cfg).items():
         if child.cfg.model.pretrained:
             raise _too_large(key, solver)
-        # A student's own parent learns from the teacher that the student will.
-        teacher = [f"teacher={written(getattr(child.cfg, 'teacher', None))}"] * (key == "student")
-        parents[key] = compose([f"solver={solver}", *inherited, *teacher])
+        own = []
+        if key == "student":  # it must be the same kind of model, under the same teacher
+            own = [f"{k}={text}" for k, text in child.overrides.items() if matches(k, _TAUGHT)]
+            own.append(f"teacher={written(getattr(child.cfg, 'teacher', None))}")
+        parents[key] = compose([f"solver={solver}", *inherited, *own])
     return parents
 
 

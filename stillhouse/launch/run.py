@@ -12,10 +12,10 @@ from dora import XP
 
 from ..base.errors import UserError
 from ..base.layout import DONE, saved_steps, step_folder
-from ..base.links import SIG
+from ..base.links import PRETRAINED, SIG
 from ..base.schema import plain
 from ..builders.architectures import model_keys
-from ..builders.compose import Composed, compose, idle_keys
+from ..builders.compose import Composed, compose, idle_keys, options
 from ..builders.datasets import Datasets, fingerprint, get_datasets
 from ..builders.experiment import get_plan, get_trackers
 from ..builders.schema import RunConfig
@@ -101,13 +101,16 @@ class Job:
         cfg, parents = run.cfg, parents_of(run)
         own = self.world.on_main(lambda: _own_checkpoint(folder))
         pins = record.read_record(folder).parents if own else None
-        if own and (cfg.resume_from or _start_is_gone(cfg)):
+        xps = {key: self.registry.xp_of(parent) for key, parent in parents.items()}
+        starts = {key: SIG + xp.sig for key, xp in xps.items() if key in STARTS}
+        if own and (cfg.resume_from or _start_is_gone(cfg, starts)):
             cfg = replace(cfg, resume_from=own)  # it no longer needs what it began from
+            parents = {key: parent for key, parent in parents.items() if key not in starts}
         elif cfg.resume_from:
             find_source(cfg)
         for key, parent in parents.items():
             check_size(key, parent)
-            xp = self.registry.xp_of(parent)
+            xp = xps[key]
             if not self.world.on_main((xp.folder / DONE).exists):
                 assemble(cfg, self.world, name)  # any mistake shows now, not after the parent
                 logger.info("%s=auto is the run %s, which comes first.", key, xp.sig)
@@ -118,7 +121,8 @@ class Job:
             found: dict[str, Any] = {key: SIG + xp.sig}
             cfg = replace(cfg, **found)
         parts = assemble(cfg, self.world, name, pins)
-        if not parents:
+        _warn_of_small_settings(run, parts)
+        if not xps:
             _check_model_overrides(run, parts)
         return parts
 
@@ -154,8 +158,8 @@ def _own_checkpoint(folder: Path) -> str | None:
     return next((checkpoint for checkpoint in checkpoints if _resolved(checkpoint)), None)
 
 
-def _start_is_gone(cfg: RunConfig) -> bool:
-    starts = (getattr(cfg, key, None) for key in STARTS)
+def _start_is_gone(cfg: RunConfig, autos: dict[str, str]) -> bool:
+    starts = (autos.get(key, getattr(cfg, key, None)) for key in STARTS)
     return any(reference and reference != AUTO and not _resolved(reference) for reference in starts)
 
 
@@ -213,6 +217,19 @@ def _reconcile(run: Composed, parts: Assembly, folder: Path) -> ModelCard:
     else:
         now.write(folder)
     return card
+
+
+def _warn_of_small_settings(run: Composed, parts: Assembly) -> None:
+    """A run's folder does not show, as `//pretrained/` does, that its model is a released one."""
+    chosen = run.overrides.keys() & {"recipe", "optim.lr"} or "recipe" in run.delta
+    released = any(PRETRAINED in parent.reference for parent in parts.card.parents.values())
+    name = f"{run.cfg.solver}_{run.delta['dset']}_pretrained"
+    if released and not chosen and name in options("recipe") and run.recipe != name:
+        logger.warning(
+            "This model comes from a pretrained one, and these settings are for a small fresh one. "
+            "Did you mean recipe=%s?",
+            name,
+        )
 
 
 def _check_model_overrides(run: Composed, parts: Assembly) -> None:

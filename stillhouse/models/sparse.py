@@ -63,7 +63,7 @@ def ramped(target: float, increment: float, every: int, updates: int) -> float:
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def sparse_attention(
-    q: Tensor, k: Tensor, v: Tensor, gate: Tensor, grid: Grid, sparsity: float
+    q: Tensor, k: Tensor, v: Tensor, gate: Tensor, grid: Grid, sparsity: float | Tensor
 ) -> Tensor:
     """fine + gate * coarse. Each tensor is [B, L, heads, D], in raster order."""
     tiling = Tiling.of(grid, q.device)
@@ -71,7 +71,11 @@ def sparse_attention(
         q, k, v = map(tiling.tiles, (q, k, v))
         scores = tiling.means(q) @ tiling.means(k).mT / q.shape[-1] ** 0.5  # [B, heads, N, N]
         coarse = (scores.softmax(dim=-1) @ tiling.means(v)).to(v.dtype)
-        chosen = scores.detach().topk(kept_tiles(sparsity, scores.shape[-1]), sorted=False).indices
+        chosen = (
+            scores.detach()
+            .topk(kept_tiles(float(sparsity), scores.shape[-1]), sorted=False)
+            .indices
+        )
         attend = flex_attend if q.is_cuda else gathered_attend
         fine = attend(q, k, v, chosen, tiling.real).flatten(2, 3)
     fine = fine.transpose(1, 2).index_select(1, tiling.slot)

@@ -39,7 +39,10 @@ class WanConfig:
 
     def __post_init__(self) -> None:
         if self.causal and self.sparsity is not None:
-            raise ValueError("A model is causal or has sparse attention, but not both.")
+            raise ValueError(
+                "A model is causal or sparse, but not both. Start a causal student from a dense "
+                "model, without vsa.sparsity."
+            )
 
 
 class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
@@ -181,7 +184,8 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
             spans = tuple((chunk, tuple(causal.seen_by(chunk))) for chunk in causal.chunks(grid[0]))
             return Pattern(grid, turns, spans), []
         sparsity = self.ramp() if self.ramp and self.training else self.sparsity
-        return Pattern(grid, turns, sparsity=sparsity), []
+        level = None if sparsity is None else torch.tensor(sparsity, dtype=torch.float64)
+        return Pattern(grid, turns, sparsity=level), []
 
 
 @functools.lru_cache(maxsize=16)

@@ -21,7 +21,7 @@ class Pattern:
     grid: Grid  # of the queries
     turns: Tensor  # RoPE, for the cached keys and then the new ones
     seen: tuple[tuple[range, tuple[int, ...]], ...] = ()  # frames of queries, and of their keys
-    sparsity: float | None = None
+    sparsity: Tensor | None = None  # as a float, each value of a ramp would compile anew
 
 
 def rope_parts(width: int) -> tuple[int, int, int]:
@@ -58,7 +58,7 @@ def modulated(x: Tensor, shift: Tensor, scale: Tensor, eps: float) -> Tensor:
 def _heads(attention: Any, x: Tensor, norm: nn.RMSNorm | None = None) -> Tensor:
     """[B, ..., heads * D] -> [B, L, heads, D]"""
     if norm is not None:
-        x = F.rms_norm(x, x.shape[-1:], norm.weight.to(x.dtype), norm.eps)
+        x = F.rms_norm(x, x.shape[-1:], norm.weight.to(x.dtype), norm.eps).to(x.dtype)
     return x.reshape(len(x), -1, attention.heads, x.shape[-1] // attention.heads)
 
 

@@ -5,8 +5,9 @@ serves both. torch's own Muon takes matrices alone, one at a time and in bfloat1
 only emulate.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -18,6 +19,9 @@ from ..models.weights import whole
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _ITERATIONS = 5
 _ADAM_RMS = 0.2
+_STACK_VALUES = 1 << 24
+
+Shape = tuple[int, ...] | None  # None: not a matrix
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
@@ -30,6 +34,12 @@ def orthogonalised(matrices: Tensor) -> Tensor:
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x
+
+
+def _in_stacks(alike: dict[Shape, list[Tensor]]) -> Iterator[tuple[Shape, list[Tensor]]]:
+    for shape, parameters in alike.items():
+        size = max(_STACK_VALUES // math.prod(shape or ()), 1)
+        yield from ((shape, parameters[i : i + size]) for i in range(0, len(parameters), size))
 
 
 class Muon(torch.optim.Optimizer):
@@ -50,11 +60,11 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            alike: dict[tuple[int, ...] | None, list[Tensor]] = defaultdict(list)
+            alike: dict[Shape, list[Tensor]] = defaultdict(list)
             for p in group["params"]:
                 if p.grad is not None:
                     alike[tuple(p.shape) if p.ndim > 1 and len(p) > 1 else None].append(p)
-            for shape, parameters in alike.items():
+            for shape, parameters in _in_stacks(alike):
                 grads: list[Any] = [p.grad for p in parameters]
                 means = self._slots(parameters, "exp_avg")
                 torch._foreach_lerp_(means, grads, 1 - group["betas"][0])

@@ -23,7 +23,10 @@ def tiled_frames(chunks: Iterable[Tensor]) -> Iterator[Image.Image]:
 def write_mp4(frames: Iterable[Image.Image], path: Path, fps: float) -> None:
     """H.264 that browsers play. Its sides must be even, so an odd one gains a line."""
     av = need("av")
-    with files.replacing(path) as partial, av.open(str(partial), "w", format="mp4") as container:
+    with (
+        files.replacing(path) as partial,
+        av.open(str(partial.absolute()), "w", format="mp4") as container,
+    ):
         rate = Fraction(fps).limit_denominator(1001)
         stream = container.add_stream("libx264", rate, {"crf": "16"}, pix_fmt="yuv420p")
         for number, frame in enumerate(frames):

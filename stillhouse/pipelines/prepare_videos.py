@@ -51,7 +51,11 @@ def prepare_videos(
         items = [Labelled(source, prompt.caption) for prompt in read_captions(source)]
     else:
         need("av")
-        items, _ = find_labelled(source, labels, VIDEOS)
+        items, found = find_labelled(source, labels, VIDEOS)
+        if found == "none" != labels:
+            logger.warning(
+                "Found no captions in %s, so every clip trains with an empty one.", source
+            )
         if encoders:
             encoders.latent_shape((3, *size))
     each = SHARD_PROMPTS if prompts_only else SHARD_CLIPS

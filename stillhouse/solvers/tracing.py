@@ -31,6 +31,7 @@ class Tracer:
     kept: tuple[float, ...]  # those that are cached
     guidance: float
     batch_size: int
+    release: Callable[[], None]  # frees what only `conditions` needed
     origin: dict[str, Any]  # all that determines the cache
 
     def __call__(self, stage: Stage) -> None:
@@ -44,14 +45,17 @@ class Tracer:
             teacher, last_line = self.teacher(), time.monotonic()
             for done, start in enumerate(starts, start=1):
                 batch = range(len(cache))[start : start + size]
-                stage.collect(partial(self._trace, teacher, batch, world.device), len(batch), size)
+                stage.share(partial(self._trace, teacher, batch, world.device), len(batch), size)
                 if time.monotonic() > last_line + _LINE_EVERY_S:
                     logger.info("Traced %d of %d batches.", done, len(starts))
                     last_line = time.monotonic()
+        self.release()
         if world.is_main and (missing or not (cache.folder / MARKER).exists()):
             cache.finish(self.origin)
 
-    def _trace(self, teacher: Denoiser, batch: range, device: torch.device, part: range) -> Tensor:
+    def _trace(
+        self, teacher: Denoiser, batch: range, device: torch.device, part: range, own: bool
+    ) -> None:
         rows = batch[part.start : part.stop]
         cond = self.conditions(rows).to(device)
         x, states = Rng("trajectory", rows=rows, device=device).normal(*teacher.shape), []
@@ -60,7 +64,7 @@ class Tracer:
                 states.append(x)
             velocity = guided(teacher, x, x.new_full((len(x),), sigma), cond, self.guidance)
             x = x + (following - sigma) * velocity
-        for row, own, text in zip(rows, torch.stack([*states, x], dim=1), cond, strict=True):
+        for row, stack, text in zip(rows, torch.stack([*states, x], dim=1), cond, strict=True):
             length = max(text_mask(text).nonzero().flatten().tolist(), default=0) + 1
-            self.cache.write(row, own, torch.tensor(self.kept), text[:length])
-        return torch.tensor(rows)
+            if own:
+                self.cache.write(row, stack, torch.tensor(self.kept), text[:length])

@@ -7,11 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from ..base import files
-from ..base.rng import Rng
 from ..engine.solver import Stage
 from ..pipelines.movies import tiled_frames, write_mp4
 from ..pipelines.pictures import side_by_side
@@ -48,7 +46,7 @@ class VideoJudge(Judge):
         stem.mkdir(exist_ok=True)
         for numbers in alike.values():
             render = partial(self._render, stage, list(generators.values())[-1], stem, numbers)
-            stage.collect(render, len(numbers), stage.world.size)
+            stage.share(render, len(numbers), stage.world.size)
         if stage.world.is_main:
             rows = [{"file_name": _name(n, s), "caption": s.caption} for n, s in enumerate(shots)]
             files.write_json(stem / "captions.json", rows)
@@ -68,20 +66,26 @@ class VideoJudge(Judge):
         return [Shot(caption, self.shape) for caption in examples.captions(first)], conds
 
     def _render(
-        self, stage: Stage, generator: Generator, folder: Path, numbers: list[int], rows: range
-    ) -> Tensor:
+        self,
+        stage: Stage,
+        generator: Generator,
+        folder: Path,
+        numbers: list[int],
+        rows: range,
+        own: bool,
+    ) -> None:
         number, (shots, conds) = numbers[rows.start], self._shots
         shot, model, own_shape = shots[number], generator.model, generator.model.shape
         if isinstance(generator.sampler, FlowSampler):  # a student has steps of its own
             generator = replace(generator, sampler=generator.sampler.adjusted(shot.steps, None))
-        rng = Rng(*stage.rng.key, rows=range(number, number + 1), device=stage.world.device)
-        model.shape = shot.shape
+        rng = stage.rng.at(range(number, number + 1))
+        model.shape = shot.shape  # in place, as a copy of a sharded model would not run
         try:
-            clip = self.space.pixels(generator(conds[number][None].to(rng.device), rng))
+            x = generator(conds[number][None].to(rng.device), rng)
         finally:
             model.shape = own_shape
-        write_mp4(tiled_frames([clip]), folder / _name(number, shot), self.fps)
-        return torch.tensor([number])
+        if own:
+            write_mp4(tiled_frames([self.space.pixels(x)]), folder / _name(number, shot), self.fps)
 
     def _write(self, panels: Mapping[str, Tensor], names: list[str], stem: Path) -> Path:
         count = next(iter(panels.values())).shape[2]

@@ -1,6 +1,7 @@
 """The trajectory cache, the chain of parents, and streaming."""
 
 import json
+import shutil
 import signal
 import weakref
 
@@ -48,8 +49,7 @@ def contents(cache):
 
 
 def test_the_published_times_are_states_of_the_teachers_grid():
-    config = compose(["solver=ode_init", "ode_init.teacher_steps=48"]).cfg.ode_init
-    config = type(config)(**vars(config) | {"times": (995, 937, 833, 625, 0)})
+    config = compose(["solver=ode_init", "model=wan/1.3b"]).cfg.ode_init
     assert [config.levels.index(sigma) for sigma in config.sigmas] == [1, 12, 24, 36]
     assert config.sigmas[1:] == pytest.approx([15 / 16, 5 / 6, 5 / 8]) and len(config.levels) == 49
 
@@ -133,6 +133,10 @@ def test_self_forcing_trains_the_chain_before_it(home, text_encoder):
         "student": f"//sig/{start.name}",
         "student.teacher": f"//sig/{teacher.name}",
     }
+    shutil.rmtree(start)  # which it needed only to begin
+    assert not train("solver=self_forcing", *data).with_name(start.name).exists()
+    shaped = compose(["solver=self_forcing", "causal.chunk_size=1", "negative_prompt=x", "seed=1"])
+    assert parents_of(shaped)["student"].delta.keys() >= {"causal.chunk_size", "negative_prompt"}
     tuned = train(*data, "continue_from=auto", "lora.rank=2")
     assert card(tuned)["parents"]["continue_from"]["reference"] == f"//sig/{teacher.name}"
 
@@ -167,6 +171,17 @@ def causal(finished, wan, prepared):
     data = ["dset=videos", f"datasource.train={prepared}", f"teacher={wan}", "optim.max_updates=1"]
     window = ["causal.chunk_size=2", "causal.local_attn_size=5", "causal.sink_size=1"]
     return finished("solver=ode_init", *data, *window, "ode_init.teacher_steps=2", "device=cpu")
+
+
+def test_small_settings_on_a_pretrained_models_child_get_a_warning(causal, prepared, caplog):
+    train(
+        "dset=videos",
+        f"datasource.train={prepared}",
+        f"continue_from={causal}",
+        "execute_only=valid",
+    )
+    assert "Did you mean recipe=flow_videos_pretrained" in caplog.text
+    assert "is causal, and sees all frames here" in caplog.text
 
 
 def test_a_stream_is_the_video_in_parts(causal, wan):

@@ -5,6 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -32,6 +33,11 @@ WORKLOADS = {
     "ode_init": {"overrides": ["ode_init.teacher_steps=4"]},
     "self_forcing_t2v": {"generator_update_interval": 2},
 }
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
 
 
 def config(**job):
@@ -113,15 +119,35 @@ def test_without_a_model_or_data_it_takes_the_small_ones(workload):
         ({"num_frames": 80}, "num_frames=80 .* 77 or 81"),
         ({"height": 480, "num_height": 320}, "num_height"),
         ({"model_id": "Lightricks/LTX-2"}, "model_id=Lightricks/LTX-2.*not a Wan"),
+        ({"model_id": "Wan-AI/Wan2.2-TI2V-5B-Diffusers"}, "not a Wan 2.1"),
+        ({"model_id": "models/wan_typo"}, "not a folder"),
+        ({"model_id": None, "overrides": ["model=wan/14b"]}, "would go unused"),
         ({"model_id": "toy-qwen-image"}, "qwen_image model"),
         ({"model_id": None, "data_path": None, "height": 64}, "height=64"),
         ({"overrides": ["optim.rl=1"]}, "optim.rl"),
     ],
 )
-def test_a_bad_job_is_named(job, named, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+def test_a_bad_job_is_named(job, named):
     with pytest.raises(ValueError, match=named):
         config(**job)
+
+
+def test_paths_stay_text_and_other_tools_values_are_read():
+    for path in ("a ${b}/c", "a\\${b}", "'quoted'", "x=[1], y"):
+        assert config(data_path=path).datasource.train == path
+    cfg = config(num_gpus=np.int64(2), overrides="negative_prompt=bad\n\noptim.lr=0.1")
+    assert (cfg.dataset.batch_size, cfg.negative_prompt, cfg.optim.lr) == (16, "bad", 0.1)
+    assert config(model_id="wan/1.3b") == config()
+    teacher = {"model_id": "", "real_score_model_path": RELEASED["model_id"], "num_frames": 77}
+    assert config(workload_type="dmd_t2v", **teacher).dataset.latent_frames == 20
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("workload", ["lora_t2v", "vsa_t2v", "self_forcing_t2v"])
+def test_a_job_in_bfloat16_on_a_gpu_follows_the_cpu(workload, wan, prepared):
+    cpu = logged(run_job(job_for(workload, wan, prepared, overrides=["device=cpu"])))
+    gpu = logged(run_job(job_for(workload, wan, prepared, overrides=["autocast=true"])))
+    assert [row["loss"] for row in gpu] == pytest.approx([row["loss"] for row in cpu], rel=0.05)
 
 
 def test_a_key_of_another_workload_is_reported(caplog):
@@ -195,7 +221,7 @@ def test_self_forcing_goes_on_from_an_ode_init_run_on_prompts_alone(wan, prepare
     assert [chunk.shape[2:] for chunk in chunks] == [(13, 16, 48), (12, 16, 48)]
 
 
-def test_a_sparse_student_with_adapters_trains_its_gates(wan, prepared):
+def test_a_sparse_student_with_adapters_trains_its_gates(wan, prepared, caplog):
     more = ["lora.rank=2", "vsa.ramp_by=0.3", "vsa.ramp_every=1"]
     job = job_for("dmd_t2v", wan, prepared, dmd_use_vsa=True, overrides=more)
     solver = get_solver(build_training_config(job, "out"))
@@ -203,6 +229,7 @@ def test_a_sparse_student_with_adapters_trains_its_gates(wan, prepared):
     for solver.student.updates in range(4):
         ramp.append(student.ramp())
     assert ramp == [0, 0.3, 0.6, 0.8] and student.sparsity == 0.8
+    assert "the ramp only reaches sparsity 0.30" in caplog.text
     assert solver.teacher.sparsity is None is solver.critic.module.denoiser.sparsity
     assert dict(resolve(run_job(job)).tensors())["blocks.0.to_gate_compress.weight"].any()
     job["overrides"].append("lora.target_modules=[to_q]")

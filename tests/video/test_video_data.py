@@ -17,6 +17,7 @@ from stillhouse.base.errors import UserError
 from stillhouse.builders.compose import compose
 from stillhouse.builders.datasets import get_datasets
 from stillhouse.cli.prepare import VideoOptions, write_videos
+from stillhouse.data.fastvideo import FastVideoRows
 from stillhouse.data.moving_digits import MovingDigits
 from stillhouse.data.prepared_videos import PreparedVideos
 from stillhouse.data.prompts import read_prompts
@@ -79,11 +80,14 @@ def test_broken_files_are_named_and_skipped(clips, tmp_path, start):
     whole = (source / "clip 0.mp4").read_bytes()
     for name, content in {"cut.mp4": whole[:900], "empty.MP4": b"", "text.mkv": b"hello"}.items():
         (source / name).write_bytes(content)
+    noise = np.random.default_rng(0).integers(0, 255, (32, 16, 16, 3), np.uint8)
+    whole = write_clip(source / "half.mkv", noise, 16, codec="mpeg4").read_bytes()
+    (source / "half.mkv").write_bytes(whole[: len(whole) // 2])
     write_clip(source / "still.mp4", clock(16, 1 / 16))
     output = start(*STILLHOUSE, "prepare", "videos", str(source), "out").succeed()
-    for name in ("cut.mp4", "empty.MP4", "text.mkv", "still.mp4"):
+    for name in ("cut.mp4", "empty.MP4", "text.mkv", "half.mkv", "still.mp4"):
         assert f"Skipped {name}: " in output
-    assert "6 clips of 9 frames of 32x32 at 8 fps, 4 skipped" in output
+    assert "6 clips of 9 frames of 32x32 at 8 fps, 5 skipped" in output
     assert everything(PreparedVideos(tmp_path / "out")).cond[1] == "a green bar!"
 
 
@@ -107,8 +111,10 @@ def test_parts_and_resumes_give_the_same_files(clips, tmp_path, monkeypatch):
 
 def test_fastvideos_folder_layout_gives_captions(clips, tmp_path):
     (source := tmp_path / "source").mkdir()
-    shutil.copytree(clips, source / "videos", ignore=shutil.ignore_patterns("*.txt"))
-    rows = [{"path": f"clip {i}.mp4", "cap": [f"number {i}"], "fps": 16} for i in range(6)]
+    shutil.copytree(clips, source / "videos/a", ignore=shutil.ignore_patterns("*.txt"))
+    rows = [
+        {"path": f"a/clip {i}.mp4", "cap": [f"number {i}", "more"], "fps": 16} for i in range(6)
+    ]
     (source / "videos2caption.json").write_text(json.dumps(rows))
     prepare_videos(source, tmp_path / "out", (1, 8, 8), 8)
     assert PreparedVideos(tmp_path / "out").captions([4]) == ["number 4"]
@@ -170,7 +176,7 @@ def test_data_that_does_not_fit_is_refused(wan, prepared):
     for extra, named in [
         ("dataset.width=64", "the data's width is 48"),
         ("generate.frames=6", "generate.frames=6 must be 1 more"),
-        ("dset=images", "Did you mean dset=videos"),
+        ("dset=images", "are for dset=videos"),
         ("continue_from=toy-qwen-image", "does not fit"),
     ]:
         with pytest.raises(UserError, match=named):
@@ -248,6 +254,21 @@ def test_a_bad_prompt_list_is_named(tmp_path, name, text, named):
     (tmp_path / name).write_text(text)
     with pytest.raises(UserError, match=named):
         read_prompts(tmp_path / name)
+
+
+def test_odd_prompts_stay_text(tmp_path):
+    (tmp_path / "a.csv").write_text('caption\n"Hi" she said\n"two\nlines, e.g, so"\n')
+    (tmp_path / "a.json").write_text('["half an emoji \\ud83d", " "]')
+    texts = [p.caption for name in ("a.csv", "a.json") for p in read_prompts(tmp_path / name)]
+    assert texts == ['"Hi" she said', "two lines, e.g, so", "half an emoji \ufffd"]
+
+
+def test_a_few_stills_do_not_cut_fastvideos_clips(tmp_path):
+    text = {"caption": ""} | triple("text_embedding", torch.ones(1, 2))
+    rows = [text | triple("vae_latent", torch.ones(1, n, 2, 2)) for n in (1, 1, 5, 6, 7, 8, 9)]
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "a.parquet")
+    asked, unasked = (FastVideoRows(tmp_path, frames, None) for frames in (5, None))
+    assert (asked.shape[1], len(asked), unasked.shape[1], len(unasked)) == (5, 5, 6, 4)
 
 
 def test_moving_digits_move_as_their_captions_say():
