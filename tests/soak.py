@@ -33,7 +33,7 @@ _UPDATES_PER_KILL = 12
 def kill_and_compare(argv, kills, scratch, rng):
     """Returns how many kills left a checkpoint half written. Raises if any number differs."""
     total = _UPDATES_PER_KILL * (kills + 3)
-    argv = [*argv, f"optim.max_updates={total}", "checkpoint.every=3"]
+    argv = [*argv, f"optim.max_updates={total}", "optim.epochs=null", "checkpoint.every=3"]
     folders, mid_save = {}, 0
     scratch.mkdir(parents=True, exist_ok=True)
     for name, count in [("undisturbed", 0), ("killed", kills)]:

@@ -120,7 +120,11 @@ def assert_identical(a, b):
 
 def assert_same_run(a, b):
     assert logged(a) == logged(b)
-    assert history(a) == history(b)
+    # An epoch that once ended a run shows the best weights, and not its own.
+    ours, theirs = (
+        [e | {"generate": 0} for e in history(r)[:-1]] + history(r)[-1:] for r in (a, b)
+    )
+    assert ours == theirs
     assert_identical(weights(a), weights(b))
     assert_identical(state(last_checkpoint(a)), state(last_checkpoint(b)))
 

@@ -16,7 +16,7 @@ from torch.nn.attention.flex_attention import BlockMask, flex_attention
 
 TILE = 64
 _LOG_2 = math.log(2)
-_GATHERED_BYTES = 1 << 20  # of keys at a time, so that they stay in a core's cache
+_GATHERED_BYTES = 1 << 20  # of keys at a time, for each thread, to stay in its core's cache
 _LEAST_FLEX_WIDTH = 16
 _FLEX_BLOCKS = {"BLOCK_M": TILE, "BLOCK_N": TILE}
 
@@ -54,7 +54,8 @@ class _Gathered(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
         out, log_total, q, k, v, rows, bias = ctx.saved_tensors
-        d_out, d_q, d_k, d_v = d_out.contiguous(), *map(torch.zeros_like, (q, k, v))
+        d_out, d_q = d_out.contiguous(), torch.empty_like(q)
+        d_k, d_v = torch.zeros_like(k), torch.zeros_like(v)
         expected = (d_out * out).sum(dim=-1, keepdim=True)  # of d_weights, under the weights
         for these, picked, keys, values, scores, spare in _pieces(q, k, v, rows, bias):
             weights = scores.sub_(log_total[these]).exp2_()
@@ -75,7 +76,7 @@ def _pieces(
     Every piece reuses the same memory, which is then already mapped and in the cache.
     """
     (_, kept), width = rows.shape, q.shape[-1]
-    step = min(max(_GATHERED_BYTES // (kept * k[0].nbytes), torch.get_num_threads()), len(q))
+    step = min(max(_GATHERED_BYTES // (kept * k[0].nbytes), 1) * torch.get_num_threads(), len(q))
     gathered = q.new_empty(2, step, kept * TILE, width)
     squares = q.new_empty(2, step, TILE, kept * TILE)
     for start in range(0, len(q), step):

@@ -15,6 +15,7 @@ from stillhouse.builders.compose import compose
 from stillhouse.builders.solvers import assemble
 from stillhouse.data.batch import Batch
 from stillhouse.engine.learner import Learner
+from stillhouse.engine.solver import Preparing, Stage
 from stillhouse.engine.world import World
 from stillhouse.losses import gan
 from stillhouse.models.base import Denoiser
@@ -192,6 +193,9 @@ def test_no_step_reads_a_value_from_the_device(args):
             return func(*args, **(kwargs or {}))
 
     parts, seen = built(args), set()
+    if isinstance(parts.solver, Preparing):
+        with torch.no_grad():
+            parts.solver.prepare(Stage("prepare", Rng(0), World()))
     with Spy():
         for step in range(4):
             parts.solver.step(parts.data, Rng(step))
