@@ -33,10 +33,12 @@ STAMPS := $(or $(STILLHOUSE_DIR),outputs)/stamps
 reproduce: install
 	$(BIN)/python benchmarks/default_run.py
 	$(BIN)/python benchmarks/dmd_step.py
+	$(BIN)/python benchmarks/sparse_attention.py
 	OMP_NUM_THREADS=1 $(BIN)/python tests/soak.py --kills 50
 	$(BIN)/pytest -q -s -k released_cifar
 	OMP_NUM_THREADS=1 $(BIN)/stillhouse grid digits --local
 	OMP_NUM_THREADS=1 $(BIN)/stillhouse grid dmd_ablation --local
+	OMP_NUM_THREADS=1 $(BIN)/stillhouse grid moving_digits --local
 	$(RUN) solver=consistency
 	$(RUN) solver=dmd dset=fashion_mnist
 	$(RUN) recipe=dmd_ddpm_cifar10
