@@ -75,7 +75,9 @@ def _json_records(table: Path) -> Iterator[tuple[str, Any]]:
 
 def _csv_rows(table: Path, text: str, keys: Sequence[str], least_columns: int) -> Iterator[Row]:
     """The header is the first line that names a key column, and it shows the delimiter."""
-    lines = text.split("\n")
+    lines = [
+        "" if re.fullmatch(r"```\w*\s*", line) else line for line in text.split("\n")
+    ]  # pasted
     candidates = ((n, d) for n in range(min(len(lines), 20)) for d in ",;\t|")
     for skipped, delimiter in candidates:
         cells = next(csv.reader([lines[skipped]], delimiter=delimiter, skipinitialspace=True), [])
