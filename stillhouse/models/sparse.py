@@ -41,7 +41,8 @@ class Tiling:
 
     def tiles(self, x: Tensor) -> Tensor:
         """[B, L, heads, D] -> [B, heads, N, 64, D]"""
-        return x.transpose(1, 2).index_select(2, self.token).unflatten(2, (-1, TILE))
+        slots = x.transpose(1, 2).index_select(2, self.token)
+        return slots.view(*slots.shape[:2], -1, TILE, x.shape[-1])
 
     def means(self, tiles: Tensor) -> Tensor:
         """Over each tile's real tokens, in float32."""
