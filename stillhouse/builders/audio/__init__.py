@@ -1,0 +1,1 @@
+"""From config to the objects of the audio solvers."""

@@ -1,0 +1,1 @@
+"""Recordings, their manifests, and the segments that are drawn from them."""

@@ -1,0 +1,59 @@
+"""Batches of segments for a loop of one's own."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch.distributed as dist
+from torch.utils.data import DataLoader, Dataset
+
+from ...base.errors import UserError
+from ...base.rng import seed_from
+from .segments import Segments
+from .sidecars import SegmentInfo
+
+Describe = Callable[[SegmentInfo, np.random.Generator], SegmentInfo]
+
+
+class AudioLoader(Dataset[Any]):
+    """Each pass is an epoch: waveforms [B, C, T], with their infos if there is a `describe`.
+
+    `batch_size` counts over all ranks. Set `epoch` to go on from another.
+    """
+
+    def __init__(
+        self, segments: Segments, batch_size: int, num_workers: int, describe: Describe | None
+    ) -> None:
+        self.dataset, self.batch_size, self.num_workers = segments, batch_size, num_workers
+        self.describe, self.epoch = describe, 0
+        self._rank, self._ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        if batch_size % self._ranks:
+            raise UserError(f"batch_size={batch_size} must be a multiple of the {self._ranks} ranks.")
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.dataset) / self.batch_size)
+
+    def __iter__(self) -> Iterator[Any]:
+        first = self.epoch * len(self.dataset) if self.dataset.endless else 0
+        numbers, size = range(first, first + len(self.dataset)), self.batch_size
+        batches = (numbers[i : i + size][self._rank :: self._ranks] for i in range(0, len(numbers), size))
+        self.epoch += 1
+        order = [list(batch) for batch in batches if batch]
+        if not self.num_workers:
+            return map(self.__getitem__, order)
+        return iter(DataLoader(self, None, sampler=order, num_workers=self.num_workers, collate_fn=_as_it_is))
+
+    def __getitem__(self, numbers: list[int]) -> Any:
+        wavs, infos = zip(*map(self.dataset.segment, numbers), strict=True)
+        batch = self.dataset.stacked(wavs)
+        if self.describe is None:
+            return batch
+        generators = (np.random.default_rng(seed_from("info", number)) for number in numbers)
+        padded = (replace(info, total_frames=batch.shape[-1]) for info in infos)
+        return batch, list(map(self.describe, padded, generators))
+
+
+def _as_it_is(batch: Any) -> Any:
+    return batch

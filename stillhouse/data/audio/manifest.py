@@ -1,0 +1,84 @@
+"""AudioCraft's manifests: a JSON object for each recording, one to a line."""
+
+import gzip
+import json
+import math
+import zlib
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from ...base import files
+from ...base.errors import UserError
+from ..tables import column_name, json_lines
+from .files import read_audio
+
+MANIFESTS = ("data.jsonl", "data.jsonl.gz")
+
+
+@dataclass(frozen=True, slots=True)
+class Recording:
+    path: str
+    duration: float  # seconds
+    sample_rate: int
+    amplitude: float | None = None
+    weight: float | None = None
+    info_path: str | None = None  # its sidecar, as archive.zip:member
+
+    def read(self, start_s: float, duration_s: float | None) -> tuple[Tensor, int]:
+        return read_audio(Path(self.path), start_s, duration_s)
+
+    def notes(self) -> dict[str, Any] | None:
+        """What takes the place of a sidecar, for a recording that is built in."""
+        return None
+
+
+def manifest_in(folder: Path) -> Path | None:
+    return next((folder / name for name in MANIFESTS if (folder / name).is_file()), None)
+
+
+def read_manifest(path: Path) -> list[Recording]:
+    """A relative path is taken from the working folder, as AudioCraft does, or else from its own."""
+    if path.suffix.lower() == ".gz":
+        try:
+            text = files.decoded(gzip.decompress(path.read_bytes()), path)
+        except (OSError, EOFError, zlib.error) as error:
+            raise UserError(f"Cannot read {path}: {error}") from None
+    else:
+        text = files.read_text(path)
+    recordings = [_recording(row, where, path.parent) for where, row in json_lines(path, text)]
+    if not recordings:
+        raise UserError(f"{path} lists no recording.")
+    return recordings
+
+
+def _recording(record: Any, where: str, folder: Path) -> Recording:
+    row = {column_name(k): v for k, v in record.items()} if isinstance(record, dict) else {}
+    if not isinstance(name := row.get("path"), str):
+        raise UserError(f"{where} needs a path, a duration and a sample_rate.")
+
+    def number(key: str, optional: bool = False) -> Any:
+        if (value := row.get(key)) is None and optional:
+            return None
+        try:
+            if 0 <= float(str(value)) < math.inf:
+                return float(str(value))
+        except ValueError:
+            pass
+        raise UserError(f"{where}: {key} must be a number of at least 0, not {value!r:.60}.")
+
+    if not Path(name).is_absolute() and not Path(name).exists() and (folder / name).exists():
+        name = str(folder / name)
+    info_path = row.get("info_path")
+    return Recording(
+        *(name, number("duration"), int(number("sample_rate"))),
+        *(number("amplitude", optional=True), number("weight", optional=True)),
+        None if info_path is None else str(info_path),
+    )
+
+
+def write_manifest(recordings: Iterable[Recording], path: Path) -> None:
+    files.write_text(path, "".join(json.dumps(asdict(each)) + "\n" for each in recordings))

@@ -1,0 +1,131 @@
+"""Scores of a reconstruction against its original."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ..base.errors import UserError
+from ..base.extras import need
+from ..data.audio.files import converted
+from ..losses.sisnr import sisnr
+from ..losses.spectra import Mel, MelConfig
+
+Tally = tuple[float, float]  # a sum, and what it is over
+NOTHING = (0.0, 0.0)  # for a clip that a measure does not apply to
+
+
+class Clip(NamedTuple):
+    estimate: Tensor  # [C, T] on the CPU
+    reference: Tensor
+    sample_rate: int
+    text: str | None = None  # what is said in it
+
+    @property
+    def is_silent(self) -> bool:
+        """A ratio to silence means nothing."""
+        return bool((self.reference - self.reference.mean(-1, keepdim=True)).abs().max() < 1e-7)
+
+    def mono(self, sample_rate: int) -> tuple[Any, Any]:
+        """The estimate and the reference, as arrays at that rate."""
+        estimate, reference = (converted(x, self.sample_rate, sample_rate, 1) for x in self[:2])
+        return estimate[0].numpy(), reference[0].numpy()
+
+
+class Measure:
+    """A mean over clips. `update` and `compute` keep it, for use outside a solver."""
+
+    name: str
+    _sums = NOTHING
+
+    def tally(self, clip: Clip) -> Tally:
+        raise NotImplementedError
+
+    def update(self, estimates: Tensor, references: Tensor, sample_rate: int) -> None:
+        """Both are [B, C, T]."""
+        if estimates.ndim != 3 or estimates.shape != references.shape:
+            shapes = f"{list(estimates.shape)} and {list(references.shape)}"
+            raise UserError(f"{self.name} takes two batches of one shape [B, C, T], not {shapes}.")
+        for pair in zip(estimates.detach().cpu(), references.detach().cpu(), strict=True):
+            total, count = self.tally(Clip(*pair, sample_rate))
+            self._sums = (self._sums[0] + total, self._sums[1] + count)
+
+    def compute(self) -> float:
+        """Over all ranks, which must all call it."""
+        sums: list[Any] = [self._sums]
+        if dist.is_initialized():
+            dist.all_gather_object(sums := [None] * dist.get_world_size(), self._sums)
+        total, count = map(sum, zip(*sums, strict=True))
+        if not count:
+            raise UserError(f"{self.name} has had no clip that it can score.")
+        return float(total / count)
+
+
+class SISNR(Measure):
+    """In dB over the whole clip, at any loudness. Higher is better."""
+
+    name = "sisnr"
+
+    def tally(self, clip: Clip) -> Tally:
+        if clip.is_silent:
+            return NOTHING
+        estimate, reference = (x.double().flatten() for x in clip[:2])
+        if not estimate.std():  # which holds none of the signal
+            return -100.0, 1
+        return float(sisnr(estimate / estimate.norm(), reference / reference.norm(), 1e-10)), 1
+
+
+class MelDistance(Measure):
+    name = "mel"
+
+    def tally(self, clip: Clip) -> Tally:
+        distance = Mel(MelConfig(sample_rate=clip.sample_rate))
+        return float(distance(clip.estimate[None], clip.reference[None])), 1
+
+
+class STOI(Measure):
+    """Intelligibility (Taal et al., 2011), for clips with at least 0.4 s of sound."""
+
+    name = "stoi"
+
+    def __init__(self) -> None:
+        self._stoi = need("pystoi").stoi
+
+    def tally(self, clip: Clip) -> Tally:
+        if clip.is_silent or clip.reference.shape[-1] < 0.4 * clip.sample_rate:
+            return NOTHING
+        estimate, reference = clip.mono(clip.sample_rate)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            score = float(self._stoi(reference, estimate, clip.sample_rate))
+        return NOTHING if any("Not enough" in str(w.message) for w in caught) else (score, 1)
+
+
+@dataclass(frozen=True)
+class ViSQOLConfig:
+    mode: Literal["audio", "speech"]
+    model: str | None  # the file of an SVR model; None: the stock one
+
+
+class ViSQOL(Measure):
+    """MOS-LQO, from 1 to 5 (Chinen et al., 2020, arXiv:2004.09584), for clips of 1 s or more."""
+
+    name = "visqol"
+
+    def __init__(self, config: ViSQOLConfig) -> None:
+        self._api, self._rate = need("visqol").VisqolApi(), 48_000 if config.mode == "audio" else 16_000
+        try:
+            self._api.create(config.mode, config.model, use_lattice_model=False)
+        except (OSError, ValueError) as error:
+            raise UserError(f"Cannot start ViSQOL: {error}") from None
+
+    def tally(self, clip: Clip) -> Tally:
+        if clip.is_silent or clip.reference.shape[-1] < clip.sample_rate:
+            return NOTHING
+        if not clip.estimate.isfinite().all():
+            return torch.nan, 1
+        estimate, reference = (x.astype(float) for x in clip.mono(self._rate))
+        return float(self._api.measure_from_arrays(reference, estimate, self._rate).moslqo), 1

@@ -1,0 +1,65 @@
+"""The word error rate of a speech recogniser."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..base.extras import need
+from .audio import NOTHING, Clip, Measure, Tally
+
+RATE = 16_000
+_WINDOW_S = 30
+_TOKENS_A_SECOND = 8  # far more than anyone says
+
+
+class Whisper:
+    """Greedy, in English, 30 seconds at a time."""
+
+    def __init__(self, load: Callable[[], tuple[Any, Any]]) -> None:
+        self._load, self._heard = load, dict[bytes, str]()
+
+    def normalised(self, text: str) -> str:
+        """Without case or punctuation, and with numbers in one spelling."""
+        return str(self._load()[0].tokenizer.normalize(text))
+
+    def __call__(self, samples: Any) -> str:
+        key = hashlib.sha256(samples.tobytes()).digest()
+        if key not in self._heard:
+            starts = range(0, len(samples), _WINDOW_S * RATE)
+            parts = (self._transcribe(samples[i : i + _WINDOW_S * RATE]) for i in starts)
+            self._heard[key] = " ".join(parts)
+        return self._heard[key]
+
+    def _transcribe(self, samples: Any) -> str:
+        processor, model = self._load()
+        features = processor(samples, sampling_rate=RATE, return_tensors="pt").input_features
+        multilingual = getattr(model.generation_config, "is_multilingual", False)
+        with torch.autocast(model.device.type, enabled=False):
+            tokens = model.generate(
+                features.to(model.device),
+                max_length=12 + _TOKENS_A_SECOND * (1 + len(samples) // RATE),
+                **({"language": "en", "task": "transcribe"} if multilingual else {}),
+            )
+        return str(processor.batch_decode(tokens, skip_special_tokens=True)[0])
+
+
+class WordErrors(Measure):
+    """Against the transcript, or else against what is heard in the original.
+
+    A clip counts at most as many errors as it has words, since poor audio makes Whisper ramble.
+    """
+
+    def __init__(self, recogniser: Whisper, of_originals: bool = False) -> None:
+        self.recogniser, self.of_originals = recogniser, of_originals
+        self.name = "original/wer" if of_originals else "wer"
+        self._compare = need("jiwer").process_words
+
+    def tally(self, clip: Clip) -> Tally:
+        (estimate, reference), hear = clip.mono(RATE), self.recogniser
+        said = hear.normalised(hear(reference) if clip.text is None else clip.text)
+        if not (words := len(said.split())):
+            return NOTHING
+        found = self._compare(said, hear.normalised(hear(reference if self.of_originals else estimate)))
+        return min(found.substitutions + found.deletions + found.insertions, words), words

@@ -1,0 +1,56 @@
+"""What every neural codec is: an encoder, a residual quantiser and a decoder."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from .quantizer import ResidualQuantizer
+
+
+class Reconstruction(NamedTuple):
+    wav: Tensor  # [B, C, T], in float32
+    latents: Tensor  # [B, D, frames], before quantising
+    penalty: Tensor
+
+
+class Codec(nn.Module):
+    """T samples become ceil(T / hop) frames, and each frame becomes `hop` samples."""
+
+    encoder: nn.Module
+    decoder: nn.Module
+
+    def __init__(
+        self, sample_rate: int, channels: int, hop: int, codebooks: int, size: int, width: int
+    ) -> None:
+        super().__init__()
+        self.sample_rate, self.channels, self.hop = sample_rate, channels, hop
+        self.num_codebooks, self.cardinality, self.dimension = codebooks, size, width
+        self.quantizer = ResidualQuantizer(codebooks, size, width)
+
+    @property
+    def frame_rate(self) -> float:
+        return self.sample_rate / self.hop
+
+    @property
+    def bitrate(self) -> float:
+        """In bits a second."""
+        return self.num_codebooks * math.log2(self.cardinality) * self.frame_rate
+
+    def units(self) -> Sequence[nn.Module]:
+        """What is checkpointed and compiled, each on its own."""
+        raise NotImplementedError
+
+    def forward(self, wav: Tensor, codebooks: int | None = None) -> Reconstruction:
+        latents = self.encoder(wav)
+        quantised, penalty = self.quantizer(latents, codebooks)
+        return Reconstruction(self.decoder(quantised)[..., : wav.shape[-1]].float(), latents, penalty)
+
+    def encode(self, wav: Tensor) -> Tensor:
+        return self.quantizer.encode(self.encoder(wav))
+
+    def decode(self, codes: Tensor) -> Tensor:
+        latents = self.quantizer.decode(codes).to(next(self.decoder.parameters()).dtype)
+        wav: Tensor = self.decoder(latents)
+        return wav.float()

@@ -1,0 +1,144 @@
+"""Inference with a codec, and with a diffusion decoder for its codes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from ..base.errors import UserError
+from ..base.extras import need
+from ..base.rng import Rng
+from ..base.schema import parse
+from ..models.audio import CODECS, audio_model
+from ..models.audio.codec import Codec
+from ..models.weights import fill
+from ..sampling.ancestral import AncestralSampler
+from .cards import ModelCard
+from .saved import SavedModel
+from .sizes import is_count
+
+if TYPE_CHECKING:
+    from ..models.audio.band_unet import BandUNet
+
+Band = tuple["BandUNet", AncestralSampler]
+
+
+def load_audio_model(saved: SavedModel, device: torch.device, dtype: torch.dtype = torch.float32) -> Any:
+    """Frozen. Buffers, such as codebooks, stay in float32."""
+    model = audio_model(saved.card.model_family, saved.card.model_config)
+    fill(model, saved.tensors(), saved.weights)
+    for parameter in model.parameters():
+        parameter.data = parameter.data.to(dtype)
+    return model.to(device).requires_grad_(False).eval()
+
+
+class CodesPipeline:
+    """What a codec and a decoder share: the codec's rates, and its encoder."""
+
+    def __init__(self, codec: Codec, card: ModelCard, device: torch.device) -> None:
+        self.codec, self.card, self.device = codec, card, device
+        self.sample_rate, self.channels = codec.sample_rate, codec.channels
+        self.frame_rate, self.num_codebooks = codec.frame_rate, codec.num_codebooks
+        self.cardinality = codec.cardinality
+
+    @torch.no_grad()
+    def encode(self, wav: Tensor) -> Tensor:
+        """Floats [B, C, T] at `sample_rate`, of any length -> codes [B, K, frames]."""
+        wav = torch.as_tensor(wav)
+        if wav.ndim != 3 or wav.shape[1] != self.channels or not wav.is_floating_point():
+            raise UserError(
+                f"encode takes floats [B, {self.channels}, T], not {wav.dtype} {list(wav.shape)}."
+            )
+        if not wav.numel():
+            frames = -(-wav.shape[2] // self.codec.hop)
+            return torch.zeros(len(wav), self.num_codebooks, frames, device=self.device).long()
+        return self.codec.encode(wav.to(next(self.codec.parameters())))
+
+    def _checked(self, codes: Tensor) -> Tensor:
+        codes = torch.as_tensor(codes)
+        if codes.ndim != 3 or not 0 < codes.shape[1] <= self.num_codebooks or codes.is_floating_point():
+            raise UserError(
+                f"decode takes integers [B, at most {self.num_codebooks}, frames], not {codes.dtype} "
+                f"{list(codes.shape)}."
+            )
+        codes = codes.to(self.device, torch.int64)
+        if ((codes < 0) | (codes >= self.cardinality)).any():
+            raise UserError(f"This codec's codes are from 0 to {self.cardinality - 1}.")
+        return codes
+
+    def _nothing(self, codes: Tensor) -> Tensor:
+        length = codes.shape[2] * self.codec.hop
+        return torch.zeros(len(codes), self.channels, length, device=self.device)
+
+
+class CodecPipeline(CodesPipeline):
+    @torch.no_grad()
+    def decode(self, codes: Tensor) -> Tensor:
+        """The first K codebooks' codes [B, K, frames] -> whole frames [B, C, T] in [-1, 1]."""
+        codes = self._checked(codes)
+        return self.codec.decode(codes).clamp(-1, 1) if codes.numel() else self._nothing(codes)
+
+
+class DecoderPipeline(CodesPipeline):
+    def __init__(self, bands: Sequence[Band], codec: Codec, card: ModelCard, device: torch.device) -> None:
+        super().__init__(codec, card, device)
+        self.bands = bands
+
+    @torch.no_grad()
+    def decode(self, codes: Tensor, seed: int = 0, steps: int | None = None) -> Tensor:
+        """As a codec's `decode`. None means the card's setting."""
+        if steps is not None and not is_count(steps):
+            raise UserError(f"steps={steps!r} must be a whole number of at least 1.")
+        if not (codes := self._checked(codes)).numel():
+            return self._nothing(codes)
+        bands = [(model, replace(own, steps=steps or own.steps)) for model, own in self.bands]
+        rng = Rng(int(seed), "sample", rows=range(len(codes)), device=self.device)
+        return decode_by_diffusion(bands, self.codec, codes, rng).clamp(-1, 1)
+
+
+def decode_by_diffusion(
+    bands: Sequence[Band], codec: Codec, codes: Tensor, rng: Rng, match: bool = True
+) -> Tensor:
+    """The sum of the bands. With `match`, it gets the spectrum that the codec gives those bands."""
+    filters = need("..models.audio.bands", __package__)
+    latents, length = codec.quantizer.decode(codes), codes.shape[2] * codec.hop
+    parts = [
+        model.restored(sampler(model, latents, length, rng.fork(model.config.idx_band)))
+        for model, sampler in bands
+    ]
+    wav = torch.stack(parts).sum(dim=0)
+    if not match:
+        return wav
+    own = filters.split_bands(codec.decode(codes), codec.sample_rate, bands[0][0].config.n_bands)
+    reference = own[[model.config.idx_band for model, _ in bands]].sum(dim=0)
+    result: Tensor = filters.matched(wav, reference, codec.sample_rate)
+    return result
+
+
+def load_audio(
+    models: Sequence[SavedModel], device: torch.device, dtype: torch.dtype
+) -> CodecPipeline | DecoderPipeline:
+    """A codec, or every band of one decoder."""
+    first = models[0]
+    if len(models) == 1 and first.card.model_family in CODECS:
+        return CodecPipeline(load_audio_model(first, device, dtype), first.card, device)
+    for saved in models:
+        if not (saved.card.codec and first.card.codec):
+            raise UserError(f"{saved.reference} is not a band of a diffusion decoder.")
+        if not saved.card.codec.same_as(first.card.codec):
+            raise UserError(f"{saved.reference} and {first.reference} decode different codecs.")
+    configs = [saved.card.model_config for saved in models]
+    found, count = sorted((c["idx_band"], c["n_bands"]) for c in configs), configs[0]["n_bands"]
+    if found != [(index, count) for index in range(count)]:
+        raise UserError(
+            f"A decoder needs each of its {count} bands once, and these are "
+            f"{', '.join(f'band {i} of {n}' for i, n in found)}. Load a list of all their runs."
+        )
+    bands = [
+        (load_audio_model(saved, device, dtype), parse(AncestralSampler, saved.card.sampler, "sampler."))
+        for saved in models
+    ]
+    assert first.codec
+    return DecoderPipeline(bands, load_audio_model(first.codec, device, dtype), first.card, device)

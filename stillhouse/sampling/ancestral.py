@@ -1,0 +1,34 @@
+"""DDPM's sampler (Ho et al., 2020, arXiv:2006.11239), on some of its steps."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from ..base.rng import Rng
+from ..base.schema import Count, Positive
+
+if TYPE_CHECKING:
+    from ..models.audio.band_unet import BandUNet
+
+
+@dataclass(frozen=True)
+class AncestralSampler:
+    steps: Count = 20
+    clip: Positive = 5.0
+
+    def times(self, total: int) -> list[int]:
+        """999, 949, ..., 49 for 20 steps of 1,000."""
+        return sorted({total - 1 - i * total // self.steps for i in range(self.steps)}, reverse=True)
+
+    def __call__(self, model: "BandUNet", latents: Tensor, length: int, rng: Rng) -> Tensor:
+        alpha_bars = model.config.schedule.alpha_bars().tolist()
+        times, x = self.times(len(alpha_bars)), rng.normal(model.channels, length)
+        for t, following in zip(times, [*(alpha_bars[t] for t in times[1:]), 1.0], strict=True):
+            now, noise = alpha_bars[t], model(x, x.new_full((len(x),), t).long(), latents)
+            a = now / following
+            x = (x - (1 - a) / (1 - now) ** 0.5 * noise) / a**0.5
+            if variance := (1 - a) * (1 - following) / (1 - now):
+                x = x + variance**0.5 * rng.normal(model.channels, length)
+            x = x.clamp(-self.clip, self.clip)
+        return x

@@ -1,0 +1,71 @@
+"""Multi-band diffusion (San Roman et al., 2023, arXiv:2308.02560): one band of a decoder for a
+frozen codec's codes.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ..base.rng import Rng
+from ..data.batch import Batch
+from ..engine.learner import Learner, Loss, Metrics
+from ..engine.solver import Scores, Stage
+from ..engine.stream import Stream
+from ..models.audio.band_unet import BandUNet
+from ..models.audio.codec import Codec
+from ..pipelines.audio import decode_by_diffusion
+from ..sampling.ancestral import AncestralSampler
+from .listener import Listener, Played
+
+
+@dataclass
+class DiffusionSolver:
+    model: Learner[BandUNet]
+    codec: Codec  # frozen
+    even_weights: bool  # scale each step's error so that a linear guess would score 1
+    sampler: AncestralSampler
+    listener: Listener
+    best_by = None
+
+    @property
+    def learners(self) -> dict[str, Learner[BandUNet]]:
+        return {"model": self.model}
+
+    def step(self, data: Stream, rng: Rng) -> Metrics:
+        return self.model.update(self.loss, next(data), rng).metrics
+
+    def loss(self, batch: Batch, rng: Rng) -> Loss:
+        model = self.model.module
+        with torch.no_grad():
+            x, latents = model.target(batch.x), self.codec.quantizer.decode(self.codec.encode(batch.x))
+        t, noise = (rng.uniform() * len(model.alpha_bars)).long(), rng.normal(*x.shape[1:])
+        data_power, noise_power = model.powers(t)
+        noised = (1 - noise_power).sqrt() * x + noise_power.sqrt() * noise
+        error = (model(noised, t, latents) - noise).square()
+        if self.even_weights:
+            error = error * (data_power + noise_power) / data_power
+        return Loss.from_mean(error.mean(), len(x))
+
+    def evaluate(self, stage: Stage) -> Scores:
+        """The controls are another clip's codes, and the codec's own decoder."""
+        scores = self.listener.scores(stage, self.play)
+        if stage.name == "evaluate":
+            raw = partial(self.play, match=False)
+            scores |= self.listener.scores(stage, self.play, "other_codes", mismatched=True)
+            scores |= self.listener.scores(stage, raw, "unmatched")
+            scores |= self.listener.scores(stage, raw, "unmatched_other_codes", mismatched=True)
+            scores |= self.listener.scores(stage, self._by_the_codec, "codec")
+        return scores
+
+    def generate(self, stage: Stage, stem: Path) -> Path:
+        return self.listener.samples(stage, self.play, stem)
+
+    def play(self, wav: Tensor, rng: Rng, match: bool = True) -> Played:
+        band = (self.model.module, self.sampler)
+        return Played(decode_by_diffusion([band], self.codec, self.codec.encode(wav), rng, match))
+
+    def _by_the_codec(self, wav: Tensor, rng: Rng) -> Played:
+        return Played(self.codec.decode(self.codec.encode(wav)))

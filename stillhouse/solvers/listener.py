@@ -1,0 +1,85 @@
+"""Scores and samples for any solver that reconstructs audio."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..base import files
+from ..base.rng import Rng
+from ..data.audio.segments import Segments
+from ..engine.solver import Scores, Stage
+from ..metrics.audio import Clip, Measure
+from ..pipelines.sounds import spectrograms, write_wav
+
+
+class Played(NamedTuple):
+    wav: Tensor  # [1, C, at least T]
+    codes: Tensor | None = None  # [1, K, frames], if their use is to be counted
+    cardinality: int = 0
+
+
+Player = Callable[[Tensor, Rng], Played]
+
+
+@dataclass(frozen=True)
+class Listener:
+    """Clips are played one at a time and without their padding, so no batch changes a score."""
+
+    splits: Mapping[str, Segments]
+    measures: Mapping[str, Sequence[Measure]]  # by stage
+    band: Callable[[Tensor], Tensor] = lambda wav: wav  # the part of the originals that is modelled
+
+    def scores(
+        self, stage: Stage, player: Player, baseline: str | None = None, mismatched: bool = False
+    ) -> Scores:
+        """With `mismatched`, the player is given the next clip, repeated or cut to the length."""
+        segments = self.splits[stage.name]
+        measures = self.measures["valid" if baseline else stage.name]
+        used: list[Tensor] = []
+
+        def tallies(rows: range) -> Tensor:
+            clip, played = self._play(stage, player, rows.start, mismatched)
+            if played.codes is not None:
+                codes = played.codes[0].cpu()
+                seen = torch.zeros(len(codes), played.cardinality, dtype=torch.bool)
+                used[:] = [(used or [seen])[0].scatter(1, codes, True)]
+            return torch.tensor([[measure.tally(clip) for measure in measures]], dtype=torch.float64)
+
+        sums = stage.collect(tallies, len(segments), stage.world.size).sum(dim=0)
+        scores = {m.name: float(total / count) for m, (total, count) in zip(measures, sums, strict=True)}
+        if used:
+            scores["codes_used"] = float(torch.stack(stage.world.gather(used[0])).any(0).double().mean())
+        return {f"{baseline}/{k}" if baseline else k: value for k, value in scores.items()}
+
+    def samples(self, stage: Stage, player: Player, folder: Path) -> Path:
+        """For each clip: the original, the reconstruction, and a picture of both."""
+        segments = self.splits[stage.name]
+        folder.mkdir(exist_ok=True)
+
+        def write(rows: range) -> Tensor:
+            clip, _ = self._play(stage, player, rows.start)
+            pair = {"original": clip.reference, "reconstruction": clip.estimate}
+            for name, wav in pair.items():
+                write_wav(wav, folder / f"{rows.start:03d}_{name}.wav", clip.sample_rate)
+            with files.replacing(folder / f"{rows.start:03d}.png") as partial:
+                spectrograms(pair, clip.sample_rate).save(partial, "PNG")
+            return torch.tensor(rows)
+
+        stage.collect(write, len(segments), stage.world.size)
+        return folder
+
+    def _play(
+        self, stage: Stage, player: Player, index: int, mismatched: bool = False
+    ) -> tuple[Clip, Played]:
+        segments = self.splits[stage.name]
+        given, text = (wav := segments.clip(index)), segments.transcript(index)
+        if mismatched:
+            other = segments.clip((index + 1) % len(segments))
+            given = other[:, torch.arange(wav.shape[1]) % other.shape[1]]
+        played = player(given[None].to(stage.world.device), stage.rng.at(range(index, index + 1)))
+        estimate = played.wav[0, :, : wav.shape[1]].float().cpu()
+        return Clip(estimate, self.band(wav), segments.sample_rate, text), played
