@@ -9,7 +9,9 @@ install: $(INSTALLED)
 $(INSTALLED): setup.py constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Stillhouse needs Python 3.11 or later. Try: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[all,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[vision,audio,wandb,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[visqol]' \
+		|| echo 'Going on without ViSQOL, which needs a C++ compiler to install.'
 	touch $@
 
 demo: install

@@ -16,18 +16,30 @@ EXTRAS = {
         "pyarrow>=17",
         "transformers>=5,<6",
     ],
+    "audio": [
+        "av>=14.1",
+        "huggingface-hub>=1,<3",
+        "jiwer>=3,<5",
+        "julius>=0.2.7,<1",
+        "pystoi>=0.4,<1",
+        "soundfile>=0.12,<1",
+        "soxr>=0.4,<2",
+        "transformers>=5,<6",
+    ],
+    "visqol": ["visqol-python>=3.8,<4"],  # apart, since its libsvm needs a C++ compiler
     "wandb": ["wandb>=0.19,<1"],
     "dev": [
         "hypothesis>=6",
         "import-linter>=2",
         "mypy>=1.15",
+        "psutil>=5",
         "pytest>=8",
         "pytest-xdist>=3",
         "ruff>=0.11",
         "types-PyYAML",
     ],
 }
-EXTRAS["all"] = EXTRAS["vision"] + EXTRAS["wandb"]
+EXTRAS["all"] = sorted({need for name in EXTRAS.keys() - {"dev"} for need in EXTRAS[name]})
 
 setup(
     name="stillhouse",

@@ -11,8 +11,10 @@ import torch
 from commands import DORA, Process
 from hypothesis import settings
 from support import (
+    PARENTS,
     SHORT,
-    VIDEO_SOLVERS,
+    SHORT_AUDIO,
+    SMALL_CODEC,
     folder_of,
     solver_arguments,
     train,
@@ -88,10 +90,15 @@ def video_teacher(finished, text_encoder):
     return finished(*video_teacher_arguments(text_encoder))
 
 
+@pytest.fixture(scope="session")
+def codec(finished):
+    return finished("solver=compression", *SHORT_AUDIO, *SMALL_CODEC)
+
+
 @pytest.fixture(params=sorted(SOLVERS))
 def args(request):
     """A test that takes this runs for every solver."""
-    teacher = "video_teacher" if request.param in VIDEO_SOLVERS else "teacher"
+    teacher = PARENTS.get(request.param, "teacher")
     return solver_arguments(request.param, request.getfixturevalue(teacher))
 
 

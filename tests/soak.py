@@ -14,8 +14,10 @@ from unittest import mock
 
 from commands import DORA, Process
 from support import (
+    PARENTS,
     SHORT,
-    VIDEO_SOLVERS,
+    SHORT_AUDIO,
+    SMALL_CODEC,
     assert_same_run,
     folder_of,
     logged,
@@ -79,9 +81,11 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         os.environ["STILLHOUSE_DIR"] = name
-        Process([*DORA, "run", *SHORT], scratch / "log").succeed()
         video = video_teacher_arguments(write_text_encoder(scratch / "text encoder"))
-        Process([*DORA, "run", *video], scratch / "log").succeed()
+        codec = ["solver=compression", *SHORT_AUDIO, *SMALL_CODEC]
+        parents = {"teacher": SHORT, "video_teacher": video, "codec": codec}
+        for argv in parents.values():
+            Process([*DORA, "run", *argv], scratch / "log").succeed()
         cases = [(solver, []) for solver in SOLVERS]
         cases += [("flow", ["dataset.num_workers=2"]), ("dmd", ["compile=true", "num_threads=2"])]
         rare = options.kills // 10  # the last two cases are slow to start
@@ -89,7 +93,7 @@ def main():
         counts = [common + spare] + [common] * (len(SOLVERS) - 1) + [rare, rare]
         for number, ((solver, extra), kills) in enumerate(zip(cases, counts, strict=True)):
             argv = (
-                solver_arguments(solver, folder_of(*video if solver in VIDEO_SOLVERS else SHORT))
+                solver_arguments(solver, folder_of(*parents[PARENTS.get(solver, "teacher")]))
                 + extra
             )
             mid_save = kill_and_compare(argv, kills, scratch / str(number), rng)

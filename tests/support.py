@@ -35,7 +35,14 @@ SHORT_VIDEO = [
     *("dataset.valid.num_samples=16", "dataset.evaluate.num_samples=16", "optim.epochs=2"),
     *("optim.lr=1e-3", *SHORT[1:-1]),
 ]
-VIDEO_SOLVERS = ("ode_init", "self_forcing")
+SHORT_AUDIO = [
+    *(*SHORT[1:-1], "optim.epochs=2", "dataset.segment_duration=0.25", "optim.optimizer=adamw"),
+    *("dataset.valid.num_samples=3", "dataset.evaluate.num_samples=3", "optim.lr=1e-3"),
+    "dataset.generate.num_samples=1",
+]
+SMALL_CODEC = ["model.width=16", "model.dimension=4", "rvq.n_q=3", "rvq.bins=16"]
+# The fixture that each solver's short run starts from, where it is not `teacher`.
+PARENTS = {"ode_init": "video_teacher", "self_forcing": "video_teacher", "diffusion": "codec"}
 
 
 def video_teacher_arguments(text_encoder):
@@ -65,6 +72,18 @@ def solver_arguments(solver, teacher):
             *("causal.chunk_size=2", "causal.local_attn_size=3", "causal.sink_size=1"),
             *("dmd.steps=[1000,400]", "dmd.interval=3", "dmd.guidance=1.5"),
             *("self_forcing.context_noise=0.1", "self_forcing.same_step_across_blocks=false"),
+        ],
+        "compression": [
+            *("solver=compression", *SHORT_AUDIO, *SMALL_CODEC, "rvq.q_dropout=true"),
+            *("adversarial.adversaries=[msstftd,msd,mpd]", "adversarial.every=2", "losses.sisnr=0"),
+            *("msstftd={filters:2,n_ffts:[128]}", "msd={scales:2,filters:4,max_filters:4}"),
+            *("mpd={periods:[3],n_layers:2,max_filters:4}", "optim.ema.use=true"),
+            *("adversarial.adv_loss=mse", "msspec.range_start=9"),
+        ],
+        "diffusion": [
+            *("solver=diffusion", *SHORT_AUDIO, f"compression_model_checkpoint={teacher}"),
+            *("model.widths=[4,8]", "sampler.steps=3", "processor.power_std=0.4"),
+            *("processor.num_samples=8", "optim.ema.use=true"),
         ],
     }[solver]
 

@@ -12,8 +12,9 @@ from support import folder_of, train
 
 from stillhouse.base.errors import UserError
 from stillhouse.builders import get_solver
-from stillhouse.builders.compose import compose, idle_keys, options
+from stillhouse.builders.compose import compose, options
 from stillhouse.builders.defaults import CONFIG_DIR
+from stillhouse.builders.idle import idle_keys
 from stillhouse.builders.solvers import SOLVERS, assemble
 from stillhouse.engine.world import World
 from stillhouse.launch.main import Main

@@ -8,18 +8,19 @@ from .errors import UserError
 _EXTRAS = {
     **dict.fromkeys(["accelerate", "av", "diffusers", "huggingface_hub", "peft"], "vision"),
     **dict.fromkeys(["pyarrow", "tokenizers", "transformers"], "vision"),
+    **dict.fromkeys(["jiwer", "julius", "pystoi", "soundfile", "soxr"], "audio"),
+    "visqol": "visqol",
     "wandb": "wandb",
 }
 
 
-def need(name: str, package: str | None = None) -> Any:
-    """Import a module, or name the extra that it lacks."""
+def need(name: str, package: str | None = None, extra: str | None = None) -> Any:
+    """Import a module, or name the extra that it lacks: `extra`, if several have it."""
     try:
         return importlib.import_module(name, package)
     except ModuleNotFoundError as error:
         missing = (error.name or "").partition(".")[0]
         if missing not in _EXTRAS:
             raise
-        raise UserError(
-            f'This needs {missing}. In the checkout, run: pip install ".[{_EXTRAS[missing]}]"'
-        ) from None
+        command = f'pip install ".[{extra or _EXTRAS[missing]}]"'
+        raise UserError(f"This needs {missing}. In the checkout, run: {command}") from None

@@ -111,13 +111,17 @@ def read_users_json(path: Path) -> Any:
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, or UTF-16 with its BOM, with any line endings. Other encodings are not guessed."""
     try:
-        data = path.read_bytes()
-        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+        return decoded(path.read_bytes(), path)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def decoded(data: bytes, path: Path) -> str:
+    """UTF-8, or UTF-16 with its BOM, with any line endings. Other encodings are not guessed."""
+    try:
+        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = data.decode("utf-16" if utf16 else "utf-8-sig")
     except UnicodeError:
         text = "\0"
     if "\0" in text:

@@ -1,16 +1,25 @@
 """From config to objects. Each builder's config needs to hold only the keys that it changes."""
 
+from .audio.datasets import DatasetType, get_audio_datasets
+from .audio.losses import get_adversarial_losses, get_adversary, get_balancer
+from .audio.metrics import get_visqol
 from .jobs import build_training_config
 from .losses import get_loss
 from .optim import get_ema, get_lr_scheduler, get_optim_parameter_groups, get_optimizer
 from .solvers import get_solver
 
 __all__ = [
+    "DatasetType",
     "build_training_config",
+    "get_adversarial_losses",
+    "get_adversary",
+    "get_audio_datasets",
+    "get_balancer",
     "get_ema",
     "get_loss",
     "get_lr_scheduler",
     "get_optim_parameter_groups",
     "get_optimizer",
     "get_solver",
+    "get_visqol",
 ]

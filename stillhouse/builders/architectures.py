@@ -1,11 +1,10 @@
-"""Between the config's `model` section and the `model_config` of a card."""
+"""From the config's `model` section to the `model_config` of a card."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 from ..base.errors import UserError
-from .schema import ModelConfig
+from .vision_schema import ModelConfig
 
 
 def fresh_config(
@@ -43,19 +42,3 @@ def fresh_config(
         "num_layers": model.depth,
     }
     return {"network": network, "size": size, "text_length": model.text_length or 512}
-
-
-def model_keys(family: str, config: Mapping[str, Any]) -> dict[str, Any]:
-    """What the `model` section would say of a saved model."""
-    if family != "wan":
-        return {"family": family, **config}
-    network = config["network"].get
-    return {
-        "family": family,
-        "patch": network("patch_size", [2])[-1],
-        "width": network("num_attention_heads", 40) * network("attention_head_dim", 128),
-        "depth": network("num_layers", 40),
-        "heads": network("num_attention_heads", 40),
-        "ffn": network("ffn_dim", 13824),
-        "text_length": config.get("text_length", 512),
-    }

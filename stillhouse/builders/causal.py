@@ -7,7 +7,7 @@ from ..base.schema import Count, Natural, parse, plain
 from ..models.causal import Causality
 from .distillation import student_origin
 from .models import Origin
-from .workshop import Workshop
+from .vision import VisionWorkshop
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,9 @@ class CausalConfig:
     sink_size: Natural | None
 
 
-def causal_student(cfg: CausalConfig, shop: Workshop, teacher: Origin) -> tuple[Origin, Causality]:
+def causal_student(
+    cfg: CausalConfig, shop: VisionWorkshop, teacher: Origin
+) -> tuple[Origin, Causality]:
     """A setting that is null comes from the model that it starts from, if that is causal."""
     origin = student_origin(shop, teacher)
     if origin.family != "wan":

@@ -30,17 +30,19 @@ EXECUTION_KEYS = (
     *("device", "num_threads", "compile", "activation_checkpointing", "fsdp.*"),
     *("optim.accumulate", "optim.ema.device", "dataset.num_workers"),
     *("checkpoint.*", "logging.*", "wandb.*", "generate.*", "dataset.generate.*"),
-    *("execute_only", "allow_changes"),
+    *("execute_only", "allow_changes", "evaluate.metrics.*", "metrics.*"),
 )
 # Lists whose default is null.
-_LIST_KEYS = ("generate.prompts", "dataset.latent_size", "lora.target_modules", "lora.roles")
-_ONLY_FOR = {  # kinds of data
-    "dataset.latent_size": ["dummy", "parquet"],
-    "dataset.timestep_scale": ["parquet"],
-    "dataset.allow_missing_text": ["latents"],
-    "model.text_encoder": ["images", "videos", "moving_digits"],
-    **{f"dataset.{key}": ["videos", "dummy"] for key in ("height", "width", "latent_frames")},
-}
+_LIST_KEYS = (
+    "generate.prompts",
+    "dataset.latent_size",
+    "lora.target_modules",
+    "lora.roles",
+    "msstftd.hop_lengths",
+    "msstftd.win_lengths",
+)
+
+_PUBLISHED = ("seanet/16khz", "seanet/24khz", "seanet/32khz", "unet/base")  # with no weights
 
 Pairs = tuple[tuple[str, str], ...]
 Tree = tuple[dict[str, Any], dict[str, str]]
@@ -95,10 +97,10 @@ def compose(argv: Sequence[str]) -> Composed:
         # The default number of epochs must not cut short a length that the user asked for.
         cfg = check_config(merged(tree, {"optim": {"epochs": None}}))
 
-    if cfg.model.pretrained and not any(getattr(cfg, key) for key in cfg.REFERENCES):
+    if cfg.pretrained and not any(getattr(cfg, key) for key in cfg.REFERENCES):
         raise UserError(
-            f"model.pretrained={cfg.model.pretrained} would go unused, and a fresh model train. "
-            f"Set continue_from={PRETRAINED}{cfg.model.pretrained} (in a job, model_id), or "
+            f"model.pretrained={cfg.pretrained} would go unused, and a fresh model train. "
+            f"Set continue_from={PRETRAINED}{cfg.pretrained} (in a job, model_id), or "
             "model.pretrained=null."
         )
     before, after = flatten(plain(check_config(base))), flatten(plain(cfg))
@@ -107,11 +109,13 @@ def compose(argv: Sequence[str]) -> Composed:
 
 
 def _published_recipe(groups: dict[str, str]) -> dict[str, str]:
-    """A model of a published size comes with its released weights, and its published settings."""
+    """A model of a published size comes with its published settings, and any released weights."""
     model = groups.get("model", "")
     name = f"{groups.get('solver', 'flow')}_{model.partition('/')[0]}"
     released = (
-        model and name in options("recipe") and _compose_groups(groups)[0]["model"]["pretrained"]
+        model
+        and name in options("recipe")
+        and (model in _PUBLISHED or _compose_groups(groups)[0]["model"].get("pretrained"))
     )
     return {"recipe": name} if released else {}
 
@@ -122,42 +126,6 @@ def _default_recipe(groups: dict[str, str], overrides: dict[str, str]) -> dict[s
     name = f"{groups.get('solver', 'flow')}_{groups.get('dset')}_pretrained"
     pretrained = any(text.lstrip("'\"").startswith(PRETRAINED) for text in starts)
     return {"recipe": name} if pretrained and name in options("recipe") else {}
-
-
-def idle_keys(run: Composed) -> dict[str, str]:
-    """The overrides that another setting leaves without effect, each with that setting."""
-    values = flatten(plain(run.cfg))
-    switches = {
-        "optim.ema.": "optim.ema.use",
-        "lora.": "lora.rank",
-        "vsa.": "vsa.sparsity",
-        "vsa.ramp_every": "vsa.ramp_by",
-        "fsdp.": "fsdp.use",
-        "wandb.": "logging.log_wandb",
-        "dmd.gan.": "dmd.gan.weight",
-    }
-    idle = {}
-    for key in run.overrides:
-        for prefix, switch in switches.items():
-            if key.startswith(prefix) and key != switch and not values[switch]:
-                idle[key] = f"{switch}={written(values[switch])}"
-        kind = run.cfg.datasource.kind
-        if kind not in _ONLY_FOR.get(key, [kind]):
-            idle[key] = f"datasource.kind={kind}"
-        if key in ("flow.times", "flow.shift") and run.cfg.dataset.fixed_noise:
-            idle[key] = "dataset.fixed_noise=true"
-        if key in ("flow.times", "flow.shift") and kind == "parquet":
-            idle[key] = "datasource.kind=parquet"
-        if key == "dmd.last_step_only" and values["dmd.rollout"] != "simulate":
-            idle[key] = "dmd.rollout=data_latent"
-        if key in ("model.ffn", "model.text_length") and run.cfg.model.family != "wan":
-            idle[key] = f"model.family={run.cfg.model.family}"
-        if key == "score.model" and run.cfg.score.features != "dinov2":
-            idle[key] = f"score.features={run.cfg.score.features or 'null'}"
-        chosen = run.cfg.schedule.lr_scheduler
-        if matches(key, ["schedule.*.*"]) and key.split(".")[1] != chosen:
-            idle[key] = f"schedule.lr_scheduler={chosen or 'null'}"
-    return idle
 
 
 def options(group: str) -> list[str]:

@@ -9,7 +9,8 @@ from ..sampling.path import shifted
 from ..sampling.samplers import check_descending
 from ..solvers.consistency import ConsistencySolver
 from .distillation import DistillationRun, few_step_sampler, get_comparison, student_origin
-from .workshop import Assembly, Workshop
+from .vision import VisionWorkshop
+from .workshop import Assembly
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class ConsistencyRun(DistillationRun):
     consistency: ConsistencyConfig
 
 
-def build(cfg: ConsistencyRun, shop: Workshop) -> Assembly:
+def build(cfg: ConsistencyRun, shop: VisionWorkshop) -> Assembly:
     own, teacher = cfg.consistency, shop.origin("teacher")
     guidance = shop.guidance("consistency.guidance", own.guidance, "teacher")
     shop.require_samples("solver=consistency")

@@ -1,7 +1,6 @@
 """The four splits of a dataset."""
 
 import functools
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -18,17 +17,17 @@ from ..data.moving_digits import MovingDigits
 from ..data.parquet import ParquetPairs
 from ..data.prepared import PreparedImages
 from ..pipelines.saved import SavedModel
-from .schema import RunConfig
+from .schema import SPLITS
 from .videos import read_videos, wished_shape
+from .vision_schema import VisionRun
 
 Datasets = dict[str, Examples]  # by split
 
-SPLITS = ("train", "valid", "evaluate", "generate")
 _HELD_OUT = 12  # one training image in this many validates, unless datasource.valid is set
 _ENOUGH_TO_HOLD_OUT = 3000
 
 
-def get_datasets(cfg: RunConfig, lead: SavedModel | None = None) -> Datasets:
+def get_datasets(cfg: VisionRun, lead: SavedModel | None = None) -> Datasets:
     """`lead` is the model that the run starts from, for data that is shaped by it."""
     datasets = _KINDS[cfg.datasource.kind](cfg, lead)
     for name in ("train", "valid", "evaluate"):
@@ -49,13 +48,7 @@ def get_datasets(cfg: RunConfig, lead: SavedModel | None = None) -> Datasets:
     return datasets
 
 
-def fingerprint(datasets: Datasets) -> str:
-    """Changes with the content of any split that trains or scores."""
-    parts = [datasets[name].fingerprint() for name in ("train", "valid", "evaluate")]
-    return hashlib.sha256("".join(parts).encode()).hexdigest()
-
-
-def _built_in(cfg: RunConfig, examples: Examples) -> Datasets:
+def _built_in(cfg: VisionRun, examples: Examples) -> Datasets:
     for name in SPLITS:
         if getattr(cfg.datasource, name) is not None:
             raise UserError(
@@ -66,7 +59,7 @@ def _built_in(cfg: RunConfig, examples: Examples) -> Datasets:
     return dict.fromkeys(SPLITS, examples)
 
 
-def _from_paths(cfg: RunConfig, read: Callable[[Path], Examples]) -> Datasets:
+def _from_paths(cfg: VisionRun, read: Callable[[Path], Examples]) -> Datasets:
     """A split that names no path of its own takes that of the split before it."""
     if cfg.datasource.train is None:
         raise UserError(f"dset={cfg.datasource.kind} needs its files. Set datasource.train=PATH.")
@@ -80,12 +73,12 @@ def _from_paths(cfg: RunConfig, read: Callable[[Path], Examples]) -> Datasets:
     return datasets
 
 
-def _digits(cfg: RunConfig, lead: SavedModel | None) -> Datasets:
+def _digits(cfg: VisionRun, lead: SavedModel | None) -> Datasets:
     """Too few to hold any out, so the `nearest` score watches for copying."""
     return _built_in(cfg, read_digits())
 
 
-def _fashion_mnist(cfg: RunConfig, lead: SavedModel | None) -> Datasets:
+def _fashion_mnist(cfg: VisionRun, lead: SavedModel | None) -> Datasets:
     @functools.cache
     def read(folder: str | None, part: str) -> LabelledImages:
         return read_fashion_mnist(Path(folder or DEBIAN_FOLDER).expanduser(), part)
@@ -105,7 +98,7 @@ def _fashion_mnist(cfg: RunConfig, lead: SavedModel | None) -> Datasets:
     }
 
 
-def _images(cfg: RunConfig, lead: SavedModel | None) -> Datasets:
+def _images(cfg: VisionRun, lead: SavedModel | None) -> Datasets:
     datasets = _from_paths(cfg, PreparedImages)
     everything = datasets["train"]
     if cfg.datasource.valid is None and len(everything) >= _ENOUGH_TO_HOLD_OUT:
@@ -117,7 +110,7 @@ def _images(cfg: RunConfig, lead: SavedModel | None) -> Datasets:
     return datasets | {"generate": shown.subset(fixed_order(len(shown)).tolist())}
 
 
-def _dummy(cfg: RunConfig, lead: SavedModel | None) -> Datasets:
+def _dummy(cfg: VisionRun, lead: SavedModel | None) -> Datasets:
     count, size = cfg.dataset.train.num_samples or 1024, cfg.dataset.latent_size
     if lead is None:
         return _built_in(cfg, Dummy(count, (4, *(size or (16, 16))), tuple("0123456789")))
@@ -130,22 +123,22 @@ def _dummy(cfg: RunConfig, lead: SavedModel | None) -> Datasets:
     return _built_in(cfg, Dummy(count, shape, lead.card.classes, model.text_width, text_length=77))
 
 
-def _latents(cfg: RunConfig, lead: SavedModel | None) -> Datasets:
+def _latents(cfg: VisionRun, lead: SavedModel | None) -> Datasets:
     width = lead.empty().text_width if lead else 0
     return _from_paths(cfg, lambda path: LatentFiles(path, cfg.dataset.allow_missing_text, width))
 
 
-def _parquet(cfg: RunConfig, lead: SavedModel | None) -> Datasets:
+def _parquet(cfg: VisionRun, lead: SavedModel | None) -> Datasets:
     size, scale = cfg.dataset.latent_size, cfg.dataset.timestep_scale
     return _from_paths(cfg, lambda path: ParquetPairs(path, size, scale))
 
 
-def _moving_digits(cfg: RunConfig, lead: SavedModel | None) -> Datasets:
+def _moving_digits(cfg: VisionRun, lead: SavedModel | None) -> Datasets:
     clips = MovingDigits()
     return _built_in(cfg, clips) | {"generate": clips.subset(fixed_order(len(clips)).tolist())}
 
 
-def _videos(cfg: RunConfig, lead: SavedModel | None) -> Datasets:
+def _videos(cfg: VisionRun, lead: SavedModel | None) -> Datasets:
     return _from_paths(cfg, lambda path: read_videos(path, cfg, lead))
 
 

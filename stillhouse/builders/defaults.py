@@ -36,10 +36,10 @@ def shipped(name: str) -> dict[str, Any]:
     return dict(data)
 
 
-def section(schema: type[T], node: Node | T, key: str) -> T:
-    """`node` as the section `key` of the root config, checked."""
+def section(schema: type[T], node: Node | T, key: str, file: str = "config") -> T:
+    """`node` as the section `key` of a shipped file, checked."""
     if isinstance(node, schema):
         return node
     assert isinstance(node, Mapping), f"{key} must be a mapping"
-    defaults = functools.reduce(dict.__getitem__, key.split("."), shipped("config"))
+    defaults = functools.reduce(dict.__getitem__, key.split("."), shipped(file))
     return parse(schema, merged(defaults, as_dict(node)), f"{key}.")

@@ -13,8 +13,9 @@ from ..models.base import Denoiser
 from ..sampling.samplers import FewStepSampler, FlowSampler
 from ..solvers.comparison import Comparison
 from .models import Origin
-from .schema import RunConfig
-from .workshop import AUTO, Workshop
+from .vision import VisionWorkshop
+from .vision_schema import VisionRun
+from .workshop import AUTO
 
 _CACHE_VERSION = 1
 
@@ -26,9 +27,9 @@ class CompareConfig:
 
 
 @dataclass(frozen=True)
-class TaughtRun(RunConfig):
+class TaughtRun(VisionRun):
     PARENTS: ClassVar[dict[str, str]] = {"teacher": "flow"}
-    REFERENCES: ClassVar[tuple[str, ...]] = (*RunConfig.REFERENCES, "student", "teacher")
+    REFERENCES: ClassVar[tuple[str, ...]] = (*VisionRun.REFERENCES, "student", "teacher")
     ROLES: ClassVar[tuple[str, ...]] = ("student",)
 
     teacher: str
@@ -52,7 +53,7 @@ class DistillationRun(TaughtRun):
             raise ValueError("compare.against=teacher needs scores. Set score.features=dinov2.")
 
 
-def student_origin(shop: Workshop, teacher: Origin) -> Origin:
+def student_origin(shop: VisionWorkshop, teacher: Origin) -> Origin:
     return shop.start(otherwise=shop.origin("student", otherwise=teacher))
 
 
@@ -66,7 +67,7 @@ def few_step_sampler(
 
 
 def get_comparison(
-    cfg: DistillationRun, shop: Workshop, origin: Origin, sampler: FewStepSampler
+    cfg: DistillationRun, shop: VisionWorkshop, origin: Origin, sampler: FewStepSampler
 ) -> Comparison:
     """It holds the frozen teacher, which comes from `origin`."""
     own = own_sampler(origin).adjusted(cfg.compare.teacher_steps, None)

@@ -14,7 +14,8 @@ from ..solvers.dmd import DMDSolver
 from .distillation import DistillationRun, few_step_sampler, get_comparison, student_origin
 from .models import Origin
 from .schema import OptimizerConfig
-from .workshop import Assembly, Workshop
+from .vision import VisionWorkshop
+from .workshop import Assembly
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class DMDRun(DistillationRun):
     dmd: DMDConfig
 
 
-def build(cfg: DMDRun, shop: Workshop) -> Assembly:
+def build(cfg: DMDRun, shop: VisionWorkshop) -> Assembly:
     def rollout(student: Denoiser) -> Rollout:
         sampler = few_step_sampler(cfg.dmd.sampler, cfg.dmd.sigmas, student)
         return Rollout(sampler, cfg.dmd.rollout, cfg.dmd.last_step_only)
@@ -74,7 +75,7 @@ def build(cfg: DMDRun, shop: Workshop) -> Assembly:
 
 def assemble_dmd(
     cfg: DMDRun,
-    shop: Workshop,
+    shop: VisionWorkshop,
     teacher: Origin,
     origin: Origin,
     rollout_of: Callable[[Denoiser], Rollout | CausalRollout],

@@ -16,8 +16,8 @@ from ..pipelines.saved import SavedModel
 from ..pipelines.space import Space
 from .architectures import fresh_config
 from .models import Origin
-from .schema import RunConfig
 from .videos import check_size, wished_shape
+from .vision_schema import VisionRun
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 @dataclass
 class Fit:
     data: Examples
-    cfg: RunConfig
+    cfg: VisionRun
     lead: SavedModel | None  # the first model that the config names; every role must be like it
     device: torch.device
 

@@ -8,8 +8,9 @@ from ..sampling.path import FlowPath, Times
 from ..sampling.samplers import FlowSampler
 from ..solvers.flow import FlowSolver
 from .losses import get_loss
-from .schema import RunConfig
-from .workshop import Assembly, Workshop
+from .vision import VisionWorkshop
+from .vision_schema import VisionRun
+from .workshop import Assembly
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class SamplerConfig:
 
 
 @dataclass(frozen=True)
-class FlowRun(RunConfig):
+class FlowRun(VisionRun):
     PARENTS: ClassVar[dict[str, str]] = {"continue_from": "flow"}
 
     flow: FlowConfig
@@ -45,7 +46,7 @@ class FlowRun(RunConfig):
             )
 
 
-def build(cfg: FlowRun, shop: Workshop) -> Assembly:
+def build(cfg: FlowRun, shop: VisionWorkshop) -> Assembly:
     own = cfg.sampler
     guidance = shop.guidance("sampler.guidance", own.guidance, "resume_from", "continue_from")
     sampler = FlowSampler(own.method, own.steps, own.shift, guidance)

@@ -18,13 +18,14 @@ from ..pipelines.space import Space
 from ..pipelines.videos import DEFAULT_FPS
 from ..solvers.judge import Judge, Scorer, Split
 from ..solvers.video_judge import VideoJudge
-from .datasets import SPLITS, Datasets
+from .datasets import Datasets
 from .fit import Fit
-from .schema import RunConfig
+from .schema import SPLITS
 from .videos import get_shots
+from .vision_schema import VisionRun
 
 
-def get_judge(cfg: RunConfig, datasets: Datasets, fit: Fit) -> Judge:
+def get_judge(cfg: VisionRun, datasets: Datasets, fit: Fit) -> Judge:
     space = fit.space
     prompts = tuple(map(str, cfg.generate.prompts or ()))
     if space.takes == "classes":
@@ -48,7 +49,7 @@ def get_judge(cfg: RunConfig, datasets: Datasets, fit: Fit) -> Judge:
     )
 
 
-def _scorer(cfg: RunConfig, datasets: Datasets, space: Space) -> Scorer | None:
+def _scorer(cfg: VisionRun, datasets: Datasets, space: Space) -> Scorer | None:
     train = datasets["train"]
     if cfg.score.features is None:
         return None

@@ -17,7 +17,7 @@ from ..models.critic import Critic
 from ..models.lora import Lora, base_parameters, initial_adapters
 from ..models.weights import completed, fill, materialise
 from ..pipelines.saved import SavedModel
-from .schema import RunConfig
+from .vision_schema import VisionRun
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Origin:
 class Factory:
     """Builds on the meta device, so that no rank ever holds more than its part of a model."""
 
-    cfg: RunConfig
+    cfg: VisionRun
     device: torch.device
     mesh: DeviceMesh | None
     shared: dict[str, dict[str, Tensor]] = field(default_factory=dict)  # frozen weights, by file

@@ -19,7 +19,8 @@ from ..solvers.tracing import Tracer
 from .causal import CausalConfig, causal_student
 from .distillation import TaughtRun, identity, own_sampler
 from .models import Origin
-from .workshop import Assembly, Workshop
+from .vision import VisionWorkshop
+from .workshop import Assembly
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class ODEInitRun(TaughtRun):
     causal: CausalConfig
 
 
-def build(cfg: ODEInitRun, shop: Workshop) -> Assembly:
+def build(cfg: ODEInitRun, shop: VisionWorkshop) -> Assembly:
     teacher = shop.origin("teacher")
     own_sampler(teacher)
     origin, causality = causal_student(cfg.causal, shop, teacher)
@@ -84,7 +85,7 @@ def build(cfg: ODEInitRun, shop: Workshop) -> Assembly:
     return shop.assemble(solver, origin, sampler, train=tracer.cache)
 
 
-def _tracer(cfg: ODEInitRun, shop: Workshop, teacher: Origin) -> Tracer:
+def _tracer(cfg: ODEInitRun, shop: VisionWorkshop, teacher: Origin) -> Tracer:
     """The cache does not depend on the seed or the student, so a sweep shares it."""
     own, train = cfg.ode_init, shop.datasets["train"]
     prompts, count = train.spread(own.trajectories), own.trajectories or len(train)

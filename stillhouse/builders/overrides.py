@@ -14,10 +14,19 @@ from ..base.errors import UserError
 GROUPS = ("solver", "dset", "model", "recipe")
 
 # Their values are the user's own text: paths and names, never lists or numbers.
-_TEXT_KEYS = ("teacher", "student", "critic", "continue_from", "resume_from")
+_TEXT_KEYS = (
+    "teacher",
+    "student",
+    "critic",
+    "continue_from",
+    "resume_from",
+    "compression_model_checkpoint",
+)
 _TEXT_PATTERNS = (
     *_TEXT_KEYS,
-    "datasource.*",
+    *(f"datasource.{key}" for key in ("kind", "train", "valid", "evaluate", "generate")),
+    "metrics.*.model",
+    "dataset*.external_metadata_source",
     "wandb.*",
     "score.model",
     "model.text_encoder",

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-from ..base.errors import unknown
 from ..base.schema import Count, Decay, Natural, NonNegative, Positive
 from ..optim import schedules
+
+SPLITS = ("train", "valid", "evaluate", "generate")
 
 
 @dataclass(frozen=True)
@@ -69,93 +70,8 @@ class ScheduleConfig:
 
 
 @dataclass(frozen=True)
-class DatasourceConfig:
-    kind: Literal[
-        "digits",
-        "fashion_mnist",
-        "images",
-        "dummy",
-        "latents",
-        "parquet",
-        "moving_digits",
-        "videos",
-    ]
-    train: str | None
-    valid: str | None
-    evaluate: str | None
-    generate: str | None
-
-
-@dataclass(frozen=True)
-class TrainSplitConfig:
-    num_samples: Count | None
-
-
-@dataclass(frozen=True)
-class SplitConfig:
-    num_samples: Count | None
-    batch_size: Count
-
-
-@dataclass(frozen=True)
-class DatasetConfig:
-    batch_size: Count
-    num_workers: Natural
-    replicate: bool
-    shuffle: bool
-    fixed_noise: bool
-    latent_size: tuple[Count, Count] | None
-    height: Count | None
-    width: Count | None
-    latent_frames: Count | None
-    allow_missing_text: bool
-    timestep_scale: Positive | None
-    train: TrainSplitConfig
-    valid: SplitConfig
-    evaluate: SplitConfig
-    generate: SplitConfig
-
-
-@dataclass(frozen=True)
-class ModelConfig:
-    family: Literal["dit", "wan"]
-    patch: Count | None
-    width: Count
-    depth: Count
-    heads: Count
-    ffn: Count | None
-    text_length: Count | None
-    text_encoder: str
-    pretrained: str | None
-
-
-@dataclass(frozen=True)
-class LoraConfig:
-    rank: Count | None
-    alpha: Positive | None
-    target_modules: tuple[str, ...] | None
-    roles: tuple[str, ...] | None
-
-
-@dataclass(frozen=True)
-class VSAConfig:
-    sparsity: Decay | None
-    ramp_by: Positive | None
-    ramp_every: Count
-
-
-@dataclass(frozen=True)
-class ScoreConfig:
-    features: Literal["pixels", "dinov2"] | None
-    model: str
-
-
-@dataclass(frozen=True)
 class GenerateConfig:
     every: Count | None
-    prompts: tuple[str | int, ...] | None
-    prompts_file: str | None
-    frames: Count | None
 
 
 @dataclass(frozen=True)
@@ -195,8 +111,9 @@ class RunConfig:
     PARENTS: ClassVar[dict[str, str]] = {}
     # The keys that name a model. The first that is set shapes the run.
     REFERENCES: ClassVar[tuple[str, ...]] = ("resume_from", "continue_from")
-    ROLES: ClassVar[tuple[str, ...]] = ("model",)  # that train
-    CAUSAL: ClassVar[bool] = False  # its product is
+    # Beside `dset` and `datasource.*`, the keys that an `auto` parent takes from this run.
+    INHERITED: ClassVar[tuple[str, ...]] = ()
+    DOMAIN: ClassVar[str]  # the file under config/domain with more of its keys
     DSET: ClassVar[str] = "digits"  # unless the command or a recipe names one
 
     solver: str
@@ -211,13 +128,6 @@ class RunConfig:
     freeze: tuple[str, ...]
     execute_only: Literal["valid", "evaluate", "generate"] | None
     allow_changes: bool
-    negative_prompt: str | None
-    model: ModelConfig
-    lora: LoraConfig
-    vsa: VSAConfig
-    score: ScoreConfig
-    datasource: DatasourceConfig
-    dataset: DatasetConfig
     optim: OptimConfig
     schedule: ScheduleConfig
     generate: GenerateConfig
@@ -226,6 +136,11 @@ class RunConfig:
     wandb: WandbConfig
     fsdp: FSDPConfig
 
-    def __post_init__(self) -> None:
-        for role in set(self.lora.roles or ()) - set(self.ROLES):
-            raise unknown("role in lora.roles", role, self.ROLES)
+    @property
+    def pretrained(self) -> str | None:
+        """The released model whose size it is."""
+        return None
+
+    def fixed_by(self, family: str, config: dict[str, Any]) -> dict[str, Any]:
+        """The keys that a model with this card decides, for a run that starts from it."""
+        raise NotImplementedError

@@ -9,7 +9,8 @@ from ..sampling.causal import CausalSampler
 from ..sampling.rollout import CausalRollout
 from .causal import CausalConfig, causal_student
 from .dmd import DMDRun, assemble_dmd
-from .workshop import Assembly, Workshop
+from .vision import VisionWorkshop
+from .workshop import Assembly
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class SelfForcingRun(DMDRun):
             raise ValueError("Self-Forcing always simulates. Leave dmd.rollout out.")
 
 
-def build(cfg: SelfForcingRun, shop: Workshop) -> Assembly:
+def build(cfg: SelfForcingRun, shop: VisionWorkshop) -> Assembly:
     own, teacher = cfg.self_forcing, shop.origin("teacher")
     origin, _ = causal_student(cfg.causal, shop, teacher)
     if own.start_gradient_frame >= (frames := shop.fit.shape[1]):

@@ -9,17 +9,23 @@ from ..base.schema import merged, parse
 from ..engine.solver import Solver
 from ..engine.world import World
 from . import consistency, dmd, flow, ode_init, self_forcing
+from .audio import compression, diffusion
+from .audio.workshop import AudioWorkshop
 from .defaults import Node, as_dict, shipped
 from .schema import RunConfig
+from .vision import VisionWorkshop
 from .workshop import AUTO, Assembly, Pins, Workshop
 
-SOLVERS: dict[str, tuple[type[RunConfig], Callable[[Any, Workshop], Assembly]]] = {
+SOLVERS: dict[str, tuple[type[RunConfig], Callable[[Any, Any], Assembly]]] = {
     "flow": (flow.FlowRun, flow.build),
     "dmd": (dmd.DMDRun, dmd.build),
     "consistency": (consistency.ConsistencyRun, consistency.build),
     "ode_init": (ode_init.ODEInitRun, ode_init.build),
     "self_forcing": (self_forcing.SelfForcingRun, self_forcing.build),
+    "compression": (compression.CompressionRun, compression.build),
+    "diffusion": (diffusion.DiffusionRun, diffusion.build),
 }
+WORKSHOPS: dict[str, type[Workshop[Any]]] = {"vision": VisionWorkshop, "audio": AudioWorkshop}
 
 
 def check_config(cfg: Node) -> RunConfig:
@@ -28,23 +34,31 @@ def check_config(cfg: Node) -> RunConfig:
     name = data.get("solver")
     if not isinstance(name, str) or name not in SOLVERS:
         raise unknown("solver", name, SOLVERS)
-    defaults = merged(shipped("config"), shipped(f"solver/{name}"))
-    for key in sorted(data.keys() - defaults.keys()):
-        if owners := [other for other in SOLVERS if key in shipped(f"solver/{other}")]:
+    defaults = _defaults(name)
+    for key in sorted(data.keys() - defaults.keys() - {"model"}):
+        if owners := [other for other in SOLVERS if key in _defaults(other)]:
             raise UserError(
                 f"The key {key!r} does not apply to solver={name}. Did you mean solver={owners[0]}?"
             )
     return parse(SOLVERS[name][0], merged(defaults, data))
 
 
+def _defaults(solver: str) -> dict[str, Any]:
+    common = merged(shipped("config"), shipped(f"domain/{SOLVERS[solver][0].DOMAIN}"))
+    return merged(common, shipped(f"solver/{solver}"))
+
+
 def assemble(cfg: RunConfig, world: World, name: str, pins: Pins = None) -> Assembly:
-    return SOLVERS[cfg.solver][1](cfg, Workshop(cfg, world, name, pins))
+    return SOLVERS[cfg.solver][1](cfg, WORKSHOPS[cfg.DOMAIN](cfg, world, name, pins))
 
 
 def auto_parents(cfg: RunConfig) -> dict[str, str]:
     """The solver behind each reference that is still `auto`."""
-    started = "student" if cfg.continue_from or cfg.resume_from else None
-    return {k: s for k, s in cfg.PARENTS.items() if getattr(cfg, k) == AUTO and k != started}
+    # A model that the run starts from is its student, or brings its codec.
+    brought = (
+        ("student", "compression_model_checkpoint") if cfg.continue_from or cfg.resume_from else ()
+    )
+    return {k: s for k, s in cfg.PARENTS.items() if getattr(cfg, k) == AUTO and k not in brought}
 
 
 def get_solver(cfg: Node) -> Solver:

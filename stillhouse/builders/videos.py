@@ -16,7 +16,7 @@ from ..pipelines.encoders import Encoders
 from ..pipelines.saved import SavedModel
 from ..pipelines.sizes import sized
 from ..solvers.video_judge import Shot
-from .schema import RunConfig
+from .vision_schema import VisionRun
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ def encoders_of(lead: SavedModel | None) -> Encoders | None:
     return Encoders(lead.card.encoders, CPU) if lead and lead.card.encoders else None
 
 
-def read_videos(path: Path, cfg: RunConfig, lead: SavedModel | None) -> Examples:
+def read_videos(path: Path, cfg: VisionRun, lead: SavedModel | None) -> Examples:
     """Prepared data, FastVideo's Parquet files, or a list of prompts."""
     frames, encoders = cfg.dataset.latent_frames, encoders_of(lead)
     if path.is_file() and path.suffix.lower() != ".parquet":
@@ -38,7 +38,7 @@ def read_videos(path: Path, cfg: RunConfig, lead: SavedModel | None) -> Examples
     return PreparedVideos(path, frames)
 
 
-def wished_shape(cfg: RunConfig, lead: SavedModel) -> tuple[int, ...]:
+def wished_shape(cfg: VisionRun, lead: SavedModel) -> tuple[int, ...]:
     """For data that has no size of its own: the model's, unless the config gives one."""
     wish = cfg.dataset
     try:
@@ -48,7 +48,7 @@ def wished_shape(cfg: RunConfig, lead: SavedModel) -> tuple[int, ...]:
     return channels, wish.latent_frames or frames, *size
 
 
-def check_size(cfg: RunConfig, shape: tuple[int, ...], factor: int) -> None:
+def check_size(cfg: VisionRun, shape: tuple[int, ...], factor: int) -> None:
     """Clips are not resized in training."""
     for name, side in zip(("height", "width"), shape[2:], strict=True):
         if (wish := getattr(cfg.dataset, name)) not in (None, side * factor):
@@ -61,7 +61,7 @@ def check_size(cfg: RunConfig, shape: tuple[int, ...], factor: int) -> None:
 
 
 def get_shots(
-    cfg: RunConfig, model: Denoiser, encoders: Encoders | None
+    cfg: VisionRun, model: Denoiser, encoders: Encoders | None
 ) -> tuple[list[Shot], tuple[int, ...]]:
     """Those of the config's prompts, and the shape of any others."""
     prompts = [Prompt(str(text), "generate.prompts") for text in cfg.generate.prompts or ()]

@@ -27,7 +27,9 @@ _CARDS = "Default: the card's."
 @app.command()
 def sample(
     ref: Ref,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The PNG or MP4 file to write.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The PNG, MP4 or WAV file to write.")
+    ],
     prompt: Annotated[
         list[str] | None, typer.Option(help="A caption or a class's name. Repeat it for a grid.")
     ] = None,
@@ -44,8 +46,12 @@ def sample(
     device: str = "auto",
     dtype: str = "float32",
     frames: Annotated[int | None, typer.Option(help=_CARDS)] = None,
+    audio_prompt: Annotated[
+        Path | None,
+        typer.Option("--audio-prompt", "--audio_prompt", help="For a codec to reconstruct."),
+    ] = None,
 ) -> None:
-    """Write samples into one PNG or MP4 file."""
+    """Write samples into one PNG, MP4 or WAV file."""
     from .sample import write_samples
 
     loading = {"step": step, "device": device, "dtype": dtype}
@@ -56,6 +62,7 @@ def sample(
         "height": height,
         "width": width,
         "frames": frames,
+        "audio_prompt": audio_prompt,
         "negative_prompt": negative_prompt,
     }
     write_samples(ref, prompt or [], count, output, loading, sampling)
@@ -63,10 +70,8 @@ def sample(
 
 @app.command()
 def prepare(
-    kind: Annotated[Literal["images", "videos"], typer.Argument()],
-    source: Annotated[
-        Path, typer.Argument(help="A folder of pictures or clips, or a prompt list.")
-    ],
+    kind: Annotated[Literal["images", "videos", "audio"], typer.Argument()],
+    source: Annotated[Path, typer.Argument(help="A folder of your files, or a prompt list.")],
     out: Annotated[Path, typer.Argument(help="A new folder, or one to go on with.")],
     size: Annotated[
         int | None, typer.Option(min=1, help="In pixels. Default: --encode's, or else 32.")
@@ -94,15 +99,20 @@ def prepare(
         str | None, typer.Option(help="Videos. I/N does the I-th of N shares, from 0.")
     ] = None,
 ) -> None:
-    """Turn your own files into data for `dset=images` or `dset=videos`."""
-    from .prepare import VideoOptions, write_images, write_videos
+    """Turn your own files into data for the `dset` of that name."""
+    from .prepare import VideoOptions, write_audio, write_images, write_videos
 
     options = VideoOptions(height, width, frames, fps, negative_prompt, part)
     if kind == "videos":
         return write_videos(source, out, size, pad, labels, encode, device, options)
-    for name, value in options._asdict().items():
+    unused = options._asdict()
+    if kind == "audio":
+        unused |= {"size": size, "pad": pad or None, "labels": labels, "encode": encode}
+    for name, value in unused.items():
         if value is not None:
-            raise UserError(f"--{name.replace('_', '-')} applies to videos alone.")
+            raise UserError(f"--{name.replace('_', '-')} does not apply to {kind}.")
+    if kind == "audio":
+        return write_audio(source, out)
     write_images(source, out, size, pad, labels, encode, device)
 
 

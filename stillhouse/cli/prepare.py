@@ -19,6 +19,7 @@ from ..data.prompts import SUFFIXES as PROMPT_LISTS
 from ..engine.display import logging_to
 from ..pipelines.encoders import Encoders
 from ..pipelines.prepare import prepare_images
+from ..pipelines.prepare_audio import prepare_audio
 from ..pipelines.prepare_videos import prepare_videos
 from ..pipelines.references import resolve
 from ..pipelines.saved import SavedModel
@@ -120,6 +121,15 @@ def write_videos(
         f"{'Once all parts are done, train' if part[1] > 1 else 'Train'} on them with dset=videos, "
         "and that folder as datasource.train."
     )
+
+
+def write_audio(source: Path, out: Path) -> None:
+    with logging_to(None), _progress("files") as progress:
+        splits = prepare_audio(source.expanduser(), out.expanduser(), progress)
+    for name in ("train", "valid", "evaluate"):
+        minutes = sum(recording.duration for recording in splits[name]) / 60
+        print(f"{out / name}: {len(splits[name])} files, {minutes:.1f} minutes")
+    print(f"Train on them with dset=audio, and {out} as datasource.train.")
 
 
 def _part(text: str | None) -> tuple[int, int]:

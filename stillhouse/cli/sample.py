@@ -5,10 +5,20 @@ from pathlib import Path
 from typing import Any
 
 from ..base.errors import UserError
+from ..data.audio.files import converted, read_audio
+from ..pipelines.audio import CodecPipeline, CodesPipeline, DecoderPipeline
+from ..pipelines.images import ImagePipeline
 from ..pipelines.loading import load
 from ..pipelines.movies import tiled_frames, write_mp4
 from ..pipelines.pictures import tile
+from ..pipelines.sounds import write_wav
 from ..pipelines.videos import VideoPipeline
+
+_RESULTS = {
+    ImagePipeline: ("images", ".png"),
+    VideoPipeline: ("videos", ".mp4"),
+    CodesPipeline: ("audio", ".wav"),
+}
 
 
 def write_samples(
@@ -19,17 +29,21 @@ def write_samples(
     loading: dict[str, Any],
     sampling: dict[str, Any],
 ) -> None:
-    if output.suffix.lower() not in (".png", ".mp4"):
-        raise UserError(f"{output} must end in .png, for images, or in .mp4, for videos.")
+    if output.suffix.lower() not in (".png", ".mp4", ".wav"):
+        raise UserError(f"{output} must end in .png for images, .mp4 for videos or .wav for audio.")
     pipe = load(ref, **loading)
-    made, suffix = ("videos", ".mp4") if isinstance(pipe, VideoPipeline) else ("images", ".png")
+    made, suffix = next(result for kind, result in _RESULTS.items() if isinstance(pipe, kind))
     if output.suffix.lower() != suffix:
         raise UserError(f"This model makes {made}, so {output} must end in {suffix}.")
+    given = {key: value for key, value in sampling.items() if value is not None}
+    if isinstance(pipe, CodesPipeline):
+        return _reconstruct(pipe, given | ({"prompt": prompts} if prompts else {}), output)
+    if "audio_prompt" in given:
+        raise UserError(f"This model makes {made}, so --audio-prompt does not apply.")
     if bool(prompts) == (pipe.model.takes == "nothing"):
         raise UserError(
             "This model is unconditional: leave --prompt out." if prompts else "Give a --prompt."
         )
-    given = {key: value for key, value in sampling.items() if value is not None}
     prompts = [prompt for prompt in prompts for _ in range(count)]
     output.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(pipe, VideoPipeline):
@@ -41,4 +55,27 @@ def write_samples(
     else:
         images = pipe.generate(prompts or count, **given)
         tile(images, columns=math.ceil(math.sqrt(len(images)))).save(output, "PNG")
+    print(output)
+
+
+def _reconstruct(
+    pipe: CodecPipeline | DecoderPipeline, given: dict[str, Any], output: Path
+) -> None:
+    if (source := given.pop("audio_prompt", None)) is None:
+        raise UserError("This model reconstructs audio. Give it a file with --audio-prompt.")
+    takes = {"seed", "steps"} if isinstance(pipe, DecoderPipeline) else {"seed"}
+    if spare := given.keys() - takes:
+        raise UserError(f"--{min(spare).replace('_', '-')} does not apply to this model.")
+    try:
+        wav = converted(*read_audio(source.expanduser()), pipe.sample_rate, pipe.channels)
+    except Exception as error:  # each decoder has kinds of its own
+        raise UserError(
+            f"Cannot read {source}: {getattr(error, 'strerror', None) or error}"
+        ) from None
+    codes = pipe.encode(wav[None])
+    result = (
+        pipe.decode(codes, **given) if isinstance(pipe, DecoderPipeline) else pipe.decode(codes)
+    )
+    output.parent.mkdir(parents=True, exist_ok=True)
+    write_wav(result[0, :, : wav.shape[1]], output, pipe.sample_rate)
     print(output)

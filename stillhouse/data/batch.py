@@ -35,6 +35,7 @@ class Examples:
     """A dataset that can be pickled for loader workers, and read many examples at a time."""
 
     shape: tuple[int, ...]
+    endless = False  # its indices go on past its length, to new examples
     has_samples = True  # if not, `x` is empty, and only the conditions count
     latent = False  # `x` is in a model's own space, and not pixels in [-1, 1]
     # `cond` is one of: a label among `classes`, a caption, an embedded text, or zeros.

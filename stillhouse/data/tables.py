@@ -20,7 +20,7 @@ def read_rows(table: Path, key_columns: Sequence[str], least_columns: int = 2) -
     text, suffix = files.read_text(table), table.suffix.lower()
     if suffix in (".csv", ".tsv"):
         return list(_csv_rows(table, text, key_columns, least_columns))
-    records = _json_records(table) if suffix == ".json" else _json_lines(table, text)
+    records = _json_records(table) if suffix == ".json" else json_lines(table, text)
     rows = []
     for where, record in records:
         if isinstance(record, str) and least_columns == 1:
@@ -54,7 +54,7 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
-def _json_lines(table: Path, text: str) -> Iterator[tuple[str, Any]]:
+def json_lines(table: Path, text: str) -> Iterator[tuple[str, Any]]:
     for number, line in enumerate(text.split("\n"), start=1):
         if line := line.strip().lstrip("\ufeff"):
             try:

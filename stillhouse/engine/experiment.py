@@ -213,7 +213,9 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
 
     def get_formatter(self, stage_name: str) -> flashy.Formatter:
         formats = {"step": "d", "samples": "s", "duration": ".1f"}
-        return flashy.Formatter(formats, ".4g", exclude_keys=["*/*", "*lr", "*grad_norm"])
+        return flashy.Formatter(
+            formats, ".4g", exclude_keys=["*/*", "*lr", "*grad_norm", "share_*"]
+        )
 
     def _report(self, step: int, scores: Scores, samples: str | None) -> None:
         weights = f"step {step}" if step else "the starting weights"

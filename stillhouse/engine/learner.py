@@ -71,6 +71,7 @@ class Learner(Generic[M]):
         self.schedule, self.ema, self.max_norm, self.autocast = schedule, ema, max_norm, autocast
         self.parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
         self.updates = 0
+        self.extras: dict[str, Tensor] = {}  # a solver's own state, to be saved with this
         # Non-finite gradients: in a row (it stays once at MAX_SKIPPED), and since last reported.
         self.skipped, self.unreported = (torch.zeros((), device=world.device) for _ in range(2))
 
@@ -155,6 +156,7 @@ class Learner(Generic[M]):
         state |= {f"optimizer/{k}": v for k, v in self._slots() if isinstance(v, Tensor)}
         for name, averages in self.ema.state.items() if self.ema else ():
             state |= {f"ema/{name}/{key}": value for key, value in averages.items()}
+        state |= {f"extra/{name}": tensor for name, tensor in self.extras.items()}
         return state | {"skipped": self.skipped}
 
     def counters(self) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """An endless supply of batches, whose whole state is a count."""
 
+import itertools
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class Stream:
                 f"{ranks * accumulate}."
             )
         self.examples, self.batch_size, self.seed = examples, batch_size, seed
-        self.device, self.num_workers = world.device, num_workers
+        self.world, self.device, self.num_workers = world, world.device, num_workers
         self.shuffle, self.encode = shuffle, encode
         self.rows = split(range(batch_size), ranks)[world.rank % ranks]
         self.micro_batches = split(self.rows, accumulate)
@@ -70,6 +71,16 @@ class Stream:
             for rows, x, cond, noise, sigma in zip(self.micro_batches, *columns, strict=True)
         ]
 
+    def whole(self, parts: Sequence[Tensor]) -> Tensor:
+        """From a tensor [B, ...] for each of this rank's micro-batches, the global batch's."""
+        own = torch.cat(list(parts)).float()
+        if len(self.rows) == self.batch_size:
+            return own
+        everything = own.new_zeros(self.batch_size, *own.shape[1:])
+        everything[self.rows.start : self.rows.stop] = own
+        self.world.sum_([everything])
+        return everything
+
     def seek(self, position: int) -> None:
         self.close()
         self.position = position
@@ -86,6 +97,9 @@ class Stream:
     def _open(self) -> Iterator[Rows | UserError]:
         seed = self.seed if self.shuffle else None
         order = _order(len(self.examples), seed, self.position, self.batch_size, self.rows)
+        if self.examples.endless:
+            starts = itertools.count(self.position, self.batch_size)
+            order = ([start + row for row in self.rows] for start in starts)
         if not self.num_workers:
             return map(self.examples.read, order)
         loader: DataLoader[Any] = DataLoader(

@@ -7,16 +7,7 @@ from ..builders.solvers import auto_parents
 from ..builders.workshop import named_models
 from ..pipelines.keeping import SMALL_BYTES
 
-# Without these, a parent could not read the same data.
-_READING = (
-    "dataset.latent_size",
-    "dataset.timestep_scale",
-    "dataset.allow_missing_text",
-    "dataset.height",
-    "dataset.width",
-    "dataset.latent_frames",
-)
-_INHERITED = ("dset", "datasource.*", "model", "model.*", *_READING)
+_INHERITED = ("dset", "datasource.*")
 _TAUGHT = ("causal.*", "negative_prompt")
 # Where the job runs, which is the same for a parent trained inside it. None is in a signature.
 _SETTING = ("device", "num_threads", "activation_checkpointing", "fsdp.*", "allow_changes")
@@ -27,11 +18,11 @@ def parents_of(child: Composed) -> dict[str, Composed]:
     inherited = [f"dset={child.delta['dset']}"] + [
         f"{key}={text}"
         for key, text in child.overrides.items()
-        if matches(key, _INHERITED + _SETTING)
+        if matches(key, _INHERITED + child.cfg.INHERITED + _SETTING)
     ]
     parents = {}
     for key, solver in auto_parents(child.cfg).items():
-        if child.cfg.model.pretrained:
+        if child.cfg.pretrained:
             raise _too_large(key, solver)
         own = []
         if key == "student":  # it must be the same kind of model, under the same teacher

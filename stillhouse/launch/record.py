@@ -24,7 +24,7 @@ PACKAGE = Path(__file__).parent.parent
 class Record:
     format_version: int = FORMAT_VERSION
     config: dict[str, Any]  # by dotted key
-    data: str
+    data: str  # its fingerprint; empty where `execute_only` has loaded one split
     parents: dict[str, Parent]
     code: tuple[str, ...]  # the fingerprint of each version that has trained it
     # For a run that has lost its cards:
@@ -61,7 +61,7 @@ def changed_keys(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
 
 
 def changed_inputs(then: Record, now: Record) -> list[str]:
-    changes = ["the data: its content differs"] if then.data != now.data else []
+    changes = ["the data: its content differs"] if now.data and then.data != now.data else []
     for key in sorted(then.parents.keys() & now.parents.keys()):
         old, new = then.parents[key], now.parents[key]
         if old.sha256 != new.sha256 and "." not in key:  # a grandparent counts through the parent

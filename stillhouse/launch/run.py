@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,14 +13,14 @@ from dora import XP
 from ..base.errors import UserError
 from ..base.layout import DONE, saved_steps, step_folder
 from ..base.links import PRETRAINED, SIG
-from ..base.schema import plain
-from ..builders.architectures import model_keys
-from ..builders.compose import Composed, compose, idle_keys, options
-from ..builders.datasets import Datasets, fingerprint, get_datasets
+from ..base.schema import flatten, plain
+from ..builders.compose import Composed, compose, options
 from ..builders.experiment import get_plan, get_trackers
+from ..builders.idle import idle_keys
 from ..builders.schema import RunConfig
-from ..builders.solvers import assemble
-from ..builders.workshop import AUTO, STARTS, Assembly
+from ..builders.solvers import WORKSHOPS, assemble
+from ..builders.workshop import AUTO, STARTS, Assembly, fingerprint
+from ..data.batch import Examples
 from ..engine.display import logging_to
 from ..engine.experiment import Experiment
 from ..engine.interrupts import Interrupts, Stopped
@@ -163,11 +163,13 @@ def _start_is_gone(cfg: RunConfig, autos: dict[str, str]) -> bool:
     return any(reference and reference != AUTO and not _resolved(reference) for reference in starts)
 
 
-def _record(run: Composed, datasets: Datasets, parents: dict[str, Parent]) -> record.Record:
+def _record(
+    run: Composed, datasets: Mapping[str, Examples], parents: dict[str, Parent]
+) -> record.Record:
     code = (record.code_fingerprint(),)
     return record.Record(
         config=run.experiment_keys,
-        data=fingerprint(datasets),
+        data=fingerprint(datasets) or "",
         parents=parents,
         code=code,
     )
@@ -188,7 +190,7 @@ def check_finished(run: Composed, folder: Path) -> None:
         for key, pin in record.read_record(folder).parents.items()
         if "." not in key and (saved := _resolved(pin.reference, pin))
     }
-    _compare(run, _record(run, get_datasets(run.cfg), parents), folder)
+    _compare(run, _record(run, WORKSHOPS[run.cfg.DOMAIN].data_of(run.cfg), parents), folder)
 
 
 def _reconcile(run: Composed, parts: Assembly, folder: Path) -> ModelCard:
@@ -233,14 +235,16 @@ def _warn_of_small_settings(run: Composed, parts: Assembly) -> None:
 
 
 def _check_model_overrides(run: Composed, parts: Assembly) -> None:
-    """A reference brings its own architecture, which `model` cannot change."""
-    actual = model_keys(parts.card.model_family, parts.card.model_config)
+    """A reference brings its own architecture, which the config cannot change."""
     if all(getattr(run.cfg, key) is None for key in run.cfg.REFERENCES):
         return
-    for key, wanted in plain(run.cfg.model).items():
-        asked = f"model.{key}" in run.overrides or ("model" in run.overrides and key in actual)
-        if asked and key != "pretrained" and wanted not in (None, actual.get(key)):
+    actual = run.cfg.fixed_by(parts.card.model_family, parts.card.model_config)
+    for key, wanted in flatten(plain(run.cfg)).items():
+        of_model = key.startswith("model.") and key != "model.pretrained"
+        asked = key in run.overrides and (of_model or key in actual)
+        asked = asked or ("model" in run.overrides and of_model and key in actual)
+        if asked and wanted not in (None, actual.get(key)):
             raise UserError(
-                f"model.{key}={wanted} would be ignored: this run takes its architecture from the "
-                f"model it starts from, which has {key}={actual.get(key)}. Leave it out."
+                f"{key}={wanted} would be ignored: this run takes that from the model it starts "
+                f"from, which has {key.rpartition('.')[2]}={actual.get(key)}. Leave it out."
             )

@@ -32,7 +32,9 @@ class Criteria:
     def adversary(self, real: Verdict, fake: Verdict) -> Tensor:
         _, on_real, on_fake = _TERMS[self.adv_loss]
         pairs = zip(real.logits, fake.logits, strict=True)
-        return self._over_networks(on_real(a.float()).mean() + on_fake(b.float()).mean() for a, b in pairs)
+        return self._over_networks(
+            on_real(a.float()).mean() + on_fake(b.float()).mean() for a, b in pairs
+        )
 
     def features(self, real: Verdict, fake: Verdict) -> Tensor:
         distance = F.l1_loss if self.feat_loss == "l1" else F.mse_loss

@@ -135,5 +135,7 @@ class MultiResolutionSTFT(nn.Module):
                 _power(x, n_fft, hop, length, c.normalized).clamp_min(1e-7).sqrt() for x in rows
             )
             convergence = (theirs - ours).norm() / theirs.norm()
-            terms.append(c.factor_sc * convergence + c.factor_mag * F.l1_loss(ours.log(), theirs.log()))
+            terms.append(
+                c.factor_sc * convergence + c.factor_mag * F.l1_loss(ours.log(), theirs.log())
+            )
         return torch.stack(terms).mean()

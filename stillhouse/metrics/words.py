@@ -1,7 +1,8 @@
 """The word error rate of a speech recogniser."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -12,6 +13,18 @@ from .audio import NOTHING, Clip, Measure, Tally
 RATE = 16_000
 _WINDOW_S = 30
 _TOKENS_A_SECOND = 8  # far more than anyone says
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Whisper's `generate` warns of the way in which it calls itself."""
+    logs = need("transformers").logging
+    level = logs.get_verbosity()
+    logs.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logs.set_verbosity(level)
 
 
 class Whisper:
@@ -36,13 +49,17 @@ class Whisper:
         processor, model = self._load()
         features = processor(samples, sampling_rate=RATE, return_tensors="pt").input_features
         multilingual = getattr(model.generation_config, "is_multilingual", False)
-        with torch.autocast(model.device.type, enabled=False):
+        with torch.autocast(model.device.type, enabled=False), _quiet():
             tokens = model.generate(
                 features.to(model.device),
                 max_length=12 + _TOKENS_A_SECOND * (1 + len(samples) // RATE),
                 **({"language": "en", "task": "transcribe"} if multilingual else {}),
             )
-        return str(processor.batch_decode(tokens, skip_special_tokens=True)[0])
+        return str(
+            processor.decode(
+                tokens[0], skip_special_tokens=True, clean_up_tokenization_spaces=False
+            )
+        )
 
 
 class WordErrors(Measure):
@@ -61,5 +78,7 @@ class WordErrors(Measure):
         said = hear.normalised(hear(reference) if clip.text is None else clip.text)
         if not (words := len(said.split())):
             return NOTHING
-        found = self._compare(said, hear.normalised(hear(reference if self.of_originals else estimate)))
+        found = self._compare(
+            said, hear.normalised(hear(reference if self.of_originals else estimate))
+        )
         return min(found.substitutions + found.deletions + found.insertions, words), words

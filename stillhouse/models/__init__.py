@@ -9,6 +9,7 @@ from ..base.errors import UserError, unknown
 from ..base.extras import need
 from ..base.schema import parse
 from .adapted import AdaptedConfig
+from .audio import FAMILIES as AUDIO
 from .base import Denoiser
 from .dit import DiT, DiTConfig
 
@@ -26,8 +27,10 @@ def empty_model(family: str, config: Mapping[str, Any]) -> Denoiser:
     if family == "dit":
         with torch.device("meta"):
             return DiT(parse(DiTConfig, config, "model_config."))
+    if family in AUDIO:
+        raise UserError(f"A {family} model is for audio, and not for images or videos.")
     if family not in ADAPTED:
-        raise unknown("model family", family, ["dit", *ADAPTED])
+        raise unknown("model family", family, ["dit", *ADAPTED, *AUDIO])
     module, name, _ = ADAPTED[family]
     network = getattr(need(f".{module}", __package__), name)
     settings = parse(getattr(network, "Settings", AdaptedConfig), config, "model_config.")

@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 Band = tuple["BandUNet", AncestralSampler]
 
 
-def load_audio_model(saved: SavedModel, device: torch.device, dtype: torch.dtype = torch.float32) -> Any:
+def load_audio_model(
+    saved: SavedModel, device: torch.device, dtype: torch.dtype = torch.float32
+) -> Any:
     """Frozen. Buffers, such as codebooks, stay in float32."""
     model = audio_model(saved.card.model_family, saved.card.model_config)
     fill(model, saved.tensors(), saved.weights)
@@ -58,10 +60,14 @@ class CodesPipeline:
 
     def _checked(self, codes: Tensor) -> Tensor:
         codes = torch.as_tensor(codes)
-        if codes.ndim != 3 or not 0 < codes.shape[1] <= self.num_codebooks or codes.is_floating_point():
+        if (
+            codes.ndim != 3
+            or not 0 < codes.shape[1] <= self.num_codebooks
+            or codes.is_floating_point()
+        ):
             raise UserError(
-                f"decode takes integers [B, at most {self.num_codebooks}, frames], not {codes.dtype} "
-                f"{list(codes.shape)}."
+                f"decode takes integers [B, at most {self.num_codebooks}, frames], not "
+                f"{codes.dtype} {list(codes.shape)}."
             )
         codes = codes.to(self.device, torch.int64)
         if ((codes < 0) | (codes >= self.cardinality)).any():
@@ -82,7 +88,9 @@ class CodecPipeline(CodesPipeline):
 
 
 class DecoderPipeline(CodesPipeline):
-    def __init__(self, bands: Sequence[Band], codec: Codec, card: ModelCard, device: torch.device) -> None:
+    def __init__(
+        self, bands: Sequence[Band], codec: Codec, card: ModelCard, device: torch.device
+    ) -> None:
         super().__init__(codec, card, device)
         self.bands = bands
 
@@ -137,7 +145,10 @@ def load_audio(
             f"{', '.join(f'band {i} of {n}' for i, n in found)}. Load a list of all their runs."
         )
     bands = [
-        (load_audio_model(saved, device, dtype), parse(AncestralSampler, saved.card.sampler, "sampler."))
+        (
+            load_audio_model(saved, device, dtype),
+            parse(AncestralSampler, saved.card.sampler, "sampler."),
+        )
         for saved in models
     ]
     assert first.codec

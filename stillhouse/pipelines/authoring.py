@@ -7,6 +7,8 @@ from typing import Any
 
 from ..base import files
 from ..base.errors import UserError
+from ..models import AUDIO
+from ..models.audio import audio_model
 from . import registry
 from .cards import ModelCard
 from .references import Reference, complete_card, locate, resolve
@@ -26,7 +28,11 @@ def create_model_card(
     given = {"model_family": model_family, "model_config": config, **fields}
     data = {"name": Path(checkpoint).stem, "checkpoint": fspath(checkpoint)}
     card = complete_card(data | {k: v for k, v in given.items() if v is not None}, Path.cwd())
-    resolve(card).empty()
+    saved = resolve(card)
+    if card.model_family in AUDIO:
+        audio_model(card.model_family, card.model_config)
+    else:
+        saved.empty()
     return card
 
 

@@ -16,6 +16,7 @@ from ..base.errors import UserError, unknown
 from ..base.layout import CARD, WEIGHTS
 from ..base.links import PRETRAINED, Link
 from ..base.schema import Natural, Positive, parse, plain
+from ..models import AUDIO
 from ..models.lora import Lora
 from ..sampling.causal import CausalSampler
 from ..sampling.samplers import FewStepSampler, FlowSampler, Sampler
@@ -53,6 +54,7 @@ class ModelCard:
     encoders: Link | None = None  # the pretrained pipeline or text encoder around it
     lora: Lora | None = None  # if set, the checkpoint holds adapters alone,
     base: Link | None = None  # and this is the model beneath them
+    codec: Link | None = None  # whose codes it works on
     license: str | None = None
     parents: dict[str, Parent] = field(default_factory=dict)  # a.b is the parent b of the parent a
     scores: dict[str, dict[str, float | None]] = field(default_factory=dict)
@@ -76,6 +78,7 @@ class ModelCard:
             checkpoint=change(self.checkpoint),
             encoders=moved(self.encoders),
             base=moved(self.base),
+            codec=moved(self.codec),
         )
 
     def stored_in(self, folder: Path) -> dict[str, Any]:
@@ -124,7 +127,8 @@ def parse_card(data: Mapping[str, Any], folder: Path) -> ModelCard:
     if isinstance(classes := data.get("classes"), list):  # people write [0, 1] without quotes
         data["classes"] = [str(name) if type(name) is int else name for name in classes]
     card = parse(ModelCard, data)
-    card.build_sampler()
+    if card.model_family not in AUDIO:
+        card.build_sampler()
     count = card.model_config.get("num_classes", 0)
     if not card.classes and isinstance(count, int):
         card = replace(card, classes=tuple(map(str, range(count))))

@@ -10,12 +10,13 @@ from ..base.errors import UserError
 from ..base.extras import need
 from ..base.layout import CARD, WEIGHTS
 from ..base.rng import CPU
-from ..models import ADAPTED
+from ..models import ADAPTED, AUDIO
 from ..models.base import Denoiser
 from ..models.lora import for_diffusers
 from ..models.weights import fill, write_weights
 from .cards import ModelCard
 from .encoders import Encoders, folder_of
+from .export_audio import write_audio_model
 from .keeping import copy_encoders
 from .pretrained import part_name, stock_class
 from .readme import readme
@@ -27,9 +28,13 @@ _DIFFUSERS_WEIGHTS = "diffusion_pytorch_model.safetensors"
 
 def export(saved: SavedModel, out: Path, merge: bool = False) -> None:
     """Adapters stay apart from their base where a stock pipeline can load them, unless `merge`."""
-    out, card, model = out.expanduser().absolute(), saved.card, saved.empty()
+    out, card = out.expanduser().absolute(), saved.card
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} is not empty. Name a new folder.")
+    if card.model_family in AUDIO:
+        with files.appearing(out.resolve()) as folder:
+            return write_audio_model(saved, folder)
+    model = saved.empty()
     fill(model, saved.tensors(), saved.weights)  # on the meta device, this only checks them
     apart = bool(card.lora) and not merge and card.model_family != "unet"
     encoders = Encoders(card.encoders, CPU) if card.encoders else None

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ..base import files, hub
 from ..base.layout import CARD, WEIGHTS
@@ -34,8 +35,12 @@ def with_copies(card: ModelCard, base: SavedModel | None, run: Path) -> ModelCar
         nbytes = sum(path.stat().st_size for path in encoder_files(source))
         link = kept(card.encoders, "encoders", nbytes, lambda to: copy_encoders(source, to))
         card = replace(card, encoders=link)
-    if card.base and base:
-        card = replace(card, base=kept(card.base, "base", base.nbytes, lambda to: _copy(base, to)))
+    for name in ("base", "codec"):
+        if base and (link := getattr(card, name)):
+            copied: dict[str, Any] = {
+                name: kept(link, name, base.nbytes, lambda to: _copy(base, to))
+            }
+            card = replace(card, **copied)
     return card
 
 

@@ -1,10 +1,14 @@
 """From a reference to a pipeline."""
 
+from collections.abc import Sequence
+
 import torch
 
 from ..base.devices import pick_device
-from ..base.errors import unknown
+from ..base.errors import UserError, unknown
+from ..models import AUDIO
 from ..models.weights import fill, materialise
+from .audio import CodecPipeline, DecoderPipeline, load_audio
 from .cards import ModelCard
 from .images import ImagePipeline
 from .references import Reference, resolve
@@ -14,16 +18,24 @@ _DTYPES = {name: getattr(torch, name) for name in ("float32", "bfloat16", "float
 
 
 def load(
-    ref: Reference | ModelCard,
+    ref: Reference | ModelCard | Sequence[Reference | ModelCard],
     step: int | None = None,
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
-) -> ImagePipeline | VideoPipeline:
-    """Load a model for inference: for a run, its best checkpoint or that at `step`."""
-    saved, target = resolve(ref, step), pick_device(device)
+) -> ImagePipeline | VideoPipeline | CodecPipeline | DecoderPipeline:
+    """Load a model for inference: for a run, its best checkpoint or that at `step`.
+
+    A list names the bands of one diffusion decoder.
+    """
+    refs = [ref] if isinstance(ref, str) or not isinstance(ref, Sequence) else ref
+    if not refs:
+        raise UserError("Name at least one model.")
+    models, target = [resolve(each, step) for each in refs], pick_device(device)
     dtype_name = str(dtype or "float32").removeprefix("torch.")
     if dtype_name not in _DTYPES:
         raise unknown("dtype", dtype_name, _DTYPES)
+    if (saved := models[0]).card.model_family in AUDIO or len(models) > 1:
+        return load_audio(models, target, _DTYPES[dtype_name])
     model = saved.empty()
     for parameter in model.parameters():  # and not the buffers, which hold a schedule
         parameter.data = parameter.data.to(_DTYPES[dtype_name])

@@ -47,9 +47,13 @@ def prepare_audio(
     texts = {name: [r.path for r in recordings] for name, recordings in splits.items()}
     digest = f"{seed_from(texts, [r.duration for r in found]):x}"
     if ours and index and index.get("source") != digest:
-        raise UserError(f"{out} was prepared from other files. Name a new folder, or delete that one.")
+        raise UserError(
+            f"{out} was prepared from other files. Name a new folder, or delete that one."
+        )
     out.mkdir(parents=True, exist_ok=True)
-    files.write_json(out / INDEX, {"format_version": FORMAT_VERSION, "kind": "audio", "source": digest})
+    files.write_json(
+        out / INDEX, {"format_version": FORMAT_VERSION, "kind": "audio", "source": digest}
+    )
     for name in sorted(splits, key=lambda name: name == "train"):  # whose manifest marks the end
         (out / name).mkdir(exist_ok=True)
         write_manifest(splits[name], out / name / MANIFESTS[0])
@@ -65,7 +69,9 @@ def _probed(path: Path) -> Recording:
         raise ValueError("it is empty")
     if not read_audio(path, max(duration_s - 2 * _PROBE_S, 0), _PROBE_S)[0].numel():
         wav, _ = read_audio(path)
-        logger.warning("%s has %.1f s of the %.1f s it claims.", path, wav.shape[1] / rate, duration_s)
+        logger.warning(
+            "%s has %.1f s of the %.1f s it claims.", path, wav.shape[1] / rate, duration_s
+        )
         duration_s = wav.shape[1] / rate
     return Recording(str(path), duration_s, rate)
 

@@ -1,4 +1,4 @@
-"""A card for a diffusers pipeline as it was released."""
+"""A card for a diffusers pipeline or an EnCodec model, as it was released."""
 
 from pathlib import Path
 
@@ -20,6 +20,7 @@ _OF_OTHER_PIPELINES = {
 _STEPS = 50
 # The attention layers of early releases.
 _RENAMED = {"query": "to_q", "key": "to_k", "value": "to_v", "proj_attn": "to_out.0"}
+_WEIGHT_NORM = {"weight_g": "original0", "weight_v": "original1"}  # as torch once named them
 
 
 def part_name(family: str) -> str:
@@ -32,14 +33,36 @@ def stock_class(family: str) -> str:
 
 def current_name(name: str) -> str:
     *path, layer, kind = ["", *name.split(".")]
+    if kind in _WEIGHT_NORM:
+        return f"{name.removesuffix(kind)}parametrizations.weight.{_WEIGHT_NORM[kind]}"
     return ".".join([*path[1:], _RENAMED[layer], kind]) if layer in _RENAMED else name
 
 
+def is_encodec(folder: Path) -> bool:
+    config = files.read_json(path) if (path := folder / "config.json").is_file() else None
+    return isinstance(config, dict) and config.get("model_type") == "encodec"
+
+
+def _encodec_card(name: str, folder: Path) -> ModelCard:
+    if (weights := hub.weights_in(folder)) is None:
+        raise UserError(f"Found no weights in {folder}.")
+    network = {k: v for k, v in files.read_json(folder / "config.json").items() if k[:1] != "_"}
+    return ModelCard(
+        name=name,
+        model_family="seanet",
+        model_config={"network": network},
+        checkpoint=str(weights),
+        license=hub.licence_of(folder),
+    )
+
+
 def pretrained_card(name: str, folder: Path, revision: str | None) -> ModelCard:
+    if is_encodec(folder):
+        return _encodec_card(name, folder)
     if not (folder / hub.INDEX).is_file():
         raise UserError(
             f"{folder} has no {hub.INDEX}. Name a whole diffusers pipeline, as `save_pretrained` "
-            "writes it, so that its scheduler is known."
+            "writes it, so that its scheduler is known, or an EncodecModel."
         )
     parts = hub.components(folder)
     found = [f for f, (*_, kind) in ADAPTED.items() if parts.get(part_name(f)) == kind]

@@ -2,23 +2,32 @@
 
 import re
 
+from ..models import AUDIO
 from ..sampling.samplers import FlowSampler
 from .cards import ModelCard
 
 _UNSTATED = "not stated"
+_AUDIO_CODE = """import stillhouse
+import torch
+
+model = stillhouse.load(".")  # for a decoder of several bands, a list of all their folders
+wav = model.decode(model.encode(torch.zeros(1, model.channels, model.sample_rate)))"""
 
 
 def readme(card: ModelCard, stock_code: str | None, had_adapters: bool) -> str:
-    sampler = card.build_sampler()
+    sampler = None if card.model_family in AUDIO else card.build_sampler()
     weights = "the EMA (the average over training)" if card.ema else "not an EMA"
     facts = [
         f"- Architecture: {_text(card.model_family)}",
         f"- Trained by: {f'solver={_text(card.solver)}' if card.solver else 'not Stillhouse'}",
         f"- Step: {card.step}",
         f"- Weights: {weights}",
-        f"- Sampler: {sampler.method}, {sampler.steps} step{'s' * (sampler.steps > 1)}",
         f"- Licence: {_text(card.license or _UNSTATED)}. Its parents' licences, below, apply too",
     ]
+    if sampler:
+        facts.append(
+            f"- Sampler: {sampler.method}, {sampler.steps} step{'s' * (sampler.steps > 1)}"
+        )
     if (sparsity := card.model_config.get("sparsity")) is not None:
         facts.append(f"- Attention: sparse ({sparsity:g}), with gates that diffusers would drop")
     if card.model_config.get("causal"):
@@ -29,13 +38,17 @@ def readme(card: ModelCard, stock_code: str | None, had_adapters: bool) -> str:
         facts.append("- LoRA: merged into the weights")
     parts = [f"# {_text(card.name)}", "\n".join(facts), "## Use"]
     if stock_code:
-        parts += ["With diffusers:", f"```python\n{stock_code}\n```"]
+        parts += [
+            f"With {'diffusers' if sampler else 'transformers'}:",
+            f"```python\n{stock_code}\n```",
+        ]
         if isinstance(sampler, FlowSampler) and sampler.method == "heun":
             parts.append("That takes Euler's steps. The scores are of Heun's.")
     takes_text = card.model_config.get("text_width") or card.model_family not in ("dit", "unet")
     prompts = [card.classes[0]] if card.classes else ["a red apple"] if takes_text else 1
     made = "videos" if card.model_family == "wan" else "images"
     code = f'import stillhouse\n\n{made} = stillhouse.load(".").generate({prompts!r}, seed=0)'
+    code = code if sampler else _AUDIO_CODE
     parts += ["With Stillhouse:", f"```python\n{code}\n```"]
     return "\n\n".join([*parts, "## Lineage", _lineage(card), "## Scores", _scores(card)]) + "\n"
 

@@ -25,7 +25,7 @@ from ..base.schema import merged, plain
 from ..engine.history import best_step, entry_at, read_history
 from . import registry
 from .cards import FORMAT_VERSION, ModelCard, Parent, parse_card, without_durations
-from .pretrained import pretrained_card
+from .pretrained import is_encodec, pretrained_card
 from .saved import SavedModel
 from .toys import TOYS, toy_folder
 
@@ -80,7 +80,7 @@ def _find(text: str, step: int | None, revision: str | None = None) -> SavedMode
     if not found and text in TOYS:
         return _find(PRETRAINED + str(toy_folder(text)), step)
     path = found or locate(text)
-    if (path / hub.INDEX).is_file():
+    if (path / hub.INDEX).is_file() or (is_encodec(path) and not (path / CARD).exists()):
         return _find(PRETRAINED + str(path), step)
     own_card = path.suffix.lower() in files.YAML_SUFFIXES and not saved_steps(path.parent)
     return SavedModel(text, _card_at(path, step), _follow, source=str(path) if own_card else None)
@@ -197,10 +197,10 @@ def complete_card(data: Mapping[str, Any], folder: Path) -> ModelCard:
 
 
 def _follow(link: Link) -> SavedModel:
-    """The model beneath some adapters, which must be the one that they were trained on."""
+    """The model beneath some adapters, or a codec. It must be the one that was trained on."""
     if link.copy and Path(link.copy).is_dir():
         return resolve(link.copy)
     base = _find(link.reference, None, link.revision)
     if link.digest not in (None, base.sha256):
-        raise UserError(f"{link.reference} has changed since these adapters were trained on it.")
+        raise UserError(f"{link.reference} has changed since this model was trained on it.")
     return base

@@ -35,6 +35,10 @@ class SavedModel:
         return self.follow(self.card.base) if self.card.base else None
 
     @cached_property
+    def codec(self) -> "SavedModel | None":
+        return self.follow(self.card.codec) if self.card.codec else None
+
+    @cached_property
     def sha256(self) -> str:
         """Of its file, or for shards, of their hashes."""
         hashes = [hub.sha256(path) for path in hub.shards_of(self.weights)]
@@ -50,7 +54,7 @@ class SavedModel:
 
     def stored(self) -> Iterator[tuple[str, Tensor]]:
         """Its own tensors, one at a time."""
-        adapted = self.card.model_family in ADAPTED
+        adapted = self.card.model_family in (*ADAPTED, "seanet")
         for path in hub.shards_of(self.weights):
             for name, tensor in read_weights(path):
                 yield self._own_name(name) if adapted else name, tensor

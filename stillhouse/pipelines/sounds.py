@@ -26,8 +26,12 @@ def write_wav(wav: Tensor, path: Path, sample_rate: int) -> None:
 def spectrograms(clips: Mapping[str, Tensor], sample_rate: int) -> Image.Image:
     """Titled mel spectrograms, one above the other, on the first one's scale."""
     hop = max(sample_rate // 200, 1)
-    mel = MelConfig(sample_rate=sample_rate, n_fft=8 * hop, hop_length=hop, n_mels=96, floor_level=1e-9)
-    levels = {name: 10 * mel.spectrogram(x.mean(0, True).nan_to_num())[0] for name, x in clips.items()}
+    mel = MelConfig(
+        sample_rate=sample_rate, n_fft=8 * hop, hop_length=hop, n_mels=96, floor_level=1e-9
+    )
+    levels = {
+        name: 10 * mel.spectrogram(x.mean(0, True).nan_to_num())[0] for name, x in clips.items()
+    }
     top, (width, height) = next(iter(levels.values())).max(), _SIZE
     sheet = Image.new("RGB", (width, len(clips) * (height + _TITLE)), "white")
     for row, (name, decibels) in enumerate(levels.items()):

@@ -19,7 +19,9 @@ class AncestralSampler:
 
     def times(self, total: int) -> list[int]:
         """999, 949, ..., 49 for 20 steps of 1,000."""
-        return sorted({total - 1 - i * total // self.steps for i in range(self.steps)}, reverse=True)
+        return sorted(
+            {total - 1 - i * total // self.steps for i in range(self.steps)}, reverse=True
+        )
 
     def __call__(self, model: "BandUNet", latents: Tensor, length: int, rng: Rng) -> Tensor:
         alpha_bars = model.config.schedule.alpha_bars().tolist()

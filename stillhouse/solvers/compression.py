@@ -84,7 +84,10 @@ class CompressionSolver:
 
         def loss(batch: Coded, rng: Rng) -> Loss:
             """Its value is the weighted sum of the losses, and its gradient the balanced one."""
-            out, (terms, gradient) = codec(batch.x, codebooks) if again else batch.out, parts[batch.rows]
+            out, (terms, gradient) = (
+                codec(batch.x, codebooks) if again else batch.out,
+                parts[batch.rows],
+            )
             pull = (out.wav * gradient).sum() / len(batch.x)
             value = sum(weight * terms[name] for name, weight in self.balancer.weights.items())
             total = value + (pull - pull.detach()) + self.penalty_weight * out.penalty
@@ -103,7 +106,9 @@ class CompressionSolver:
             for name, adversary in self.adversaries.items():
                 terms[f"adv_{name}"], terms[f"feat_{name}"] = adversary(estimate, batch.x)
         sums = {name: term * len(estimate) for name, term in terms.items()}
-        return {k: term.detach() for k, term in terms.items()}, self.balancer.gradients(sums, estimate)
+        return {k: term.detach() for k, term in terms.items()}, self.balancer.gradients(
+            sums, estimate
+        )
 
     def evaluate(self, stage: Stage) -> Scores:
         scores = self.listener.scores(stage, self.play)

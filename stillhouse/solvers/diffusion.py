@@ -5,6 +5,7 @@ frozen codec's codes.
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -14,16 +15,18 @@ from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
-from ..models.audio.band_unet import BandUNet
 from ..models.audio.codec import Codec
 from ..pipelines.audio import decode_by_diffusion
 from ..sampling.ancestral import AncestralSampler
 from .listener import Listener, Played
 
+if TYPE_CHECKING:  # it needs the audio extra
+    from ..models.audio.band_unet import BandUNet
+
 
 @dataclass
 class DiffusionSolver:
-    model: Learner[BandUNet]
+    model: Learner["BandUNet"]
     codec: Codec  # frozen
     even_weights: bool  # scale each step's error so that a linear guess would score 1
     sampler: AncestralSampler
@@ -31,7 +34,7 @@ class DiffusionSolver:
     best_by = None
 
     @property
-    def learners(self) -> dict[str, Learner[BandUNet]]:
+    def learners(self) -> dict[str, Learner["BandUNet"]]:
         return {"model": self.model}
 
     def step(self, data: Stream, rng: Rng) -> Metrics:
@@ -40,7 +43,10 @@ class DiffusionSolver:
     def loss(self, batch: Batch, rng: Rng) -> Loss:
         model = self.model.module
         with torch.no_grad():
-            x, latents = model.target(batch.x), self.codec.quantizer.decode(self.codec.encode(batch.x))
+            x, latents = (
+                model.target(batch.x),
+                self.codec.quantizer.decode(self.codec.encode(batch.x)),
+            )
         t, noise = (rng.uniform() * len(model.alpha_bars)).long(), rng.normal(*x.shape[1:])
         data_power, noise_power = model.powers(t)
         noised = (1 - noise_power).sqrt() * x + noise_power.sqrt() * noise

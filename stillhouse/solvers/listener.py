@@ -47,12 +47,18 @@ class Listener:
                 codes = played.codes[0].cpu()
                 seen = torch.zeros(len(codes), played.cardinality, dtype=torch.bool)
                 used[:] = [(used or [seen])[0].scatter(1, codes, True)]
-            return torch.tensor([[measure.tally(clip) for measure in measures]], dtype=torch.float64)
+            return torch.tensor(
+                [[measure.tally(clip) for measure in measures]], dtype=torch.float64
+            )
 
         sums = stage.collect(tallies, len(segments), stage.world.size).sum(dim=0)
-        scores = {m.name: float(total / count) for m, (total, count) in zip(measures, sums, strict=True)}
+        scores = {
+            m.name: float(total / count) for m, (total, count) in zip(measures, sums, strict=True)
+        }
         if used:
-            scores["codes_used"] = float(torch.stack(stage.world.gather(used[0])).any(0).double().mean())
+            scores["codes_used"] = float(
+                torch.stack(stage.world.gather(used[0])).any(0).double().mean()
+            )
         return {f"{baseline}/{k}" if baseline else k: value for k, value in scores.items()}
 
     def samples(self, stage: Stage, player: Player, folder: Path) -> Path:
@@ -60,16 +66,17 @@ class Listener:
         segments = self.splits[stage.name]
         folder.mkdir(exist_ok=True)
 
-        def write(rows: range) -> Tensor:
+        def write(rows: range, own: bool) -> None:
+            if not own:
+                return
             clip, _ = self._play(stage, player, rows.start)
             pair = {"original": clip.reference, "reconstruction": clip.estimate}
             for name, wav in pair.items():
                 write_wav(wav, folder / f"{rows.start:03d}_{name}.wav", clip.sample_rate)
             with files.replacing(folder / f"{rows.start:03d}.png") as partial:
                 spectrograms(pair, clip.sample_rate).save(partial, "PNG")
-            return torch.tensor(rows)
 
-        stage.collect(write, len(segments), stage.world.size)
+        stage.share(write, len(segments), stage.world.size)
         return folder
 
     def _play(

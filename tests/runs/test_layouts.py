@@ -35,7 +35,8 @@ def assert_close_runs(a, b):
     assert_close_losses(a, b)
     for ours, theirs in zip(history(a), history(b), strict=True):
         assert ours["valid"] == pytest.approx(theirs["valid"], rel=1e-3, abs=0.02)
-        assert ours["valid"]["fd"] == pytest.approx(theirs["valid"]["fd"], rel=1e-3)
+        main = "fd" if "fd" in ours["valid"] else "mel"
+        assert ours["valid"][main] == pytest.approx(theirs["valid"][main], rel=1e-3)
 
 
 def rewound(run, target):

@@ -25,7 +25,7 @@ import stillhouse
 from stillhouse.base.errors import UserError
 from stillhouse.base.rng import Rng
 from stillhouse.builders.compose import compose
-from stillhouse.builders.workshop import Workshop
+from stillhouse.builders.vision import VisionWorkshop as Workshop
 from stillhouse.data.trajectories import Trajectories
 from stillhouse.launch.parents import parents_of
 from stillhouse.models.causal import KVCache

@@ -25,7 +25,7 @@ class Utterance(Recording):
 
 
 def read_asterisk(folder: Path) -> tuple[list[Recording], list[Recording]]:
-    """Those to train on and those held out, by their names' order. Beeps and silences are left out."""
+    """Those to train on and those held out, in their names' order, less beeps and silences."""
     places = (folder / _TRANSCRIPTS, folder / f"{_TRANSCRIPTS}.gz", _DEBIAN_TRANSCRIPTS)
     listing = next(filter(Path.is_file, places), None)
     data = listing.read_bytes() if listing else b""
@@ -37,8 +37,8 @@ def read_asterisk(folder: Path) -> tuple[list[Recording], list[Recording]]:
             utterances.append(Utterance(str(path), *read_header(path), text=spoken))
     if len(utterances) < 2:
         raise UserError(
-            f"Found no prompts with transcripts in {folder}.\nInstall Debian's asterisk-core-sounds-en "
-            f"and asterisk-core-sounds-en-wav, or set datasource.train to a folder of their WAV files "
-            f"and {_TRANSCRIPTS}."
+            f"Found no prompts with transcripts in {folder}.\nInstall Debian's "
+            "asterisk-core-sounds-en and asterisk-core-sounds-en-wav, or set datasource.train to a "
+            f"folder of their WAV files and {_TRANSCRIPTS}."
         )
     return [u for n, u in enumerate(utterances) if n % _HELD_OUT], utterances[::_HELD_OUT]

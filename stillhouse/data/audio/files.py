@@ -33,7 +33,9 @@ def read_header(path: Path) -> Header:
             return Header(float(stream.duration * stream.time_base), stream.rate)
 
 
-def read_audio(path: Path, start_s: float = 0, duration_s: float | None = None) -> tuple[Tensor, int]:
+def read_audio(
+    path: Path, start_s: float = 0, duration_s: float | None = None
+) -> tuple[Tensor, int]:
     """Finite floats [C, T], fewer than asked for at the file's end, and their rate."""
     with path.open("rb") as file:
         if sound := _sound_file(path, file):

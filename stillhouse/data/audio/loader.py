@@ -28,9 +28,13 @@ class AudioLoader(Dataset[Any]):
     ) -> None:
         self.dataset, self.batch_size, self.num_workers = segments, batch_size, num_workers
         self.describe, self.epoch = describe, 0
-        self._rank, self._ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        self._rank, self._ranks = (
+            (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        )
         if batch_size % self._ranks:
-            raise UserError(f"batch_size={batch_size} must be a multiple of the {self._ranks} ranks.")
+            raise UserError(
+                f"batch_size={batch_size} must be a multiple of the {self._ranks} ranks."
+            )
 
     def __len__(self) -> int:
         return math.ceil(len(self.dataset) / self.batch_size)
@@ -38,12 +42,18 @@ class AudioLoader(Dataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         first = self.epoch * len(self.dataset) if self.dataset.endless else 0
         numbers, size = range(first, first + len(self.dataset)), self.batch_size
-        batches = (numbers[i : i + size][self._rank :: self._ranks] for i in range(0, len(numbers), size))
+        batches = (
+            numbers[i : i + size][self._rank :: self._ranks] for i in range(0, len(numbers), size)
+        )
         self.epoch += 1
         order = [list(batch) for batch in batches if batch]
         if not self.num_workers:
             return map(self.__getitem__, order)
-        return iter(DataLoader(self, None, sampler=order, num_workers=self.num_workers, collate_fn=_as_it_is))
+        return iter(
+            DataLoader(
+                self, None, sampler=order, num_workers=self.num_workers, collate_fn=_as_it_is
+            )
+        )
 
     def __getitem__(self, numbers: list[int]) -> Any:
         wavs, infos = zip(*map(self.dataset.segment, numbers), strict=True)

@@ -41,7 +41,7 @@ def manifest_in(folder: Path) -> Path | None:
 
 
 def read_manifest(path: Path) -> list[Recording]:
-    """A relative path is taken from the working folder, as AudioCraft does, or else from its own."""
+    """A relative path is from the working folder, as in AudioCraft, or else from its own."""
     if path.suffix.lower() == ".gz":
         try:
             text = files.decoded(gzip.decompress(path.read_bytes()), path)

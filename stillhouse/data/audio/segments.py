@@ -65,7 +65,9 @@ class Segments(Examples):
         if not self.recordings:
             raise UserError(f"min_audio_duration and max_audio_duration leave {name} no recording.")
         if dropped := len(recordings) - len(self.recordings):
-            logger.info("%d recordings of %s are too short or too long, and go unused.", dropped, name)
+            logger.info(
+                "%d recordings of %s are too short or too long, and go unused.", dropped, name
+            )
         self.sampling, self.sample_rate, self.channels = sampling, sample_rate, channels
         self.endless = sampling.shuffle
         self._key = (name, seed, sampling.shuffle_seed) if sampling.shuffle else (name,)
@@ -94,10 +96,15 @@ class Segments(Examples):
         if not self.length and not self.sampling.shuffle:  # spread over the list
             return self.recordings[(number * count // len(self) + attempt) % count]
         if attempt or (self.length and not self.sampling.permutation_on_files):
-            return self.recordings[np.searchsorted(self._cumulative, draw * self._cumulative[-1], "right")]
+            return self.recordings[
+                np.searchsorted(self._cumulative, draw * self._cumulative[-1], "right")
+            ]
         turn, place = divmod(number, count)
         if self._order[0] != turn:
-            self._order = (turn, np.random.default_rng(seed_from(self._key, turn)).permutation(count))
+            self._order = (
+                turn,
+                np.random.default_rng(seed_from(self._key, turn)).permutation(count),
+            )
         return self.recordings[self._order[1][place]]
 
     def segment(self, number: int) -> tuple[Tensor, SegmentInfo]:
@@ -139,7 +146,9 @@ class Segments(Examples):
 
     def transcript(self, number: int) -> str | None:
         """The `text` of its sidecar, if it is a whole recording."""
-        text = None if self.length else (read_sidecar(self.segment(number)[1].meta) or {}).get("text")
+        text = (
+            None if self.length else (read_sidecar(self.segment(number)[1].meta) or {}).get("text")
+        )
         return text if isinstance(text, str) else None
 
     def fingerprint(self) -> str:

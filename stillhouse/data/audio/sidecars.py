@@ -58,7 +58,11 @@ def read_sidecar(recording: Recording, fallback: Path | None = None) -> dict[str
         except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
             raise UserError(f"Cannot read {where}: {error}") from None
     else:
-        places = [beside, beside.with_suffix(".JSON"), *([fallback / beside.name] if fallback else [])]
+        places = [
+            beside,
+            beside.with_suffix(".JSON"),
+            *([fallback / beside.name] if fallback else []),
+        ]
         if (path := next(filter(Path.is_file, places), None)) is None:
             return None
         where, content = str(path), files.read_users_json(path)
@@ -101,3 +105,15 @@ def sound_info(
     if isinstance(text, list) and text:
         text = text[generator.integers(len(text))]
     return SoundInfo(**vars(info), description=text or None)
+
+
+def described(
+    kind: str,
+    required: bool,
+    fallback: Path | None,
+    info: SegmentInfo,
+    generator: np.random.Generator,
+) -> SegmentInfo:
+    if kind == "sound":
+        return sound_info(info, required, fallback, generator)
+    return music_info(info, required) if kind == "music" else info

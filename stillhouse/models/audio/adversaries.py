@@ -86,7 +86,9 @@ class MultiSTFT(Adversary):
         def network(n: int = c.filters) -> Network:
             strided = (nn.Conv2d(n, n, (3, 9), (1, 2), (d, 4), (d, 1)) for d in (1, 2, 4))
             later = [*strided, nn.Conv2d(n, n, 3, padding=1), nn.Conv2d(n, 1, 3, padding=1)]
-            return Network([nn.Conv2d(2 * channels, n, (3, 9), padding=(1, 4)), *map(weight_norm, later)])
+            return Network(
+                [nn.Conv2d(2 * channels, n, (3, 9), padding=(1, 4)), *map(weight_norm, later)]
+            )
 
         super().__init__(network() for _ in c.n_ffts)
         windows = c.win_lengths or c.n_ffts
@@ -147,7 +149,9 @@ class MultiPeriodConfig:
 
 class MultiPeriod(Adversary):
     def __init__(self, c: MultiPeriodConfig, channels: int) -> None:
-        widths = [min(c.filters * c.filter_scales ** (i + 1), c.max_filters) for i in range(c.n_layers)]
+        widths = [
+            min(c.filters * c.filter_scales ** (i + 1), c.max_filters) for i in range(c.n_layers)
+        ]
         strides, kernel = [*[c.stride] * (c.n_layers - 1), 1], c.kernel_size
 
         def network() -> Network:

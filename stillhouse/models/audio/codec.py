@@ -45,7 +45,9 @@ class Codec(nn.Module):
     def forward(self, wav: Tensor, codebooks: int | None = None) -> Reconstruction:
         latents = self.encoder(wav)
         quantised, penalty = self.quantizer(latents, codebooks)
-        return Reconstruction(self.decoder(quantised)[..., : wav.shape[-1]].float(), latents, penalty)
+        return Reconstruction(
+            self.decoder(quantised)[..., : wav.shape[-1]].float(), latents, penalty
+        )
 
     def encode(self, wav: Tensor) -> Tensor:
         return self.quantizer.encode(self.encoder(wav))

@@ -57,7 +57,10 @@ class Codebook(nn.Module):
     ) -> None:
         """Move each code to its vectors. One used under `dead_share` of the mean is replaced."""
         counts, sums = self._tally(x, codes)
-        sizes, totals = self.cluster_size.lerp(counts, 1 - decay), self.embed_avg.lerp(sums, 1 - decay)
+        sizes, totals = (
+            self.cluster_size.lerp(counts, 1 - decay),
+            self.embed_avg.lerp(sums, 1 - decay),
+        )
         # The count and the sum are reset too, or the next update would bring the dead code back.
         dead, revived = sizes < dead_share * sizes.mean(), _REVIVED_SHARE * sizes.mean()
         sizes = torch.where(dead, revived, sizes)
@@ -127,4 +130,6 @@ class ResidualQuantizer(nn.Module):
         """Given the same latents and seed, all ranks keep the same codebooks."""
         generator = torch.Generator().manual_seed(seed)
         for book, residual, codes in self._residuals(z, None):
-            book.learn(residual.flatten(0, 1), codes.flatten(), rule.decay, rule.dead_share, generator)
+            book.learn(
+                residual.flatten(0, 1), codes.flatten(), rule.decay, rule.dead_share, generator
+            )

@@ -65,7 +65,10 @@ class Block(nn.Module):
         super().__init__()
         self.mix = nn.Conv1d(width, width, _KERNEL, padding="same", groups=width)
         self.norm = nn.LayerNorm(width)
-        self.up, self.down = nn.Linear(width, _EXPANSION * width), nn.Linear(_EXPANSION * width, width)
+        self.up, self.down = (
+            nn.Linear(width, _EXPANSION * width),
+            nn.Linear(_EXPANSION * width, width),
+        )
         nn.init.zeros_(self.down.weight)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -104,7 +107,9 @@ class SpectralCodec(Codec):
     Settings = SpectralConfig
 
     def __init__(self, c: SpectralConfig) -> None:
-        super().__init__(c.sample_rate, c.channels, c.hop, c.codebooks, c.codebook_size, c.dimension)
+        super().__init__(
+            c.sample_rate, c.channels, c.hop, c.codebooks, c.codebook_size, c.dimension
+        )
         self.encoder, self.decoder = Encoder(c), Decoder(c)
 
     def units(self) -> Sequence[nn.Module]:

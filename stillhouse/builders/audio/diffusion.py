@@ -1,0 +1,173 @@
+"""`solver=diffusion`. `config/solver/diffusion.yaml` explains the keys."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import torch
+from torch import Tensor
+
+from ...base.errors import UserError
+from ...base.extras import need
+from ...base.schema import Count, Decay, Natural, NonNegative, Positive, plain
+from ...data.audio.segments import Segments
+from ...models.audio import CODECS, audio_model
+from ...models.audio.codec import Codec
+from ...pipelines.audio import load_audio_model
+from ...pipelines.saved import SavedModel
+from ...sampling.ancestral import AncestralSampler
+from ...solvers.diffusion import DiffusionSolver
+from ..defaults import shipped
+from ..workshop import Assembly
+from .codecs import RVQConfig, architecture
+from .schema import AudioRun
+from .workshop import AudioWorkshop, get_splits
+
+if TYPE_CHECKING:
+    from ...models.audio.band_unet import BandUNet
+
+_CODEC = "compression_model_checkpoint"
+_FAMILY = "band_unet"
+_BATCH_SIZE = 32  # for measuring the data
+
+
+@dataclass(frozen=True)
+class UNetConfig:
+    family: Literal["band_unet"]
+    widths: tuple[Count, ...]
+    stride: Count
+
+
+@dataclass(frozen=True)
+class FilterConfig:
+    n_bands: Count
+    idx_band: Natural
+
+    def __post_init__(self) -> None:
+        if self.idx_band >= self.n_bands:
+            raise ValueError(f"filter.idx_band must be below filter.n_bands={self.n_bands}.")
+
+
+@dataclass(frozen=True)
+class ProcessorConfig:
+    n_bands: Count
+    power_std: NonNegative
+    num_samples: Count
+
+
+@dataclass(frozen=True)
+class DiffusionConfig:
+    beta_t0: Decay
+    beta_t1: Decay
+    beta_exp: Positive
+    num_steps: Count
+    weighting: Literal["even", "noise"]
+
+    def __post_init__(self) -> None:
+        if not 0 < self.beta_t0 <= self.beta_t1:
+            raise ValueError("diffusion needs 0 < beta_t0 <= beta_t1.")
+
+
+@dataclass(frozen=True)
+class DiffusionRun(AudioRun):
+    PARENTS: ClassVar[dict[str, str]] = {_CODEC: "compression"}
+    REFERENCES: ClassVar[tuple[str, ...]] = (*AudioRun.REFERENCES, _CODEC)
+
+    compression_model_checkpoint: str
+    model: UNetConfig
+    filter: FilterConfig
+    processor: ProcessorConfig
+    diffusion: DiffusionConfig
+    sampler: AncestralSampler
+
+    def fixed_by(self, family: str, config: dict[str, Any]) -> dict[str, Any]:
+        sections = {
+            "": {key: config[key] for key in ("sample_rate", "channels")},
+            "model.": {
+                "family": family,
+                "widths": list(config["widths"]),
+                "stride": config["stride"],
+            },
+            "filter.": {key: config[key] for key in ("n_bands", "idx_band")},
+            "processor.": {
+                "n_bands": config["equaliser_bands"],
+                "power_std": config["equaliser_power"],
+            },
+            "diffusion.": config["schedule"],
+        }
+        return {prefix + k: v for prefix, values in sections.items() for k, v in values.items()}
+
+
+def build(cfg: DiffusionRun, shop: AudioWorkshop) -> Assembly:
+    bands = need("...models.audio.bands", __package__)
+    start = shop.start([_FAMILY], "a diffusion decoder")
+    saved = _saved_codec(shop, start)
+    codec = load_audio_model(saved, shop.world.device) if saved else _stand_in(shop)
+    config = start.card.model_config if start else _fresh_config(cfg, codec)
+    model, splits = (
+        shop.network(_FAMILY, config, start),
+        get_splits(cfg, codec.sample_rate, codec.channels),
+    )
+    if saved and not start and not cfg.execute_only:
+        _measure(model, splits["train"], cfg.processor.num_samples)
+
+    def own_band(wav: Tensor) -> Tensor:
+        band: Tensor = bands.split_bands(wav, codec.sample_rate, config["n_bands"])[
+            config["idx_band"]
+        ]
+        return band
+
+    solver = DiffusionSolver(
+        model=shop.product(model, cfg.freeze),
+        codec=codec,
+        even_weights=cfg.diffusion.weighting == "even",
+        sampler=cfg.sampler,
+        listener=shop.listener(splits, own_band),
+    )
+    card = {"model_family": _FAMILY, "model_config": config, "sampler": plain(cfg.sampler)}
+    return shop.assemble(solver, splits, saved, **card)
+
+
+def _saved_codec(shop: AudioWorkshop, start: SavedModel | None) -> SavedModel | None:
+    """A decoder that the run starts from brings its own."""
+    named = shop.saved(_CODEC, CODECS, "a codec")
+    if start and start.card.codec and named and named.sha256 != start.card.codec.digest:
+        raise UserError(f"{start.reference} decodes another codec than {_CODEC}={named.reference}.")
+    return named or (start.codec if start else None)
+
+
+def _stand_in(shop: AudioWorkshop) -> Codec:
+    """For a parent that is yet to be trained, so that the run can be checked first."""
+    rvq = RVQConfig(**shipped("solver/compression")["rvq"])
+    config = architecture(shipped("model/spectral/small")).config(*shop.format, rvq)
+    codec: Codec = audio_model("spectral", config)
+    return codec
+
+
+def _fresh_config(cfg: DiffusionRun, codec: Codec) -> dict[str, Any]:
+    return {
+        "sample_rate": codec.sample_rate,
+        "channels": codec.channels,
+        "codec_dimension": codec.dimension,
+        "codec_hop": codec.hop,
+        "widths": list(cfg.model.widths),
+        "stride": cfg.model.stride,
+        **plain(cfg.filter),
+        "equaliser_bands": cfg.processor.n_bands,
+        "equaliser_power": cfg.processor.power_std,
+        "schedule": {k: v for k, v in plain(cfg.diffusion).items() if k != "weighting"},
+    }
+
+
+@torch.no_grad()
+def _measure(model: "BandUNet", train: Segments, count: int) -> None:
+    """The equaliser's levels, then the size of the model's band, from the first segments."""
+
+    def batches() -> Iterator[Tensor]:
+        for numbers in torch.arange(count).split(_BATCH_SIZE):
+            yield train.read(numbers.tolist()).x.to(model.deviation.device)
+
+    if model.equaliser:
+        model.equaliser.fit(torch.cat([model.equaliser.moments(wav) for wav in batches()]))
+    power = torch.cat([model.target(wav).square().mean(dim=(1, 2)) for wav in batches()]).mean()
+    model.deviation.copy_(power.sqrt().clamp_min(1e-4))

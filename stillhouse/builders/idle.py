@@ -1,0 +1,67 @@
+"""Overrides that another setting leaves without effect, so that none is ignored in silence."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..base.schema import flatten, plain
+from .compose import Composed, matches
+from .overrides import written
+
+Rule = tuple[str, str, Callable[[Any], object]]  # keys, a setting, and whether it lets them count
+
+
+def _kinds(*kinds: str) -> Callable[[Any], bool]:
+    return lambda kind: kind in kinds
+
+
+_RULES: list[Rule] = [
+    ("optim.ema.*", "optim.ema.use", bool),
+    ("lora.*", "lora.rank", bool),
+    ("vsa.ramp_every", "vsa.ramp_by", bool),
+    ("vsa.*", "vsa.sparsity", bool),
+    ("fsdp.*", "fsdp.use", bool),
+    ("wandb.*", "logging.log_wandb", bool),
+    ("dmd.gan.*", "dmd.gan.weight", bool),
+    ("dmd.last_step_only", "dmd.rollout", _kinds("simulate")),
+    ("dataset.latent_size", "datasource.kind", _kinds("dummy", "parquet")),
+    ("dataset.timestep_scale", "datasource.kind", _kinds("parquet")),
+    ("dataset.allow_missing_text", "datasource.kind", _kinds("latents")),
+    (
+        "dataset.height dataset.width dataset.latent_frames",
+        "datasource.kind",
+        _kinds("videos", "dummy"),
+    ),
+    ("model.text_encoder", "datasource.kind", _kinds("images", "videos", "moving_digits")),
+    ("model.ffn model.text_length", "model.family", _kinds("wan")),
+    ("flow.times flow.shift", "dataset.fixed_noise", lambda fixed: not fixed),
+    ("flow.times flow.shift", "datasource.kind", lambda kind: kind != "parquet"),
+    ("score.model", "score.features", _kinds("dinov2")),
+    ("fsdp.*", "solver", lambda solver: solver not in ("compression", "diffusion")),
+    ("dataset*.return_info dataset*.info_* dataset*.external_*", "solver", lambda solver: False),
+    ("losses.adv losses.feat adversarial.*", "adversarial.adversaries", bool),
+    ("balancer.total_norm balancer.ema_decay", "balancer.balance_grads", bool),
+    ("metrics.visqol.*", "evaluate.metrics.visqol", bool),
+    ("metrics.wer.*", "evaluate.metrics.wer", bool),
+    ("processor.n_bands", "processor.power_std", bool),
+]
+
+
+def idle_keys(run: Composed) -> dict[str, str]:
+    """Each with the setting that idles it."""
+    values, idle = flatten(plain(run.cfg)), {}
+    for key in run.overrides:
+        for patterns, switch, counts in (*_RULES, *_named_by(key)):
+            ruled = key != switch and switch in values and matches(key, patterns.split())
+            if ruled and not counts(value := values[switch]):
+                idle[key] = f"{switch}={value if isinstance(value, str) else written(value)}"
+    return idle
+
+
+def _named_by(key: str) -> Iterator[Rule]:
+    """A schedule, a loss or an adversary has a section of its own name."""
+    section, *rest = key.split(".")
+    if section == "schedule" and len(rest) == 2:
+        yield key, "schedule.lr_scheduler", _kinds(rest[0])
+    yield key, f"losses.{section}", lambda weight: weight is not None
+    if section in ("msd", "mpd", "msstftd"):
+        yield key, "adversarial.adversaries", lambda names: section in names

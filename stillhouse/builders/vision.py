@@ -1,0 +1,201 @@
+"""The parts that the builders of image and video solvers draw on."""
+
+import functools
+import logging
+from collections.abc import Collection, Iterator
+from dataclasses import astuple, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..base.errors import UserError
+from ..base.links import Link
+from ..base.schema import plain
+from ..data.batch import Examples, View
+from ..data.prepared import Index, is_prepared, read_index
+from ..data.prepared_videos import VideoIndex
+from ..engine.learner import Learner
+from ..engine.solver import Solver
+from ..engine.stream import Stream
+from ..engine.transforms import sharding_mesh
+from ..engine.world import World
+from ..models import ADAPTED
+from ..models.base import Denoiser
+from ..models.sparse import ramped
+from ..pipelines.cards import ModelCard
+from ..pipelines.saved import SavedModel
+from ..sampling.samplers import FlowSampler, Sampler
+from .datasets import Datasets, get_datasets
+from .fit import Fit
+from .judge import get_judge
+from .models import Factory, Origin
+from .optim import get_ema
+from .vision_schema import VisionRun
+from .workshop import AUTO, Assembly, Pins, Workshop
+
+logger = logging.getLogger(__name__)
+
+_INDEXES: dict[str, Any] = {"images": Index, "videos": VideoIndex}
+
+
+class VisionWorkshop(Workshop[VisionRun]):
+    def __init__(self, cfg: VisionRun, world: World, name: str, pins: Pins = None) -> None:
+        super().__init__(cfg, world, name, pins)
+        lead = next(iter(self.named.values()), None)
+        self.datasets = get_datasets(cfg, lead)
+        self.fit = Fit(self.datasets["train"], cfg, lead, world.device)
+        self._origins = {key: self.fit.saved(key, saved) for key, saved in self.named.items()}
+        self.judge = get_judge(cfg, self.datasets, self.fit)
+        mesh = sharding_mesh(world, cfg.fsdp.shard_size) if cfg.fsdp.use else None
+        self.factory = Factory(cfg, world.device, mesh)
+        self._embedded = functools.cache(self._embed)
+
+    @staticmethod
+    def data_of(cfg: VisionRun) -> Datasets:
+        return get_datasets(cfg)
+
+    @staticmethod
+    def downloads(cfg: VisionRun, named: Collection[SavedModel]) -> Iterator[str | Link]:
+        kind, folder = cfg.datasource.kind, Path(cfg.datasource.train or "").expanduser()
+        captioned = kind in ("images", "videos", "moving_digits")
+        if kind in _INDEXES and is_prepared(folder):
+            index = read_index(folder, _INDEXES[kind])
+            captioned = getattr(index, "labels", "captions") == "captions" and not index.encoders
+            yield from filter(None, [index.encoders])
+        if captioned and not named:
+            yield cfg.model.text_encoder
+        if cfg.score.features == "dinov2":
+            yield cfg.score.model
+
+    def origin(self, key: str, otherwise: Origin | None = None) -> Origin:
+        """What the config's reference `key` names; if nothing, `otherwise` or a fresh model.
+
+        A parent that is still `auto` stands in as a fresh model, so that a run can be checked in
+        full before the parent is trained.
+        """
+        if origin := self._origins.get(key, otherwise):
+            return origin
+        return replace(self.fit.fresh(), stand_in=getattr(self.cfg, key) == AUTO)
+
+    def start(self, otherwise: Origin | None = None) -> Origin:
+        """Where the product begins."""
+        if origin := self._origins.get("resume_from"):  # the engine restores all that trains
+            assert origin.saved
+            origin = replace(origin, saved=origin.saved.base, restored=True)
+        else:
+            origin = self.origin("continue_from", otherwise)
+        if self.cfg.vsa.sparsity is None:
+            return origin
+        if origin.family != "wan":
+            raise UserError("vsa.sparsity applies to Wan models alone.")
+        return replace(origin, config=origin.config | {"sparsity": self.cfg.vsa.sparsity})
+
+    def require_samples(self, what: str) -> None:
+        if not self.datasets["train"].has_samples:
+            raise UserError(f"{what} needs videos, and this data has only prompts.")
+
+    def frozen(self, origin: Origin, factory: Factory | None = None) -> Denoiser:
+        return self._with_null((factory or self.factory).denoiser(None, origin), origin)
+
+    def product(self, role: str, origin: Origin, total_updates: int) -> Learner[Denoiser]:
+        """The learner whose weights the run is for. `optim` and `freeze` describe it."""
+        model = self._with_null(self.factory.denoiser(role, origin, self.cfg.freeze), origin)
+        learner = self.learner(model, self.cfg.optim, total_updates)
+        learner.ema = get_ema({"model": model}, self.cfg.optim.ema)
+        target, by, every = astuple(self.cfg.vsa)
+        if target and by:
+            if (reached := ramped(target, by, every, total_updates - 1)) < target:
+                logger.warning(
+                    "In its %d updates, the ramp only reaches sparsity %.2f, and the model will be "
+                    "saved at %g. Raise vsa.ramp_by, or lower vsa.ramp_every.",
+                    *(total_updates, reached, target),
+                )
+            model.ramp = lambda: ramped(target, by, every, learner.updates)
+        return learner
+
+    def guidance(self, key: str, given: float | None, *roles: str) -> float:
+        """The value of the config's `key`. Null means that of the first of `roles` with a card."""
+        if given is None:
+            cards = (self.named[role].card for role in roles if role in self.named)
+            return next((getattr(card.build_sampler(), "guidance", 1.0) for card in cards), 1.0)
+        if given != 1 and self.fit.space.takes == "nothing":
+            raise UserError(f"{key}={given} needs a condition, and this model takes none.")
+        return given
+
+    @functools.cached_property
+    def negative_prompt(self) -> str | None:
+        """The config's, the data's, or that of the model that is guided. None is the empty one."""
+        guided = [self.named["teacher"]] if "teacher" in self.named else self.named.values()
+        train, cards = self.datasets["train"], (saved.card for saved in guided)
+        given = (
+            self.cfg.negative_prompt,
+            train.negative_prompt,
+            *(c.negative_prompt for c in cards),
+        )
+        prompt = next((text for text in given if text is not None), None) or None
+        if prompt and not (self.fit.space.takes == "text" and self.fit.space.encoders):
+            raise UserError("negative_prompt is set, but this model has no way to read a prompt.")
+        return prompt
+
+    def _with_null(self, model: Denoiser, origin: Origin) -> Denoiser:
+        if origin.family in ADAPTED:
+            model.null = lambda: self._embedded(None)
+        if self.negative_prompt:
+            model.negative = lambda: self._embedded(self.negative_prompt)
+        return model
+
+    def _embed(self, prompt: str | None) -> Tensor:
+        """Called when first needed, since it may take loading a text encoder."""
+        train, encoders = self.datasets["train"], self.fit.space.encoders
+        text = train.embedded(prompt)
+        if text is None and encoders:
+            text = encoders.embed_one(prompt or encoders.empty_prompt)
+            if train.text_width:
+                encoders.unload_text_encoder()
+        text = torch.zeros(1, train.text_width) if text is None else text
+        return text.to(self.world.device, torch.float32)
+
+    def assemble(
+        self, solver: Solver, product: Origin, sampler: Sampler, train: Examples | None = None
+    ) -> Assembly:
+        """`train` takes the place of the training split."""
+        role, learner = next(iter(solver.learners.items()))
+        lora, encoders = self.factory.lora(role, learner.module), self.fit.space.encoders
+        base = product.saved if lora else None
+        card = ModelCard(
+            name=self.name,
+            solver=self.cfg.solver,
+            model_family=product.family,
+            model_config=product.config,
+            classes=self.datasets["train"].classes if self.fit.space.takes == "classes" else (),
+            sampler=plain(sampler),
+            negative_prompt=self.negative_prompt if isinstance(sampler, FlowSampler) else None,
+            fps=self.fit.fps,
+            encoders=encoders.link if encoders else None,
+            lora=lora if base else None,
+            base=self.world.on_main(lambda: base.link() if base else None),
+            parents=self.world.on_main(self.lineage),
+        )
+        return Assembly(
+            solver, self._stream(train or self.datasets["train"]), card, self.datasets, base
+        )
+
+    def _stream(self, train: Examples) -> Stream:
+        cfg = self.cfg
+        if cfg.dataset.fixed_noise:
+            if self.fit.shape != train.shape or cfg.datasource.kind == "parquet":
+                raise UserError("dataset.fixed_noise needs clean data in the model's own space.")
+            train = View(train, torch.arange(len(train)), fixed_noise=True)
+        return Stream(
+            train,
+            cfg.dataset.batch_size,
+            cfg.seed,
+            self.world,
+            cfg.optim.accumulate,
+            cfg.dataset.num_workers,
+            cfg.dataset.replicate,
+            cfg.dataset.shuffle,
+            functools.partial(self.fit.space.inputs, train),
+        )

@@ -1,0 +1,43 @@
+# @package _global_
+# The keys that the audio solvers share. Recordings are converted to these two:
+sample_rate: null  # null: that of the model the run starts from, or else 16000
+channels: null  # or else 1
+
+datasource:
+  kind: audio
+  train: null  # a manifest, a folder with one, or a folder from `stillhouse prepare audio`
+  valid: null
+  evaluate: null
+  generate: null
+  max_sample_rate: null  # if set, a higher sample_rate is refused
+  max_channels: null
+
+dataset:
+  batch_size: 8  # segments per update, over all ranks and micro-batches
+  num_workers: 0
+  replicate: false  # every rank takes the whole batch
+  segment_duration: 1.0  # seconds; null: whole recordings
+  num_samples: null  # segments in the split; null: as many as it has recordings
+  shuffle: false  # draw new segments in every epoch
+  shuffle_seed: 0
+  sample_on_duration: true  # draw recordings in proportion to their durations,
+  sample_on_weight: true  # and to their weights
+  permutation_on_files: false  # or take each in turn, in a new order every time
+  min_segment_ratio: 0.5  # of a segment at a recording's end; the rest is padding
+  min_audio_duration: null
+  max_audio_duration: null
+  max_read_retry: 10
+  return_info: false  # this and the next two are for `get_audio_datasets`
+  info_fields_required: true
+  external_metadata_source: null  # a folder in which to look for a sound's sidecar too
+  # Each split may override any of those.
+  train: {shuffle: true}
+  valid: {}
+  evaluate: {}
+  generate: {return_info: true}
+
+evaluate:
+  metrics: {stoi: false, visqol: false, wer: false}  # beside SI-SNR and the mel distance
+metrics:
+  visqol: {mode: audio, model: null}  # or speech; the file of another SVR model
+  wer: {model: openai/whisper-tiny}  # a hub id or a folder

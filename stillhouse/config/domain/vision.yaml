@@ -1,0 +1,54 @@
+# @package _global_
+# The keys that the solvers of images and videos share.
+negative_prompt: null  # what guidance steers away from; null: the data's, a parent's, or none
+
+model:
+  ffn: null  # Wan's; null: four times the width
+  text_length: null  # the tokens that Wan reads; null: 512
+  pretrained: null  # a hub id or a folder, for the recipes of a published size
+  text_encoder: sentence-transformers/all-MiniLM-L6-v2  # reads captions for a fresh model
+
+lora:
+  rank: null  # null trains whole models
+  alpha: null  # null: the rank
+  target_modules: null  # names of linear or convolutional layers; null: the family's own choice
+  roles: null  # such as [student]; null: all that train
+
+vsa:  # video sparse attention, for the Wan model that the run is for
+  sparsity: null  # the share of key tiles that is skipped; null: as the model it starts from
+  ramp_by: null  # if set, training starts at 0 and adds this much,
+  ramp_every: 50  # after so many of that model's updates
+
+score:
+  features: pixels  # or dinov2; null scores nothing, and the last checkpoint is the best
+  model: facebook/dinov2-small  # a hub id or a folder
+
+datasource:
+  kind: digits
+  train: null
+  valid: null
+  evaluate: null
+  generate: null
+
+dataset:
+  batch_size: 128  # samples per update, over all ranks and micro-batches
+  num_workers: 0
+  replicate: false  # every rank takes the whole batch
+  shuffle: true
+  fixed_noise: false  # each index always has the same noise and sigma, for aligning losses
+  latent_size: null  # [height, width] for dummy and parquet; null infers it
+  height: null  # in pixels, for prompts alone or dummy videos; null: the model's own
+  width: null
+  latent_frames: null  # longer clips are cut to this; null: the data's, or else the model's
+  timestep_scale: null  # 1 or 1000, for parquet; null infers it
+  allow_missing_text: false  # for latents: a file with no text_embed trains on zeros
+  # num_samples is an upper limit; null means the whole split.
+  train: {num_samples: null}
+  valid: {num_samples: null, batch_size: 256}
+  evaluate: {num_samples: null, batch_size: 256}
+  generate: {num_samples: 80, batch_size: 256}
+
+generate:
+  prompts: null  # the class or caption of each row; null takes them from the data
+  prompts_file: null  # for videos: a TXT, JSON or CSV file of more prompts
+  frames: null  # of those videos; null: as in training

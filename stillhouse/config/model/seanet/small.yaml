@@ -1,0 +1,7 @@
+# @package model
+family: seanet
+ratios: [5, 4, 4, 2]
+n_filters: 12
+lstm: 1
+dimension: 32
+causal: false

@@ -1,0 +1,2 @@
+# @package _global_
+optim: {epochs: 3, updates_per_epoch: 600}
