@@ -81,7 +81,7 @@ def test_dead_codes_are_replaced_and_stay_replaced(dead_share, used):
 def test_the_spectrum_is_invertible_at_any_length(length, hop):
     wav = torch.randn(2, 2, length)
     back = synthesise(features := analyse(wav, hop), hop)
-    assert features.shape[1] == -(-length // hop) == back.shape[-1] / hop
+    assert features.shape[2] == -(-length // hop) == back.shape[-1] / hop
     torch.testing.assert_close(back[..., :length], wav, atol=1e-4, rtol=0)
 
 

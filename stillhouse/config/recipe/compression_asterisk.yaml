@@ -1,5 +1,8 @@
 # @package _global_
+defaults:
+  - compression_audio
+  - _self_
+
 sample_rate: 8000
-dataset: {batch_size: 16}
-optim: {epochs: 8, updates_per_epoch: 1500}
+optim: {epochs: 7, updates_per_epoch: 1000}
 generate: {every: null}

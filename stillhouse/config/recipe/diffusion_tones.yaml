@@ -1,2 +1,2 @@
 # @package _global_
-optim: {epochs: 3, updates_per_epoch: 600}
+optim: {epochs: 3, updates_per_epoch: 500, lr: 6e-3}

@@ -18,7 +18,7 @@ losses:  # weights; 0 only logs a loss, and null leaves it out
   l2: null
   mel: null
   mrstft: null
-  msspec: 1.0
+  msspec: 4.0
   sisnr: null
   adv: 4.0  # for each adversary
   feat: 4.0
@@ -52,7 +52,7 @@ dataset:
 # For a small codec on a CPU. recipe=compression_seanet has the published settings.
 optim:
   optimizer: muon
-  lr: 2e-3
+  lr: 5e-3
   max_norm: 0.0
   adam: {betas: [0.9, 0.99], weight_decay: 0.01}
 schedule:

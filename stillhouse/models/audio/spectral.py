@@ -2,6 +2,8 @@
 
 Its blocks are ConvNeXt's (Liu et al., 2022, arXiv:2201.03545), and its decoder ends in an inverse
 STFT as Vocos does (Siuzdak, 2023, arXiv:2306.00814). Magnitudes are compressed by a square root.
+Each bin goes in with its level, and comes out through a gain: a linear layer cannot relate a level
+to a complex value, and the upper frequencies are coded by their levels alone.
 """
 
 from collections.abc import Sequence
@@ -17,6 +19,8 @@ from .codec import Codec
 
 _KERNEL = 7
 _EXPANSION = 3
+_QUIET = 1e-2
+_MAX_GAIN = 4.0
 _INPUT_GAIN = 8.0  # brings the compressed spectrum of ordinary audio near to unit size
 
 
@@ -39,18 +43,20 @@ def _window(hop: int, device: torch.device) -> Tensor:
 
 
 def analyse(wav: Tensor, hop: int) -> Tensor:
-    """[B, C, T] -> [B, ceil(T / hop), C * 2 * (hop + 1)]. Each window is centred on its frame."""
+    """[B, C, T] -> [B, C, ceil(T / hop), hop + 1, 2]. Each window is centred on its frame."""
     padded = F.pad(wav.float(), (hop // 2, hop - hop // 2 + -wav.shape[-1] % hop))
     frames = padded.unfold(-1, 2 * hop, hop) * _window(hop, wav.device)
     spectrum = torch.fft.rfft(frames, norm="ortho")
     compressed = torch.view_as_real(spectrum * (spectrum.abs() + 1e-10).rsqrt())
-    return rearrange(_INPUT_GAIN * compressed, "b c t f z -> b t (c f z)")
+    return _INPUT_GAIN * compressed
 
 
-def synthesise(features: Tensor, hop: int) -> Tensor:
+def synthesise(pairs: Tensor, hop: int) -> Tensor:
     """The inverse of `analyse`, to whole frames."""
-    pairs = rearrange(features.float() / _INPUT_GAIN, "b t (c f z) -> b c t f z", f=hop + 1, z=2)
-    compressed, window = torch.view_as_complex(pairs.contiguous()), _window(hop, features.device)
+    compressed, window = (
+        torch.view_as_complex(pairs.contiguous() / _INPUT_GAIN),
+        _window(hop, pairs.device),
+    )
     frames = torch.fft.irfft(compressed * compressed.abs(), norm="ortho") * window
 
     def overlapped(x: Tensor) -> Tensor:
@@ -86,10 +92,13 @@ class Encoder(nn.Module):
     def __init__(self, c: SpectralConfig) -> None:
         super().__init__()
         self.hop = c.hop
-        self.layers = _stack(c.channels * 2 * (c.hop + 1), c.width, c.encoder_depth, c.dimension)
+        self.layers = _stack(c.channels * 3 * (c.hop + 1), c.width, c.encoder_depth, c.dimension)
 
     def forward(self, wav: Tensor) -> Tensor:
-        latents: Tensor = self.layers(analyse(wav, self.hop).to(wav.dtype))
+        pairs = analyse(wav, self.hop)
+        level = 0.25 * (pairs.square().sum(dim=-1, keepdim=True) + _QUIET).log()
+        features = rearrange(torch.cat([pairs, level], dim=-1), "b c t f z -> b t (c f z)")
+        latents: Tensor = self.layers(features.to(wav.dtype))
         return latents.mT
 
 
@@ -97,10 +106,13 @@ class Decoder(nn.Module):
     def __init__(self, c: SpectralConfig) -> None:
         super().__init__()
         self.hop = c.hop
-        self.layers = _stack(c.dimension, c.width, c.decoder_depth, c.channels * 2 * (c.hop + 1))
+        self.layers = _stack(c.dimension, c.width, c.decoder_depth, c.channels * 3 * (c.hop + 1))
 
     def forward(self, latents: Tensor) -> Tensor:
-        return synthesise(self.layers(latents.mT), self.hop)
+        out = rearrange(
+            self.layers(latents.mT).float(), "b t (c f z) -> b c t f z", f=self.hop + 1, z=3
+        )
+        return synthesise(out[..., :2] * _MAX_GAIN * (out[..., 2:] - 1).sigmoid(), self.hop)
 
 
 class SpectralCodec(Codec):

@@ -1,0 +1,19 @@
+# @package _global_
+# EnCodec's losses and weights, with a codec and an adversary that are small enough for a CPU.
+# Give datasource.train.
+defaults:
+  - compression_audio
+  - _self_
+  - override /solver: compression
+  - override /dset: audio
+
+losses: {l1: 0.1, msspec: 2.0}
+adversarial: {adversaries: [msstftd]}
+msstftd: {filters: 8, n_ffts: [512, 128]}
+dataset: {batch_size: 4}
+optim:
+  epochs: 6
+  updates_per_epoch: 400
+  optimizer: adam
+  lr: 1e-3
+  adam: {betas: [0.5, 0.9], weight_decay: 0.0}
