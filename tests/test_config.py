@@ -1,6 +1,5 @@
 """Overrides, signatures, and what bad input gets."""
 
-import itertools
 import shutil
 
 import hydra
@@ -161,13 +160,17 @@ def test_a_grid_passes_any_path_through(path):
     assert compose(xp.argv).cfg.datasource.train == xp.cfg.datasource.train == path
 
 
-@pytest.mark.parametrize(
-    ("solver", "dset", "model"),
-    list(zip(itertools.cycle(SOLVERS), options("dset"), itertools.cycle(["dit/tiny"])))
-    + list(zip(itertools.cycle(SOLVERS), itertools.cycle(["videos"]), options("model"))),
-)
-def test_every_dset_and_model_composes(solver, dset, model):
-    assert compose([f"solver={solver}", f"dset={dset}", f"model={model}"]).cfg.solver == solver
+@pytest.mark.parametrize("dset", options("dset"))
+def test_every_dset_composes(dset):
+    solver = "compression" if dset in ("asterisk", "audio", "tones") else "flow"
+    assert compose([f"solver={solver}", f"dset={dset}"]).delta == {"solver": solver, "dset": dset}
+
+
+@pytest.mark.parametrize("model", options("model"))
+def test_every_model_composes(model):
+    solvers = {"spectral": "compression", "seanet": "compression", "unet": "diffusion"}
+    solver = solvers.get(model.partition("/")[0], "dmd")
+    assert compose([f"solver={solver}", f"model={model}"]).cfg.solver == solver
 
 
 @pytest.mark.parametrize("recipe", options("recipe"))
@@ -178,7 +181,7 @@ def test_every_recipe_file_is_for_a_pair_or_stands_alone(recipe):
         pair = [f"solver={solver}", f"dset={name}"]
         pair += ["continue_from=//pretrained/any"] * (name != dset)
         assert sig(*pair, f"recipe={recipe}") == sig(*pair)
-    elif recipe not in ("job", "none", "wan"):  # which go with any solver
+    elif recipe not in ("job", "none", "wan", "compression_seanet", "diffusion_unet"):  # parts
         run = compose([f"recipe={recipe}", *["student=//sig/any"] * recipe.startswith("self_f")])
         assert run.delta["dset"] != "digits" and not parents_of(run)
 

@@ -80,7 +80,7 @@ class CompressionSolver:
                 metrics |= each.learner.update(each.adversary_loss, coded, rng).named(name)
         values, gradients = zip(*map(self.judged, coded), strict=True)
         balanced, shares = self.balancer.balance(gradients, self.codec.world.sum_)
-        parts = {b.rows: part for b, *part in zip(coded, values, balanced, strict=True)}
+        parts = {b.rows: (v, g) for b, v, g in zip(coded, values, balanced, strict=True)}
 
         def loss(batch: Coded, rng: Rng) -> Loss:
             """Its value is the weighted sum of the losses, and its gradient the balanced one."""

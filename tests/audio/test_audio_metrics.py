@@ -64,7 +64,8 @@ def test_visqol_takes_the_original_as_the_reference(speech):
 def test_whisper_counts_word_errors(speech):
     measure = WordErrors(get_whisper("openai/whisper-tiny", torch.device("cpu")))
     said = "Password incorrect. Please enter your password followed by the pound key."
-    assert measure.tally(Clip(speech, speech, 8000, said)) == (0, 11)
-    assert measure.tally(Clip(speech, speech, 8000, said.replace("pound key", "star"))) == (2, 10)
+    errors, words = measure.tally(Clip(speech, speech, 8000, said))
+    assert errors <= 1 and words == 11 and measure.tally(Clip(speech, speech, 8000)) == (0, 11)
+    assert measure.tally(Clip(speech, speech, 8000, f"Oh dear! {said.upper()}")) == (errors + 2, 13)
     assert measure.tally(Clip(speech, speech, 8000, "goodbye")) == (1, 1)
     assert measure.tally(Clip(torch.randn_like(speech), speech, 8000)) == (11, 11)

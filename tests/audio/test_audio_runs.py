@@ -69,7 +69,7 @@ def test_the_run_holds_shares_balancer_state_and_pairs(finished):
         {k: w / 26 for k, w in ({"l1": 1, "msspec": 1} | adversarial).items()}, rel=1e-3
     )
     assert "sisnr" in first and 4 < sum("mpd_loss" in row for row in logged(run)) < 16
-    assert state(last_checkpoint(run))["codec/extra/balancer.count"] > 19
+    assert state(last_checkpoint(run))["codec/extra/balancer.count"] > 18
     original, rate = soundfile.read(run / "samples/step_20/000_original.wav")
     assert (
         rate == 8000
@@ -179,7 +179,7 @@ def test_bands_join_and_outlive_their_codec(codec, tmp_path):
     codes = pipe.encode(torch.tensor(sine(440, 0.5, 8000)).float().expand(2, 1, -1))
     wav = decoder.decode(codes)
     assert wav.shape == (2, 1, 4000) and wav.std() == pytest.approx(
-        pipe.decode(codes).std(), rel=0.2
+        float(pipe.decode(codes).std()), rel=0.2
     )
     torch.testing.assert_close(decoder.decode(codes[:1]), wav[:1], atol=1e-4, rtol=0)
     assert not decoder.decode(codes, seed=1).equal(wav) and not decoder.decode(

@@ -68,8 +68,8 @@ def build(cfg: CompressionRun, shop: AudioWorkshop) -> Assembly:
     losses, adversaries = {name: get_loss(name, settings) for name in weights}, {}
     for name in cfg.adversarial.adversaries:
         module = get_adversary(name, settings).to(shop.world.device)
-        learner = shop.learner(module, cfg.optim, cfg.optim.total_updates // cfg.adversarial.every)
-        adversaries[name] = AdversarialLoss(learner, cfg.adversarial)
+        own = shop.learner(module, cfg.optim, cfg.optim.total_updates // cfg.adversarial.every)
+        adversaries[name] = AdversarialLoss(own, cfg.adversarial)
         weights |= {f"adv_{name}": cfg.losses.adv, f"feat_{name}": cfg.losses.feat}
     balancer = get_balancer(weights, cfg.balancer).to(shop.world.device)
     learner = shop.product(codec, [pattern for pattern in cfg.freeze if pattern != "quantizer"])

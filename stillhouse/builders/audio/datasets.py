@@ -49,7 +49,7 @@ def get_audio_datasets(
     if (only := data.get("execute_only")) not in (None, *SPLITS):
         raise unknown("execute_only", only, SPLITS)
     rate, channels = (
-        parse(Count, data.get(key) or default, key)  # type: ignore[arg-type, var-annotated]
+        parse(Count, data.get(key) or default, key)
         for key, default in (("sample_rate", DEFAULT_SAMPLE_RATE), ("channels", 1))
     )
     optim = shipped("config")["optim"] | (data.get("optim") or {})

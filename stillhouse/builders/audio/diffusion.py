@@ -138,8 +138,9 @@ def _saved_codec(shop: AudioWorkshop, start: SavedModel | None) -> SavedModel | 
 
 def _stand_in(shop: AudioWorkshop) -> Codec:
     """For a parent that is yet to be trained, so that the run can be checked first."""
-    rvq = RVQConfig(**shipped("solver/compression")["rvq"])
-    config = architecture(shipped("model/spectral/small")).config(*shop.format, rvq)
+    small = shipped("model/spectral/small")
+    rvq = RVQConfig(**shipped("solver/compression")["rvq"], **small["rvq"])
+    config = architecture(small["model"]).config(*shop.format, rvq)
     codec: Codec = audio_model("spectral", config)
     return codec
 

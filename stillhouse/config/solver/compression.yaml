@@ -5,10 +5,7 @@ defaults:
 
 solver: compression
 
-rvq:
-  n_q: 8  # codebooks
-  bins: 256  # codes in each
-  q_dropout: false  # train on a drawn number of codebooks, so that the first few work alone
+rvq:  # the model group has its sizes
   decay: 0.99
   kmeans_iters: 50
   dead_share: 0.1  # a code whose use falls below this share of the mean is replaced

@@ -12,7 +12,7 @@ from ...base.extras import need
 SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aac", ".aif", ".aiff")
 # libsndfile cannot read the first two, and scans the whole of an MP3 file to open it.
 _BY_FFMPEG = (".m4a", ".aac", ".mp3")
-_RUN_UP_S = 0.3  # a lossy frame depends on those before it
+_RUN_UP_S = 1.0  # a lossy frame depends on those before it; in a lean MP3, on many
 
 
 class Header(NamedTuple):

@@ -96,16 +96,15 @@ class Segments(Examples):
         if not self.length and not self.sampling.shuffle:  # spread over the list
             return self.recordings[(number * count // len(self) + attempt) % count]
         if attempt or (self.length and not self.sampling.permutation_on_files):
-            return self.recordings[
-                np.searchsorted(self._cumulative, draw * self._cumulative[-1], "right")
-            ]
-        turn, place = divmod(number, count)
+            place = np.searchsorted(self._cumulative, draw * self._cumulative[-1], "right")
+            return self.recordings[int(place)]
+        turn, rank = divmod(number, count)
         if self._order[0] != turn:
             self._order = (
                 turn,
                 np.random.default_rng(seed_from(self._key, turn)).permutation(count),
             )
-        return self.recordings[self._order[1][place]]
+        return self.recordings[int(self._order[1][rank])]
 
     def segment(self, number: int) -> tuple[Tensor, SegmentInfo]:
         """Unpadded. A recording that cannot be read is named, and another takes its place."""

@@ -86,7 +86,7 @@ def _sidecar_with(
 
 def music_info(info: SegmentInfo, required: bool) -> MusicInfo:
     sidecar = _sidecar_with(_MUSIC_FIELDS, info.meta, required and info.meta.notes() is None)
-    values = {key: sidecar.get(key) or None for key in (*_MUSIC_FIELDS, "keywords")}
+    values: dict[str, Any] = {key: sidecar.get(key) or None for key in (*_MUSIC_FIELDS, "keywords")}
     for key in ("moods", "keywords"):
         if isinstance(text := values[key], str):
             values[key] = [word.strip() for word in text.split(",") if word.strip()]
