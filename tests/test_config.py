@@ -181,7 +181,14 @@ def test_every_recipe_file_is_for_a_pair_or_stands_alone(recipe):
         pair = [f"solver={solver}", f"dset={name}"]
         pair += ["continue_from=//pretrained/any"] * (name != dset)
         assert sig(*pair, f"recipe={recipe}") == sig(*pair)
-    elif recipe not in ("job", "none", "wan", "compression_seanet", "diffusion_unet"):  # parts
+    elif recipe not in (
+        "job",
+        "none",
+        "wan",
+        "compression_seanet",
+        "compression_pretrained",
+        "diffusion_unet",
+    ):  # parts
         run = compose([f"recipe={recipe}", *["student=//sig/any"] * recipe.startswith("self_f")])
         assert run.delta["dset"] != "digits" and not parents_of(run)
 

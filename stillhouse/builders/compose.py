@@ -28,7 +28,7 @@ from .solvers import SOLVERS, check_config
 # How a run is executed. These stay out of its signature, and may change when it resumes.
 EXECUTION_KEYS = (
     *("device", "num_threads", "compile", "activation_checkpointing", "fsdp.*"),
-    *("optim.accumulate", "optim.ema.device", "dataset.num_workers"),
+    *("optim.accumulate", "optim.ema.device", "dataset*.num_workers"),
     *("checkpoint.*", "logging.*", "wandb.*", "generate.*", "dataset.generate.*"),
     *("execute_only", "allow_changes", "evaluate.metrics.*", "metrics.*"),
 )
@@ -120,12 +120,17 @@ def _published_recipe(groups: dict[str, str]) -> dict[str, str]:
     return {"recipe": name} if released else {}
 
 
+def pretrained_recipe(solver: str, dset: str | None) -> str | None:
+    names = (f"{solver}_{dset}_pretrained", f"{solver}_pretrained")
+    return next((name for name in names if name in options("recipe")), None)
+
+
 def _default_recipe(groups: dict[str, str], overrides: dict[str, str]) -> dict[str, str]:
     """Rates that suit a fresh model would wreck a released one."""
     starts = (overrides.get(key, "") for key in ("continue_from", "teacher", "student"))
-    name = f"{groups.get('solver', 'flow')}_{groups.get('dset')}_pretrained"
+    name = pretrained_recipe(groups.get("solver", "flow"), groups.get("dset"))
     pretrained = any(text.lstrip("'\"").startswith(PRETRAINED) for text in starts)
-    return {"recipe": name} if pretrained and name in options("recipe") else {}
+    return {"recipe": name} if pretrained and name else {}
 
 
 def options(group: str) -> list[str]:

@@ -14,6 +14,10 @@ def _kinds(*kinds: str) -> Callable[[Any], bool]:
     return lambda kind: kind in kinds
 
 
+def _not_audio(solver: str) -> bool:
+    return solver not in ("compression", "diffusion")
+
+
 _RULES: list[Rule] = [
     ("optim.ema.*", "optim.ema.use", bool),
     ("lora.*", "lora.rank", bool),
@@ -36,8 +40,10 @@ _RULES: list[Rule] = [
     ("flow.times flow.shift", "dataset.fixed_noise", lambda fixed: not fixed),
     ("flow.times flow.shift", "datasource.kind", lambda kind: kind != "parquet"),
     ("score.model", "score.features", _kinds("dinov2")),
-    ("fsdp.*", "solver", lambda solver: solver not in ("compression", "diffusion")),
+    ("fsdp.*", "solver", _not_audio),
     ("dataset*.return_info dataset*.info_* dataset*.external_*", "solver", lambda solver: False),
+    ("dataset.train.num_samples", "dataset.train.shuffle", lambda on: not on),
+    ("dataset.[veg]*.batch_size dataset.[veg]*.num_workers", "solver", _not_audio),
     ("losses.adv losses.feat adversarial.*", "adversarial.adversaries", bool),
     ("balancer.total_norm balancer.ema_decay", "balancer.balance_grads", bool),
     ("metrics.visqol.*", "evaluate.metrics.visqol", bool),

@@ -25,6 +25,10 @@ SOLVERS: dict[str, tuple[type[RunConfig], Callable[[Any, Any], Assembly]]] = {
     "compression": (compression.CompressionRun, compression.build),
     "diffusion": (diffusion.DiffusionRun, diffusion.build),
 }
+_DEFAULT_MODELS = {
+    "compression": "spectral/small",
+    "diffusion": "unet/small",
+}  # for partial configs
 WORKSHOPS: dict[str, type[Workshop[Any]]] = {"vision": VisionWorkshop, "audio": AudioWorkshop}
 
 
@@ -40,6 +44,9 @@ def check_config(cfg: Node) -> RunConfig:
             raise UserError(
                 f"The key {key!r} does not apply to solver={name}. Did you mean solver={owners[0]}?"
             )
+    if (model := _DEFAULT_MODELS.get(name)) and "model" not in data:
+        preset = shipped(f"model/{model}")
+        defaults = merged(defaults, preset if "model" in preset else {"model": preset})
     return parse(SOLVERS[name][0], merged(defaults, data))
 
 

@@ -14,7 +14,7 @@ from ..base.errors import UserError
 from ..base.layout import DONE, saved_steps, step_folder
 from ..base.links import PRETRAINED, SIG
 from ..base.schema import flatten, plain
-from ..builders.compose import Composed, compose, options
+from ..builders.compose import Composed, compose, pretrained_recipe
 from ..builders.experiment import get_plan, get_trackers
 from ..builders.idle import idle_keys
 from ..builders.schema import RunConfig
@@ -225,8 +225,8 @@ def _warn_of_small_settings(run: Composed, parts: Assembly) -> None:
     """A run's folder does not show, as `//pretrained/` does, that its model is a released one."""
     chosen = run.overrides.keys() & {"recipe", "optim.lr"} or "recipe" in run.delta
     released = any(PRETRAINED in parent.reference for parent in parts.card.parents.values())
-    name = f"{run.cfg.solver}_{run.delta['dset']}_pretrained"
-    if released and not chosen and name in options("recipe") and run.recipe != name:
+    name = pretrained_recipe(run.cfg.solver, run.delta["dset"])
+    if released and not chosen and name not in (None, run.recipe):
         logger.warning(
             "This model comes from a pretrained one, and these settings are for a small fresh one. "
             "Did you mean recipe=%s?",

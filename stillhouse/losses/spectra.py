@@ -1,6 +1,7 @@
 """Distances between the spectrograms of waveforms. Each takes (estimate, target), [B, C, T]."""
 
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -25,6 +26,11 @@ def mel_filters(
     return filters.float().to(device)
 
 
+def check_windows(name: str, lengths: Iterable[int], n_ffts: Iterable[int]) -> None:
+    if any(length > n_fft for length, n_fft in zip(lengths, n_ffts, strict=True)):
+        raise ValueError(f"{name} has a window that is longer than its n_fft.")
+
+
 def _padded(rows: Tensor, amount: int) -> Tensor:
     """Reflected, unless they are too short for that."""
     return F.pad(rows, (amount, amount), "reflect" if amount < rows.shape[-1] else "constant")
@@ -46,6 +52,10 @@ class MelBands:
     normalized: bool = False
     floor_level: Positive = 1e-5
 
+    def __post_init__(self) -> None:
+        if not self.f_min < (self.f_max or self.sample_rate / 2) <= self.sample_rate / 2:
+            raise ValueError(f"Mel bands need f_min < f_max <= {self.sample_rate / 2:g} Hz.")
+
     def power(self, wav: Tensor, n_fft: int, hop: int, length: int) -> Tensor:
         """[B * C, bands, ceil(T / hop)]"""
         rows = _padded(wav.float().flatten(0, -2), (n_fft - hop) // 2)
@@ -64,6 +74,10 @@ class MelConfig(MelBands):
     n_fft: Count = 1024
     hop_length: Count = 256
     win_length: Count | None = None  # None: `n_fft`
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_windows("mel", [self.win_length or 1, self.hop_length], [self.n_fft] * 2)
 
     def spectrogram(self, wav: Tensor) -> Tensor:
         return self.log(self.power(wav, self.n_fft, self.hop_length, self.win_length or self.n_fft))
@@ -85,6 +99,7 @@ class MultiScaleMelConfig(MelBands):
     alphas: bool
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not 2 <= self.range_start < self.range_end <= 20:
             raise ValueError("msspec needs 2 <= range_start < range_end <= 20.")
 
@@ -118,6 +133,7 @@ class MultiResolutionSTFTConfig:
     def __post_init__(self) -> None:
         if not 0 < len(self.n_ffts) == len(self.hop_lengths) == len(self.win_lengths):
             raise ValueError("mrstft's n_ffts, hop_lengths and win_lengths must have one length.")
+        check_windows("mrstft", self.win_lengths, self.n_ffts)
 
 
 class MultiResolutionSTFT(nn.Module):

@@ -39,6 +39,7 @@ class Measure:
     """A mean over clips. `update` and `compute` keep it, for use outside a solver."""
 
     name: str
+    needs_text = False
     _sums = NOTHING
 
     def tally(self, clip: Clip) -> Tally:

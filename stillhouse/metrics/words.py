@@ -68,6 +68,8 @@ class WordErrors(Measure):
     A clip counts at most as many errors as it has words, since poor audio makes Whisper ramble.
     """
 
+    needs_text = True
+
     def __init__(self, recogniser: Whisper, of_originals: bool = False) -> None:
         self.recogniser, self.of_originals = recogniser, of_originals
         self.name = "original/wer" if of_originals else "wer"

@@ -49,6 +49,11 @@ class EMA:
             lives.append(live.to(averages[-1].device, averages[-1].dtype))
         torch._foreach_lerp_(averages, lives, weight)
 
+    def restart(self) -> None:
+        """Begin from the weights as they are now."""
+        for name, key, live in self._live():
+            self.state[name][key].copy_(live)
+
     @contextmanager
     def applied(self) -> Iterator[None]:
         """Put the average into the modules for a while, unless it holds nothing yet."""

@@ -56,7 +56,7 @@ class CodesPipeline:
         if not wav.numel():
             frames = -(-wav.shape[2] // self.codec.hop)
             return torch.zeros(len(wav), self.num_codebooks, frames, device=self.device).long()
-        return self.codec.encode(wav.to(next(self.codec.parameters())))
+        return self.codec.encode(wav.to(next(self.codec.parameters())))[:, : self.num_codebooks]
 
     def _checked(self, codes: Tensor) -> Tensor:
         codes = torch.as_tensor(codes)
@@ -93,6 +93,7 @@ class DecoderPipeline(CodesPipeline):
     ) -> None:
         super().__init__(codec, card, device)
         self.bands = bands
+        self.num_codebooks = bands[0][0].config.codebooks or codec.num_codebooks
 
     @torch.no_grad()
     def decode(self, codes: Tensor, seed: int = 0, steps: int | None = None) -> Tensor:
@@ -135,8 +136,9 @@ def load_audio(
     for saved in models:
         if not (saved.card.codec and first.card.codec):
             raise UserError(f"{saved.reference} is not a band of a diffusion decoder.")
-        if not saved.card.codec.same_as(first.card.codec):
-            raise UserError(f"{saved.reference} and {first.reference} decode different codecs.")
+        counts = {each.card.model_config.get("codebooks") for each in (saved, first)}
+        if not saved.card.codec.same_as(first.card.codec) or len(counts) > 1:
+            raise UserError(f"{saved.reference} and {first.reference} decode different codes.")
     configs = [saved.card.model_config for saved in models]
     found, count = sorted((c["idx_band"], c["n_bands"]) for c in configs), configs[0]["n_bands"]
     if found != [(index, count) for index in range(count)]:

@@ -68,6 +68,8 @@ class CompressionSolver:
         if rule and self.codec.updates == 0 and not codec.quantizer.started:
             with torch.no_grad():
                 codec.quantizer.start(data.whole([codec.encoder(b.x) for b in batches]), rule, seed)
+            if self.codec.ema:  # which must not remember the empty codebooks
+                self.codec.ema.restart()
 
         # The balancer needs the whole batch's gradients before any is sent back. So with several
         # micro-batches, each passes through the codec again when its turn comes.

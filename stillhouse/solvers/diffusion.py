@@ -45,7 +45,7 @@ class DiffusionSolver:
         with torch.no_grad():
             x, latents = (
                 model.target(batch.x),
-                self.codec.quantizer.decode(self.codec.encode(batch.x)),
+                self.codec.quantizer.decode(self._codes(batch.x)),
             )
         t, noise = (rng.uniform() * len(model.alpha_bars)).long(), rng.normal(*x.shape[1:])
         data_power, noise_power = model.powers(t)
@@ -71,7 +71,10 @@ class DiffusionSolver:
 
     def play(self, wav: Tensor, rng: Rng, match: bool = True) -> Played:
         band = (self.model.module, self.sampler)
-        return Played(decode_by_diffusion([band], self.codec, self.codec.encode(wav), rng, match))
+        return Played(decode_by_diffusion([band], self.codec, self._codes(wav), rng, match))
 
     def _by_the_codec(self, wav: Tensor, rng: Rng) -> Played:
-        return Played(self.codec.decode(self.codec.encode(wav)))
+        return Played(self.listener.band(self.codec.decode(self._codes(wav))))
+
+    def _codes(self, wav: Tensor) -> Tensor:
+        return self.codec.encode(wav)[:, : self.model.module.config.codebooks]

@@ -1,5 +1,6 @@
 """Scores and samples for any solver that reconstructs audio."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,8 @@ from ..data.audio.segments import Segments
 from ..engine.solver import Scores, Stage
 from ..metrics.audio import Clip, Measure
 from ..pipelines.sounds import spectrograms, write_wav
+
+logger = logging.getLogger(__name__)
 
 
 class Played(NamedTuple):
@@ -43,6 +46,8 @@ class Listener:
 
         def tallies(rows: range) -> Tensor:
             clip, played = self._play(stage, player, rows.start, mismatched)
+            if any(measure.needs_text for measure in measures):
+                clip = clip._replace(text=segments.transcript(rows.start))
             if played.codes is not None:
                 codes = played.codes[0].cpu()
                 seen = torch.zeros(len(codes), played.cardinality, dtype=torch.bool)
@@ -52,9 +57,12 @@ class Listener:
             )
 
         sums = stage.collect(tallies, len(segments), stage.world.size).sum(dim=0)
-        scores = {
-            m.name: float(total / count) for m, (total, count) in zip(measures, sums, strict=True)
-        }
+        scores = {}
+        for measure, (total, count) in zip(measures, sums, strict=True):
+            if count:
+                scores[measure.name] = float(total / count)
+            else:
+                logger.warning("No clip has enough sound for %s.", measure.name)
         if used:
             scores["codes_used"] = float(
                 torch.stack(stage.world.gather(used[0])).any(0).double().mean()
@@ -83,10 +91,10 @@ class Listener:
         self, stage: Stage, player: Player, index: int, mismatched: bool = False
     ) -> tuple[Clip, Played]:
         segments = self.splits[stage.name]
-        given, text = (wav := segments.clip(index)), segments.transcript(index)
+        given = wav = segments.clip(index)
         if mismatched:
             other = segments.clip((index + 1) % len(segments))
             given = other[:, torch.arange(wav.shape[1]) % other.shape[1]]
         played = player(given[None].to(stage.world.device), stage.rng.at(range(index, index + 1)))
         estimate = played.wav[0, :, : wav.shape[1]].float().cpu()
-        return Clip(estimate, self.band(wav), segments.sample_rate, text), played
+        return Clip(estimate, self.band(wav), segments.sample_rate), played

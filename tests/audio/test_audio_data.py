@@ -44,6 +44,15 @@ def test_a_segment_is_read_by_seeking(tmp_path, suffix):
     assert read_audio(path, 500, 1)[0].numel() == 0
 
 
+def test_a_flac_file_that_does_not_state_its_length_is_read(tmp_path):
+    data = bytearray(
+        write_sound(path := tmp_path / "a.flac", sine(440, 2, 8000), 8000).read_bytes()
+    )
+    data[22:26] = bytes(4)
+    path.write_bytes(data)
+    assert read_header(path) == (2, 8000) and read_audio(path, 1.5, 1)[0].shape == (1, 4000)
+
+
 def test_conversion_keeps_the_pitch_and_mixes_down():
     stereo = torch.tensor(np.stack([sine(440, 1, 44_100), np.zeros(44_100)])).float()
     mono = converted(stereo, 44_100, 16_000, 1)

@@ -27,6 +27,7 @@ from support import (
 
 import stillhouse
 from stillhouse.base.errors import UserError
+from stillhouse.builders import get_solver
 from stillhouse.builders.compose import compose
 from stillhouse.builders.idle import idle_keys
 from stillhouse.launch.parents import parents_of
@@ -153,7 +154,7 @@ def test_a_pretrained_encodec_loads_frozen_or_to_fine_tune(released):
     (model, reference), wav = released, torch.randn(1, 1, 3000)
     codes = model.encode(wav).audio_codes[0]
     assert_identical(stillhouse.load(reference, device="cpu").encode(wav), codes)
-    argv = [*CODEC, f"continue_from={reference}", "optim.max_updates=3"]
+    argv = [*CODEC, f"continue_from={reference}", "optim.max_updates=3", "recipe=none"]
     tuned = stillhouse.load(train(*argv, "freeze=[encoder,quantizer]"), device="cpu")
     assert tuned.sample_rate == 24_000 and tuned.encode(wav).equal(codes)
     assert not tuned.decode(codes).equal(stillhouse.load(reference, device="cpu").decode(codes))
@@ -162,16 +163,24 @@ def test_a_pretrained_encodec_loads_frozen_or_to_fine_tune(released):
     for key in ("sample_rate=16000", "rvq.bins=32", "model.width=8"):
         with pytest.raises(UserError, match=f"{key} would be ignored"):
             train(*argv, key)
-    decoder = train(*solver_arguments("diffusion", reference), "optim.max_updates=1")
-    assert stillhouse.load(decoder).decode(codes).shape == (1, 1, 3200)
+    decoder = train(*solver_arguments("diffusion", reference), "optim.max_updates=1", "n_q=1")
+    decoder = stillhouse.load(decoder, device="cpu")
+    assert decoder.encode(wav).equal(codes[:, :1]) and decoder.decode(codes[:, :1]).shape == (
+        1,
+        1,
+        3200,
+    )
+    assert compose(["solver=compression", f"continue_from={reference}"]).cfg.optim.lr == 3e-5
 
 
 def test_bands_join_and_outlive_their_codec(codec, tmp_path):
     own = shutil.copytree(codec, tmp_path / "codec")
     argv = [*solver_arguments("diffusion", own), "optim.max_updates=2", "filter.n_bands=2"]
     low, high = (train(*argv, f"filter.idx_band={band}") for band in (0, 1))
-    export(resolve(high), tmp_path / "high")
-    shutil.rmtree(own), shutil.rmtree(high)
+    shutil.rmtree(own)
+    again = [a for a in argv if "checkpoint=" not in a]
+    export(resolve(train(*again, "filter.idx_band=1", f"continue_from={high}")), tmp_path / "high")
+    shutil.rmtree(high)
     decoder, pipe = (
         stillhouse.load([tmp_path / "high", low], device="cpu"),
         stillhouse.load(codec, device="cpu"),
@@ -228,6 +237,10 @@ def test_settings_of_other_solvers_or_unused_parts_are_not_ignored(codec, teache
     for argv, named in [
         ([*CODEC, "lora.rank=2"], "'lora' does not apply"),
         ([*CODEC, "model.widht=2"], "Did you mean 'model.width'"),
+        ([*CODEC, "freeze=[quantizer]"], "Set continue_from"),
+        ([*CODEC, "mel.win_length=2048"], "longer than its n_fft"),
+        ([*CODEC, "msspec.f_min=4000"], "f_max <= 4000 Hz"),
+        ([*solver_arguments("diffusion", codec), "n_q=4"], "the codec's 3 codebooks"),
         ([*CODEC, "dset=digits"], "datasource.kind"),
         ([*CODEC, f"continue_from={teacher}"], "not a codec"),
         (["dset=debug", f"continue_from={codec}"], "is for audio"),
@@ -238,6 +251,20 @@ def test_settings_of_other_solvers_or_unused_parts_are_not_ignored(codec, teache
     ]:
         with pytest.raises(UserError, match=named):
             train(*argv)
+
+
+def test_a_biased_average_does_not_remember_empty_codebooks():
+    run = train(*CODEC, *SMALL_CODEC, "optim.max_updates=2", "optim.ema={use:true,unbias:false}")
+    name = "quantizer.layers.0.codebook.embed"
+    live = state(last_checkpoint(run))[f"codec/model/{name}"]
+    assert weights(run)[name].norm() > 0.8 * live.norm()
+
+
+def test_a_partial_config_builds_a_solver():
+    assert (
+        get_solver({"solver": "compression", "datasource": {"kind": "tones"}}).codec.module.hop
+        == 320
+    )
 
 
 def test_execute_only_reads_one_split(codec, capsys, monkeypatch):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ...base.errors import UserError
 from ...base.schema import NonNegative, plain
 from ...models.audio import CODECS
 from ...models.audio.adversaries import MultiPeriodConfig, MultiScaleConfig, MultiSTFTConfig
@@ -14,6 +15,8 @@ from .codecs import RVQConfig, architecture, codec_keys
 from .losses import AdversarialConfig, BalancerConfig, get_adversary, get_balancer
 from .schema import AudioRun
 from .workshop import AudioWorkshop, get_splits
+
+_ANY_RATE = 1_000_000  # the real one is checked when the codec is known
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class CompressionRun(AudioRun):
         architecture(self.model)
         for name in ("mel", "mrstft", "msspec", "sisnr"):
             own = getattr(self, name)
-            checked = plain(get_loss(name, {name: own, "sample_rate": 1}).config)
+            checked = plain(get_loss(name, {name: own, "sample_rate": _ANY_RATE}).config)
             own.update({key: checked[key] for key in own})
 
     def fixed_by(self, family: str, config: dict[str, Any]) -> dict[str, Any]:
@@ -59,6 +62,8 @@ class CompressionRun(AudioRun):
 def build(cfg: CompressionRun, shop: AudioWorkshop) -> Assembly:
     if start := shop.start(CODECS, "a codec"):
         family, config = start.card.model_family, start.card.model_config
+    elif "quantizer" in cfg.freeze:
+        raise UserError("freeze=[quantizer] keeps trained codebooks. Set continue_from.")
     else:
         family, config = cfg.model["family"], architecture(cfg.model).config(*shop.format, cfg.rvq)
     codec = shop.network(family, config, start)
@@ -73,7 +78,10 @@ def build(cfg: CompressionRun, shop: AudioWorkshop) -> Assembly:
         weights |= {f"adv_{name}": cfg.losses.adv, f"feat_{name}": cfg.losses.feat}
     balancer = get_balancer(weights, cfg.balancer).to(shop.world.device)
     learner = shop.product(codec, [pattern for pattern in cfg.freeze if pattern != "quantizer"])
-    learner.extras = {f"balancer.{name}": tensor for name, tensor in balancer.named_buffers()}
+    learner.extras = {"balancer.count": balancer.count}
+    learner.extras |= {
+        f"balancer.{n}": x for n, x in zip(balancer.weights, balancer.norms, strict=True)
+    }
     rule = CodebookRule(cfg.rvq.decay, cfg.rvq.dead_share, cfg.rvq.kmeans_iters)
     solver = CompressionSolver(
         codec=learner,
@@ -81,7 +89,7 @@ def build(cfg: CompressionRun, shop: AudioWorkshop) -> Assembly:
         adversaries=adversaries,
         adversary_every=cfg.adversarial.every,
         balancer=balancer,
-        codebook_rule=None if "quantizer" in cfg.freeze and start else rule,
+        codebook_rule=None if "quantizer" in cfg.freeze else rule,
         quantizer_dropout=cfg.rvq.q_dropout,
         penalty_weight=cfg.losses.penalty,
         listener=shop.listener(splits),

@@ -56,14 +56,18 @@ def get_audio_datasets(
     loaders = {}
     for name in [only] if only else SPLITS:
         split = dataset.of(name)
-        if name == "train" and split.segment_duration:
-            count = split.batch_size * optim["updates_per_epoch"]
-            own = not split.permutation_on_files and split.num_samples
-            split = replace(split, num_samples=own or count)
+        split = as_an_epoch(split, optim["updates_per_epoch"]) if name == "train" else split
         segments = get_segments(source, split, name, rate, channels, data.get("seed", 0))
         describe = _describer(str(kind), split) if split.return_info else None
         loaders[name] = AudioLoader(segments, split.batch_size, split.num_workers, describe)
     return loaders
+
+
+def as_an_epoch(train: AudioSplitConfig, updates: int) -> AudioSplitConfig:
+    """Unless it says otherwise, the training split holds an epoch's segments."""
+    if not train.segment_duration or (train.num_samples and not train.permutation_on_files):
+        return train
+    return replace(train, num_samples=train.batch_size * updates)
 
 
 def get_segments(

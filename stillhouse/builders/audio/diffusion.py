@@ -1,7 +1,7 @@
 """`solver=diffusion`. `config/solver/diffusion.yaml` explains the keys."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import torch
@@ -74,6 +74,7 @@ class DiffusionRun(AudioRun):
     REFERENCES: ClassVar[tuple[str, ...]] = (*AudioRun.REFERENCES, _CODEC)
 
     compression_model_checkpoint: str
+    n_q: Count | None
     model: UNetConfig
     filter: FilterConfig
     processor: ProcessorConfig
@@ -82,7 +83,8 @@ class DiffusionRun(AudioRun):
 
     def fixed_by(self, family: str, config: dict[str, Any]) -> dict[str, Any]:
         sections = {
-            "": {key: config[key] for key in ("sample_rate", "channels")},
+            "": {key: config[key] for key in ("sample_rate", "channels")}
+            | {"n_q": config.get("codebooks")},
             "model.": {
                 "family": family,
                 "widths": list(config["widths"]),
@@ -124,7 +126,15 @@ def build(cfg: DiffusionRun, shop: AudioWorkshop) -> Assembly:
         sampler=cfg.sampler,
         listener=shop.listener(splits, own_band),
     )
-    card = {"model_family": _FAMILY, "model_config": config, "sampler": plain(cfg.sampler)}
+    link = shop.world.on_main(saved.link) if saved else None
+    if start and start.card.codec:  # whose copy has the same weights, but other bytes
+        link = replace(start.card.codec, copy=None)
+    card = {
+        "codec": link,
+        "model_family": _FAMILY,
+        "model_config": config,
+        "sampler": plain(cfg.sampler),
+    }
     return shop.assemble(solver, splits, saved, **card)
 
 
@@ -138,15 +148,20 @@ def _saved_codec(shop: AudioWorkshop, start: SavedModel | None) -> SavedModel | 
 
 def _stand_in(shop: AudioWorkshop) -> Codec:
     """For a parent that is yet to be trained, so that the run can be checked first."""
+    rate, channels = shop.format
+    rate = shop.cfg.sample_rate or min(rate, shop.cfg.datasource.max_sample_rate or rate)
     small = shipped("model/spectral/small")
     rvq = RVQConfig(**shipped("solver/compression")["rvq"], **small["rvq"])
-    config = architecture(small["model"]).config(*shop.format, rvq)
+    config = architecture(small["model"]).config(rate, channels, rvq)
     codec: Codec = audio_model("spectral", config)
     return codec
 
 
 def _fresh_config(cfg: DiffusionRun, codec: Codec) -> dict[str, Any]:
+    if (cfg.n_q or 0) > codec.num_codebooks:
+        raise UserError(f"n_q={cfg.n_q} is more than the codec's {codec.num_codebooks} codebooks.")
     return {
+        "codebooks": cfg.n_q,
         "sample_rate": codec.sample_rate,
         "channels": codec.channels,
         "codec_dimension": codec.dimension,

@@ -20,17 +20,18 @@ from ...solvers.listener import Listener
 from ..optim import get_ema
 from ..schema import SPLITS
 from ..workshop import Assembly, Workshop
-from .datasets import DEFAULT_SAMPLE_RATE, get_segments
+from .datasets import DEFAULT_SAMPLE_RATE, as_an_epoch, get_segments
 from .metrics import get_measures
 from .schema import AudioRun
 
 
 def get_splits(cfg: AudioRun, sample_rate: int, channels: int) -> dict[str, Segments]:
+    splits = {name: cfg.dataset.of(name) for name in SPLITS if cfg.execute_only in (None, name)}
+    if "train" in splits:
+        splits["train"] = as_an_epoch(splits["train"], cfg.optim.updates_per_epoch)
     return {
-        name: get_segments(
-            cfg.datasource, cfg.dataset.of(name), name, sample_rate, channels, cfg.seed
-        )
-        for name in ([cfg.execute_only] if cfg.execute_only else SPLITS)
+        name: get_segments(cfg.datasource, split, name, sample_rate, channels, cfg.seed)
+        for name, split in splits.items()
     }
 
 
@@ -89,12 +90,11 @@ class AudioWorkshop(Workshop[AudioRun]):
     def assemble(
         self, solver: Solver, splits: dict[str, Segments], beneath: SavedModel | None, **fields: Any
     ) -> Assembly:
-        """`fields` are those of the card, and `beneath` is the codec that it names."""
+        """`fields` are those of the card, and `beneath` is the codec that they name."""
         cfg, train = self.cfg, self.cfg.dataset.of("train")
         card = ModelCard(
             name=self.name,
             solver=cfg.solver,
-            codec=self.world.on_main(lambda: beneath.link() if beneath else None),
             parents=self.world.on_main(self.lineage),
             **fields,
         )

@@ -7,4 +7,4 @@ defaults:
   - override /solver: compression
   - override /dset: asterisk
 
-optim: {epochs: 7, updates_per_epoch: 700}
+optim: {epochs: 7, updates_per_epoch: 450}

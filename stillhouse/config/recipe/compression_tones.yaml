@@ -5,5 +5,5 @@ defaults:
 
 sample_rate: 8000
 rvq: {n_q: 4}
-losses: {msspec: 1.0}
-optim: {epochs: 3, updates_per_epoch: 300}
+msspec: {range_start: 8, range_end: 11}
+optim: {epochs: 3, updates_per_epoch: 400}

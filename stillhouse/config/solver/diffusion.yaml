@@ -6,6 +6,7 @@ defaults:
 solver: diffusion
 
 compression_model_checkpoint: auto  # a reference; auto is the solver=compression run on this data
+n_q: null  # decode its first so many codebooks; null: all
 
 filter:  # the run trains one of these mel-spaced bands
   n_bands: 1

@@ -12,6 +12,7 @@ from ...base.extras import need
 SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aac", ".aif", ".aiff")
 # libsndfile cannot read the first two, and scans the whole of an MP3 file to open it.
 _BY_FFMPEG = (".m4a", ".aac", ".mp3")
+_UNKNOWN_LENGTH = 1 << 62  # as in a FLAC file that was written to a pipe
 _RUN_UP_S = 1.0  # a lossy frame depends on those before it; in a lean MP3, on many
 
 
@@ -22,14 +23,15 @@ class Header(NamedTuple):
 
 def read_header(path: Path) -> Header:
     """This and `read_audio` raise the decoders' own errors, which are of many kinds."""
-    with path.open("rb") as file:
+    with path.open("rb", buffering=0) as file:
         if sound := _sound_file(path, file):
             with sound:
                 return Header(sound.frames / sound.samplerate, sound.samplerate)
         with need("av", extra="audio").open(file) as container:
             stream = _audio_stream(container)
-            if stream.duration is None:
-                return Header(container.duration / 1e6, stream.rate)
+            if not stream.duration:
+                count = sum(frame.samples for frame in container.decode(stream))
+                return Header(count / stream.rate, stream.rate)
             return Header(float(stream.duration * stream.time_base), stream.rate)
 
 
@@ -37,7 +39,7 @@ def read_audio(
     path: Path, start_s: float = 0, duration_s: float | None = None
 ) -> tuple[Tensor, int]:
     """Finite floats [C, T], fewer than asked for at the file's end, and their rate."""
-    with path.open("rb") as file:
+    with path.open("rb", buffering=0) as file:
         if sound := _sound_file(path, file):
             with sound:
                 rate = sound.samplerate
@@ -63,9 +65,13 @@ def _sound_file(path: Path, file: Any) -> Any:
     soundfile = need("soundfile")
     if path.suffix.lower() not in _BY_FFMPEG:
         try:
-            return soundfile.SoundFile(file.fileno(), closefd=False)
+            sound = soundfile.SoundFile(file.fileno(), closefd=False)
+            if sound.frames < _UNKNOWN_LENGTH:
+                return sound
+            sound.close()
         except soundfile.LibsndfileError:
-            file.seek(0)
+            pass
+        file.seek(0)
     return None
 
 

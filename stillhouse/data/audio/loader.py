@@ -1,6 +1,5 @@
 """Batches of segments for a loop of one's own."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -37,16 +36,16 @@ class AudioLoader(Dataset[Any]):
             )
 
     def __len__(self) -> int:
-        return math.ceil(len(self.dataset) / self.batch_size)
+        """A last batch that would leave some rank empty is left out on all."""
+        whole, rest = divmod(len(self.dataset), self.batch_size)
+        return whole + (rest >= self._ranks)
 
     def __iter__(self) -> Iterator[Any]:
         first = self.epoch * len(self.dataset) if self.dataset.endless else 0
         numbers, size = range(first, first + len(self.dataset)), self.batch_size
-        batches = (
-            numbers[i : i + size][self._rank :: self._ranks] for i in range(0, len(numbers), size)
-        )
+        batches = (numbers[i * size : (i + 1) * size] for i in range(len(self)))
+        order = [list(batch[self._rank :: self._ranks]) for batch in batches]
         self.epoch += 1
-        order = [list(batch) for batch in batches if batch]
         if not self.num_workers:
             return map(self.__getitem__, order)
         return iter(

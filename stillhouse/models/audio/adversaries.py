@@ -77,6 +77,8 @@ class MultiSTFTConfig:
         lists = (self.hop_lengths or self.n_ffts, self.win_lengths or self.n_ffts)
         if not self.n_ffts or any(len(each) != len(self.n_ffts) for each in lists):
             raise ValueError("msstftd's n_ffts, hop_lengths and win_lengths must have one length.")
+        if any(length > n for length, n in zip(lists[1], self.n_ffts, strict=True)):
+            raise ValueError("msstftd has a window that is longer than its n_fft.")
 
 
 class MultiSTFT(Adversary):

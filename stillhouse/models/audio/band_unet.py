@@ -40,6 +40,7 @@ class BandUNetConfig:
     equaliser_bands: Count
     equaliser_power: NonNegative  # 0: there is none
     schedule: NoiseSchedule
+    codebooks: Count | None = None  # the first so many; None: all
 
     def __post_init__(self) -> None:
         if not self.widths or self.stride % 2:
