@@ -196,6 +196,7 @@ def test_no_step_reads_a_value_from_the_device(args):
     if isinstance(parts.solver, Preparing):
         with torch.no_grad():
             parts.solver.prepare(Stage("prepare", Rng(0), World()))
+    parts.solver.step(parts.data, Rng(9))  # the first may start codebooks, and make filters
     with Spy():
         for step in range(4):
             parts.solver.step(parts.data, Rng(step))

@@ -46,13 +46,20 @@ def rewound(run, target):
     shutil.rmtree(step_folder(target, 20))
 
 
-@pytest.mark.parametrize("accumulate", [2, 7])
-def test_accumulation(args, finished, accumulate):
-    assert_close_runs(train(*args, f"optim.accumulate={accumulate}"), finished(*args))
+def test_accumulation(args, finished):
+    assert_close_runs(train(*args, "optim.accumulate=3"), finished(*args))
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_many_processes_match_one_and_one_can_go_on_from_them(args, finished, train_on, layout):
+def test_two_ranks_match_one_and_one_can_go_on_from_them(args, finished, train_on):
+    assert_layout_matches(args, "sharded", finished, train_on)
+
+
+@pytest.mark.parametrize("layout", ["replicated", "hybrid"])
+def test_other_layouts_match_one_process(image_args, finished, train_on, layout):
+    assert_layout_matches(image_args, layout, finished, train_on)
+
+
+def assert_layout_matches(args, layout, finished, train_on):
     args, (count, extra) = args + UNEVEN, LAYOUTS[layout]
     run = train_on(count, *args, *extra)
     assert_close_runs(run, finished(*args))

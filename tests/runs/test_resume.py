@@ -106,11 +106,19 @@ def test_a_job_saves_ahead_of_its_time_limit(image_args, finished, monkeypatch):
         ["logging.every=4"],
         ["optim.optimizer=dadam", "optim.lr=1"],
         ["optim.optimizer=muon"],
-        ["autocast=true", "activation_checkpointing=true", "optim.accumulate=3"],
     ],
-    ids=["sparse log", "dadam", "muon", "autocast"],
+    ids=["sparse log", "dadam", "muon"],
 )
-def test_resume_is_exact_under_other_settings(args, monkeypatch, tmp_path, extra):
+def test_resume_is_exact_under_other_settings(image_args, monkeypatch, tmp_path, extra):
+    assert_resumes_exactly(image_args, extra, monkeypatch, tmp_path)
+
+
+def test_resume_is_exact_in_bfloat16_with_accumulation(args, monkeypatch, tmp_path):
+    extra = ["autocast=true", "activation_checkpointing=true", "optim.accumulate=2"]
+    assert_resumes_exactly(args, extra, monkeypatch, tmp_path)
+
+
+def assert_resumes_exactly(args, extra, monkeypatch, tmp_path):
     stopped_at(13, args + extra, monkeypatch)
     resumed = train(*args, *extra)
     monkeypatch.setenv("STILLHOUSE_DIR", str(tmp_path / "undisturbed"))

@@ -13,7 +13,7 @@ msstftd: {filters: 8, n_ffts: [512, 128]}
 dataset: {batch_size: 4}
 optim:
   epochs: 6
-  updates_per_epoch: 400
+  updates_per_epoch: 450
   optimizer: adam
   lr: 1e-3
   adam: {betas: [0.5, 0.9], weight_decay: 0.0}
