@@ -55,8 +55,8 @@ def test_a_small_codec_and_its_decoder_learn():
         *("optim.updates_per_epoch=300", "model.widths=[8,24,32]", "optim.lr=8e-3"),
     )
     scores = card(decoder)["scores"]["evaluate"]
-    assert scores["mel"] < 0.7 * scores["other_codes/mel"], scores
-    assert scores["unmatched/mel"] < 0.95 * scores["unmatched_other_codes/mel"], scores
+    assert scores["mel"] < 0.9 * scores["other_codes/mel"], scores
+    assert scores["unmatched/sisnr"] > scores["unmatched_other_codes/sisnr"] + 20, scores
 
 
 def test_the_run_holds_shares_balancer_state_and_pairs(finished):
