@@ -26,11 +26,13 @@ lint: install
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-# Every figure in docs/results.md. It needs Debian's dataset-fashion-mnist and
-# tuxpaint-stamps-default. Finished runs are reused: set STILLHOUSE_DIR to start afresh.
+# Every CPU figure in docs/results.md. It needs Debian's dataset-fashion-mnist, singularity-music,
+# tuxpaint-stamps-default, asterisk-core-sounds-en and asterisk-core-sounds-en-wav.
+# Finished runs are reused: set STILLHOUSE_DIR to start afresh.
 RUN := OMP_NUM_THREADS=1 $(BIN)/dora run
 CIFAR := //pretrained/google/ddpm-cifar10-32
 STAMPS := $(or $(STILLHOUSE_DIR),outputs)/stamps
+MUSIC := $(or $(STILLHOUSE_DIR),outputs)/music
 
 reproduce: install
 	$(BIN)/python benchmarks/default_run.py
@@ -47,3 +49,8 @@ reproduce: install
 	$(RUN) recipe=dmd_ddpm_cifar10 continue_from=$(CIFAR) execute_only=valid dataset.valid.num_samples=192
 	$(BIN)/stillhouse prepare images /usr/share/tuxpaint/stamps "$(STAMPS)" --pad
 	$(RUN) solver=flow dset=images "datasource.train=$(STAMPS)"
+	$(RUN) solver=compression dset=asterisk evaluate.metrics.visqol=true
+	$(RUN) recipe=compression_asterisk_seanet evaluate.metrics.visqol=true
+	$(BIN)/stillhouse prepare audio /usr/share/games/singularity/music "$(MUSIC)"
+	$(RUN) recipe=compression_adversarial "datasource.train=$(MUSIC)"
+	$(RUN) solver=diffusion
