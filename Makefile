@@ -37,7 +37,8 @@ MUSIC := $(or $(STILLHOUSE_DIR),outputs)/music
 reproduce: install
 	$(BIN)/python benchmarks/default_run.py
 	$(BIN)/python benchmarks/dmd_step.py
-	$(BIN)/python benchmarks/sparse_attention.py
+	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/sparse_attention.py
+	$(BIN)/python benchmarks/sparse_attention.py --turns 7
 	OMP_NUM_THREADS=1 $(BIN)/python tests/soak.py --kills 50
 	$(BIN)/pytest -q -s -k released_cifar
 	OMP_NUM_THREADS=1 $(BIN)/stillhouse grid digits --local
