@@ -68,7 +68,7 @@ def test_the_run_holds_shares_balancer_state_and_pairs(finished):
         f"{kind}_{name}": 4 for kind in ("adv", "feat") for name in ("msstftd", "msd", "mpd")
     }
     assert shares == pytest.approx(
-        {k: w / 26 for k, w in ({"l1": 1, "msspec": 1} | adversarial).items()}, rel=1e-3
+        {k: w / 29 for k, w in ({"l1": 1, "msspec": 4} | adversarial).items()}, rel=1e-3
     )
     assert "sisnr" in first and 4 < sum("mpd_loss" in row for row in logged(run)) < 16
     assert state(last_checkpoint(run))["codec/extra/balancer.count"] > 18
