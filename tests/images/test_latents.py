@@ -207,7 +207,8 @@ def test_dummy_data_is_a_seeded_pool_that_any_solver_takes():
 
 PEAK = """
 import pathlib, re, sys
-from stillhouse.builders.datasets import fingerprint, get_datasets
+from stillhouse.builders.datasets import get_datasets
+from stillhouse.builders.workshop import fingerprint
 from stillhouse.engine.stream import Stream
 from stillhouse.engine.world import World
 from stillhouse.builders.compose import compose

@@ -115,7 +115,7 @@ def test_a_large_base_is_pinned_and_not_copied(teacher, finished, tmp_path, monk
     assert stillhouse.load(run).generate("1").isfinite().all() and not (run / "parents").exists()
     other = finished(*SHORT)
     shutil.copy(other / card(other)["checkpoint"], parent / card(parent)["checkpoint"])
-    with pytest.raises(UserError, match="has changed since these adapters"):
+    with pytest.raises(UserError, match="has changed since this model"):
         stillhouse.load(run)
 
 

@@ -223,7 +223,7 @@ def test_after_a_fetch_a_run_needs_no_network(prepared, start, tmp_path):
     argv = ["dset=images", f"datasource.train={prepared(16)}", "optim.max_updates=2"]
     argv += ["dataset.valid.num_samples=3", "dataset.evaluate.num_samples=3", "sampler.steps=2"]
     online = {"HF_HUB_CACHE": str(tmp_path / "cache")}
-    fetched = start(*STILLHOUSE, "fetch", "solver=dmd", *argv[:2], env=online).succeed()
+    fetched = start(*STILLHOUSE, "fetch", "solver=dmd", *argv[:2], env=online, fresh=True).succeed()
     assert "dinov2-small" in fetched and "MiniLM" in fetched
 
     (tmp_path / "sitecustomize.py").write_text(NO_NETWORK)

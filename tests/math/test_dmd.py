@@ -186,7 +186,7 @@ def test_the_gan_head_learns_to_tell_real_from_fake(teacher):
     assert sum(losses[-20:]) / 20 < 0.7
 
 
-def test_no_step_reads_a_value_from_the_device(args):
+def test_no_step_reads_a_value_from_the_device(args, monkeypatch):
     class Spy(TorchDispatchMode):
         def __torch_dispatch__(self, func, types, args=(), kwargs=None):
             seen.add(func.overloadpacket.__name__)
@@ -197,6 +197,8 @@ def test_no_step_reads_a_value_from_the_device(args):
         with torch.no_grad():
             parts.solver.prepare(Stage("prepare", Rng(0), World()))
     parts.solver.step(parts.data, Rng(9))  # the first may start codebooks, and make filters
+    batches = next(parts.data)  # which is read on the CPU
+    monkeypatch.setattr(type(parts.data), "__next__", lambda _: batches)
     with Spy():
         for step in range(4):
             parts.solver.step(parts.data, Rng(step))
