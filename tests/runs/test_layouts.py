@@ -83,15 +83,15 @@ def test_torchrun(teacher, finished, start):
     assert_close_runs(folder_of(*args), finished(*args))
 
 
-def test_sharded_ranks_stop_together_and_resume_exactly(args, ranks, train_on, tmp_path):
-    args = [*args, "fsdp.use=true"]
-    run, (main, other) = folder_of(*args), ranks(2, *args)
+def test_sharded_ranks_stop_together_and_resume_exactly(image_args, ranks, train_on, tmp_path):
+    image_args = [*image_args, "fsdp.use=true"]
+    run, (main, other) = folder_of(*image_args), ranks(2, *image_args)
     main.until(lambda: len(logged(run)) >= 3)
     other.signal_all(signal.SIGTERM)
     assert main.wait() == other.wait() == 128 + signal.SIGTERM, main.output
     assert saved_steps(run)[-1] == len(logged(run))
-    resumed = train_on(2, *args).rename(tmp_path / "resumed")
-    assert_same_run(resumed, train_on(2, *args))
+    resumed = train_on(2, *image_args).rename(tmp_path / "resumed")
+    assert_same_run(resumed, train_on(2, *image_args))
 
 
 def test_dora_passes_term_on_and_waits_for_its_ranks_to_save(start):

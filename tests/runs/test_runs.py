@@ -113,9 +113,9 @@ def test_reported_scores_use_other_noise(image_args):
     assert card(run)["scores"]["evaluate"]["fd"] != card(run)["scores"]["valid"]["fd"]
 
 
-def test_evaluation_does_not_disturb_training(args, finished):
-    often = train(*args, "optim.updates_per_epoch=4", "optim.epochs=5")
-    assert logged(often) == logged(finished(*args))
+def test_evaluation_does_not_disturb_training(image_args, finished):
+    often = train(*image_args, "optim.updates_per_epoch=4", "optim.epochs=5")
+    assert logged(often) == logged(finished(*image_args))
 
 
 def test_activation_checkpointing_changes_no_number(args, finished):
