@@ -17,10 +17,10 @@ Row = tuple[str, dict[str, Any]]  # where it is, for messages, and its cells
 
 def read_rows(table: Path, key_columns: Sequence[str], least_columns: int = 2) -> list[Row]:
     """One of `key_columns` marks a CSV's header. The first names a bare text in JSON."""
-    text, suffix = files.read_text(table), table.suffix.lower()
-    if suffix in (".csv", ".tsv"):
-        return list(_csv_rows(table, text, key_columns, least_columns))
-    records = _json_records(table) if suffix == ".json" else json_lines(table, text)
+    if (suffix := table.suffix.lower()) in (".csv", ".tsv"):
+        return list(_csv_rows(table, files.read_text(table), key_columns, least_columns))
+    whole = suffix == ".json"
+    records = _json_records(table) if whole else json_lines(table, files.read_text(table))
     rows = []
     for where, record in records:
         if isinstance(record, str) and least_columns == 1:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from .learner import Learner, Metrics, precision
 from .stream import Stream
 from .world import World, split
 
+T = TypeVar("T")
 Scores = dict[str, float]  # a baseline's are named "<baseline>/<score>"
 
 
@@ -26,29 +27,27 @@ class Stage:
     autocast: bool = False
     between_batches: Callable[[], None] = lambda: None
 
-    def share(self, function: Callable[[range, bool], None], count: int, batch_size: int) -> None:
-        """`function(rows, own)` over range(count), shared out over the ranks.
+    def share(self, function: Callable[[range, bool], T], count: int, batch_size: int) -> list[T]:
+        """`function(rows, own)` over range(count), shared out over the ranks, and all its results.
 
         A sharded model needs every rank in every pass, so one with no row repeats another's, and
         `own` is false.
         """
+        results: list[T] = []
         for start in range(0, count, batch_size):
             self.between_batches()
             batch = range(start, min(start + batch_size, count))
             rows = split(batch, self.world.size)[self.world.rank]
             with precision(self.world.device, self.autocast):
-                function(rows or batch[:1], bool(rows))
-            self.world.gather(None)
+                result = function(rows or batch[:1], bool(rows))
+            results += self.world.gather(result)
+        return results
 
     def collect(self, function: Callable[[range], Tensor], count: int, batch_size: int) -> Tensor:
         """The results of `function` for each of range(count), once, on every rank."""
-        parts: list[Tensor] = []
-
-        def gathered(rows: range, own: bool) -> None:
-            parts.extend(self.world.gather(function(rows)[: len(rows) * own].cpu()))
-
-        self.share(gathered, count, batch_size)
-        return torch.cat(parts)
+        return torch.cat(
+            self.share(lambda rows, own: function(rows)[: len(rows) * own].cpu(), count, batch_size)
+        )
 
 
 class Solver(Protocol):

@@ -56,7 +56,7 @@ class CodesPipeline:
         if not wav.numel():
             frames = -(-wav.shape[2] // self.codec.hop)
             return torch.zeros(len(wav), self.num_codebooks, frames, device=self.device).long()
-        return self.codec.encode(wav.to(next(self.codec.parameters())))[:, : self.num_codebooks]
+        return self.codec.encode(wav.to(next(self.codec.parameters())), self.num_codebooks)
 
     def _checked(self, codes: Tensor) -> Tensor:
         codes = torch.as_tensor(codes)

@@ -77,4 +77,4 @@ class DiffusionSolver:
         return Played(self.listener.band(self.codec.decode(self._codes(wav))))
 
     def _codes(self, wav: Tensor) -> Tensor:
-        return self.codec.encode(wav)[:, : self.model.module.config.codebooks]
+        return self.codec.encode(wav, self.model.module.config.codebooks)

@@ -49,8 +49,8 @@ class Codec(nn.Module):
             self.decoder(quantised)[..., : wav.shape[-1]].float(), latents, penalty
         )
 
-    def encode(self, wav: Tensor) -> Tensor:
-        return self.quantizer.encode(self.encoder(wav))
+    def encode(self, wav: Tensor, codebooks: int | None = None) -> Tensor:
+        return self.quantizer.encode(self.encoder(wav), codebooks)
 
     def decode(self, codes: Tensor) -> Tensor:
         latents = self.quantizer.decode(codes).to(next(self.decoder.parameters()).dtype)

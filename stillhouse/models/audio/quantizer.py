@@ -100,6 +100,7 @@ class ResidualQuantizer(nn.Module):
             residual = following
 
     def encode(self, z: Tensor, count: int | None = None) -> Tensor:
+        """The codes of the first `count` codebooks."""
         return torch.stack([codes for _, _, codes in self._residuals(z, count)], dim=1)
 
     def decode(self, codes: Tensor) -> Tensor:
