@@ -12,7 +12,7 @@ adversarial: {adversaries: [msstftd]}
 msstftd: {filters: 8, n_ffts: [512, 128]}
 dataset: {batch_size: 4}
 optim:
-  epochs: 6
+  epochs: 9
   updates_per_epoch: 450
   optimizer: adam
   lr: 1e-3

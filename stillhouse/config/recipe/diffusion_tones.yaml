@@ -1,2 +1,2 @@
 # @package _global_
-optim: {epochs: 3, updates_per_epoch: 500, lr: 6e-3}
+optim: {epochs: 4, updates_per_epoch: 1000, lr: 6e-3}
