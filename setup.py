@@ -21,6 +21,7 @@ EXTRAS = {
         "huggingface-hub>=1,<3",
         "jiwer>=3,<5",
         "julius>=0.2.7,<1",
+        "peft>=0.17,<1",
         "pystoi>=0.4,<1",
         "soundfile>=0.12,<1",
         "soxr>=0.4,<2",

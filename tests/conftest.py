@@ -95,6 +95,11 @@ def codec(finished):
     return finished("solver=compression", *SHORT_AUDIO, *SMALL_CODEC)
 
 
+@pytest.fixture(scope="session")
+def lm_parts(codec, text_encoder):
+    return codec, text_encoder
+
+
 @pytest.fixture(params=sorted(SOLVERS))
 def args(request):
     """A test that takes this runs for every solver."""

@@ -43,6 +43,7 @@ SHORT_AUDIO = [
 SMALL_CODEC = ["model.width=16", "model.dimension=4", "rvq.n_q=3", "rvq.bins=16"]
 # The fixture that each solver's short run starts from, where it is not `teacher`.
 PARENTS = {"ode_init": "video_teacher", "self_forcing": "video_teacher", "diffusion": "codec"}
+PARENTS |= {"musicgen": "lm_parts", "audiogen": "lm_parts"}
 
 
 def video_teacher_arguments(text_encoder):
@@ -50,8 +51,22 @@ def video_teacher_arguments(text_encoder):
     return [*SHORT_VIDEO, *model, "sampler.steps=2", "optim.optimizer=muon", "optim.lr=2e-2"]
 
 
+def lm_arguments(solver, codec, text_encoder):
+    own = {
+        "musicgen": ["model.melody=true", "dataset.train.word_dropout=0.2", "cache.use=true"],
+        "audiogen": ["dataset.train.aug_p=0.5", "cache.use=false", "optim.ema.use=true"],
+    }
+    return [
+        *(f"solver={solver}", *SHORT_AUDIO, f"compression_model_checkpoint={codec}", *own[solver]),
+        *(f"model.text_encoder={text_encoder}", "model.width=16", "model.depth=2", "model.heads=2"),
+        *("dataset.batch_size=8", "dataset.train.min_segment_ratio=0.1"),  # some are padded
+    ]
+
+
 def solver_arguments(solver, teacher):
     """Each solver's short run, with every part that has state or draws numbers switched on."""
+    if PARENTS.get(solver) == "lm_parts":
+        return lm_arguments(solver, *teacher)
     return {
         "flow": ["solver=flow", *SHORT, "optim.ema.start=3"],
         "dmd": [

@@ -169,6 +169,7 @@ def test_every_dset_composes(dset):
 @pytest.mark.parametrize("model", options("model"))
 def test_every_model_composes(model):
     solvers = {"spectral": "compression", "seanet": "compression", "unet": "diffusion"}
+    solvers["lm"] = "musicgen"
     solver = solvers.get(model.partition("/")[0], "dmd")
     assert compose([f"solver={solver}", f"model={model}"]).cfg.solver == solver
 
@@ -188,6 +189,11 @@ def test_every_recipe_file_is_for_a_pair_or_stands_alone(recipe):
         "compression_seanet",
         "compression_pretrained",
         "diffusion_unet",
+        *(
+            f"{solver}_{name}"
+            for solver in ("musicgen", "audiogen")
+            for name in ("lm", "pretrained")
+        ),
     ):  # parts
         run = compose([f"recipe={recipe}", *["student=//sig/any"] * recipe.startswith("self_f")])
         assert run.delta["dset"] != "digits" and not parents_of(run)

@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 INDEX = "model_index.json"  # marks a diffusers pipeline
 LORA_FILE = "pytorch_lora_weights.safetensors"
+MUSICGEN = ("musicgen", "musicgen_melody")  # whose one file holds a codec and a text encoder too
 OPTIONAL_PARTS = ("safety_checker", "feature_extractor", "image_encoder")
 
 # In order of preference. `.bin` files are read with weights_only=True.
@@ -25,7 +26,7 @@ _WEIGHTS = [
     for stem in _STEMS
     for name in (
         *(f"{stem}.safetensors", f"{stem}.safetensors.index.json", f"{stem}.fp16.safetensors"),
-        f"{stem}.bin",
+        *(f"{stem}.bin", f"{stem}.bin.index.json"),
     )
 ]
 _VOCABULARIES = (["tokenizer.json"], ["vocab.json", "merges.txt"], ["vocab.txt"], ["spiece.model"])
@@ -86,6 +87,12 @@ def components(pipeline: Path) -> dict[str, str]:
     index = files.read_json(pipeline / INDEX)
     parts = index.items() if isinstance(index, dict) else ()
     return {name: entry[-1] for name, entry in parts if isinstance(entry, list) and entry[-1]}
+
+
+def model_type(folder: Path) -> str | None:
+    """Of a model in transformers' layout."""
+    config = files.read_json(path) if (path := folder / "config.json").is_file() else None
+    return config.get("model_type") if isinstance(config, dict) else None
 
 
 def part(pipeline: Path, name: str) -> Path:
@@ -165,6 +172,6 @@ def _needed(names: list[str]) -> list[str]:
     for folder in {PurePosixPath(name).parent for name in names}:
         best = next((name for name in _WEIGHTS if str(folder / name) in names), None)
         if best and best.endswith(".index.json"):
-            best = best.replace(".safetensors.index.json", "-*-of-*.safetensors")
+            best = best.removesuffix(".index.json").replace(".", "-*-of-*.")
         wanted += [str(folder / best)] if best else []
     return wanted

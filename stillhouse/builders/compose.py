@@ -23,14 +23,21 @@ from ..base.schema import flatten, merged, plain
 from .defaults import CONFIG_DIR
 from .overrides import GROUPS, by_key, value_of, written
 from .schema import RunConfig
-from .solvers import SOLVERS, check_config
+from .solvers import ALIASES, SOLVERS, check_config
 
 # How a run is executed. These stay out of its signature, and may change when it resumes.
 EXECUTION_KEYS = (
     *("device", "num_threads", "compile", "activation_checkpointing", "fsdp.*"),
     *("optim.accumulate", "optim.ema.device", "dataset*.num_workers"),
     *("checkpoint.*", "logging.*", "wandb.*", "generate.*", "dataset.generate.*"),
-    *("execute_only", "allow_changes", "evaluate.metrics.*", "metrics.*"),
+    *(
+        "execute_only",
+        "allow_changes",
+        "score_start",
+        "cache.path",
+        "evaluate.metrics.*",
+        "metrics.*",
+    ),
 )
 # Lists whose default is null.
 _LIST_KEYS = (
@@ -42,7 +49,16 @@ _LIST_KEYS = (
     "msstftd.win_lengths",
 )
 
-_PUBLISHED = ("seanet/16khz", "seanet/24khz", "seanet/32khz", "unet/base")  # with no weights
+# Sizes that name no weights.
+_PUBLISHED = (
+    "seanet/16khz",
+    "seanet/24khz",
+    "seanet/32khz",
+    "unet/base",
+    "lm/small",
+    "lm/medium",
+    "lm/large",
+)
 
 Pairs = tuple[tuple[str, str], ...]
 Tree = tuple[dict[str, Any], dict[str, str]]
@@ -69,11 +85,14 @@ class Composed:
 def compose(argv: Sequence[str]) -> Composed:
     overrides = by_key(argv)
     groups = {group: overrides[group].strip("'\"") for group in GROUPS if group in overrides}
+    if "solver" in groups:
+        groups["solver"] = ALIASES.get(groups["solver"], groups["solver"])
     for group, name in groups.items():
         if name not in options(group):
             raise unknown(group, name, options(group))
-    groups = _published_recipe(groups) | groups
     default = _default_recipe(groups, overrides)
+    if not (default and groups.get("model") in _PUBLISHED):  # whose recipes start from nothing
+        groups = _published_recipe(groups) | groups
     groups = {**default, **groups}
     base, choices = _compose_groups(groups)
     if "dset" not in groups and choices["dset"] == RunConfig.DSET and base["solver"] in SOLVERS:

@@ -21,6 +21,7 @@ def get_plan(cfg: RunConfig, name: str) -> Plan:
         keep_rendered=cfg.checkpoint.keep_rendered,
         save_in_background=cfg.checkpoint.background,
         generate_every=cfg.generate.every,
+        score_start=cfg.score_start,
     )
 
 

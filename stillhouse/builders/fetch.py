@@ -16,13 +16,10 @@ def fetch(cfg: RunConfig) -> Iterator[tuple[str, Path]]:
     """Bring each into the cache, and yield its name and folder. The data need not be here."""
     named = list(named_models(cfg).values())
     others = [*WORKSHOPS[cfg.DOMAIN].downloads(cfg, named), *(s.card.encoders for s in named)]
-    for saved in named:
-        while True:
-            if saved.reference.startswith(PRETRAINED):
-                yield _fetched(saved.reference.removeprefix(PRETRAINED), saved.revision)
-            if (beneath := saved.base or saved.codec) is None:
-                break
-            saved = beneath
+    while named:
+        if (saved := named.pop(0)).reference.startswith(PRETRAINED):
+            yield _fetched(saved.reference.removeprefix(PRETRAINED), saved.revision)
+        named += filter(None, [saved.base, saved.codec])
     for other in filter(None, others):
         if isinstance(other, str):
             yield _fetched(other)

@@ -14,8 +14,11 @@ def _kinds(*kinds: str) -> Callable[[Any], bool]:
     return lambda kind: kind in kinds
 
 
-def _not_audio(solver: str) -> bool:
-    return solver not in ("compression", "diffusion")
+def _but(*kinds: str) -> Callable[[Any], bool]:
+    return lambda kind: kind not in kinds
+
+
+_LMS, _SMALL = ("musicgen", "audiogen"), ("compression", "diffusion")
 
 
 _RULES: list[Rule] = [
@@ -40,14 +43,19 @@ _RULES: list[Rule] = [
     ("flow.times flow.shift", "dataset.fixed_noise", lambda fixed: not fixed),
     ("flow.times flow.shift", "datasource.kind", lambda kind: kind != "parquet"),
     ("score.model", "score.features", _kinds("dinov2")),
-    ("fsdp.*", "solver", _not_audio),
-    ("dataset*.return_info dataset*.info_* dataset*.external_*", "solver", lambda solver: False),
+    ("fsdp.*", "solver", _but(*_SMALL)),
+    ("dataset*.return_info", "solver", _kinds()),
+    ("dataset*.info_* dataset*.external_* dataset*.word_dropout", "solver", _kinds(*_LMS)),
+    ("dataset*.merge_text_p dataset*.drop_*_p", "solver", _kinds("musicgen")),
+    ("dataset*.aug_p dataset*.mix_*", "solver", _kinds("audiogen")),
+    ("*metrics.fad* *metrics.kld* *metrics.text_* *metrics.chroma_*", "solver", _kinds(*_LMS)),
+    ("*metrics.stoi *metrics.visqol* *metrics.wer*", "solver", _but(*_LMS)),
+    ("cache.path", "cache.use", bool),
     ("dataset.train.num_samples", "dataset.train.shuffle", lambda on: not on),
-    ("dataset.[veg]*.batch_size dataset.[veg]*.num_workers", "solver", _not_audio),
+    ("dataset.[veg]*.batch_size", "solver", _but(*_SMALL)),
+    ("dataset.[veg]*.num_workers", "solver", _but(*_SMALL, *_LMS)),
     ("losses.adv losses.feat adversarial.*", "adversarial.adversaries", bool),
     ("balancer.total_norm balancer.ema_decay", "balancer.balance_grads", bool),
-    ("metrics.visqol.*", "evaluate.metrics.visqol", bool),
-    ("metrics.wer.*", "evaluate.metrics.wer", bool),
     ("processor.n_bands", "processor.power_std", bool),
 ]
 
@@ -64,10 +72,12 @@ def idle_keys(run: Composed) -> dict[str, str]:
 
 
 def _named_by(key: str) -> Iterator[Rule]:
-    """A schedule, a loss or an adversary has a section of its own name."""
+    """A schedule, a loss, a metric or an adversary has a section of its own name."""
     section, *rest = key.split(".")
     if section == "schedule" and len(rest) == 2:
         yield key, "schedule.lr_scheduler", _kinds(rest[0])
     yield key, f"losses.{section}", lambda weight: weight is not None
+    if section == "metrics" and rest:
+        yield key, f"evaluate.metrics.{rest[0]}", bool
     if section in ("msd", "mpd", "msstftd"):
         yield key, "adversarial.adversaries", lambda names: section in names

@@ -1,8 +1,8 @@
 """A role's network: where it comes from, and how it is put on this run's devices."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -11,13 +11,14 @@ from torch.distributed.device_mesh import DeviceMesh
 from ..base.errors import UserError
 from ..base.rng import seed_from
 from ..engine import transforms
-from ..models import empty_model
-from ..models.base import Denoiser
+from ..models.base import Denoiser, Network
 from ..models.critic import Critic
 from ..models.lora import Lora, base_parameters, initial_adapters
 from ..models.weights import completed, fill, materialise
 from ..pipelines.saved import SavedModel
-from .vision_schema import VisionRun
+from .schema import LoraConfig, RunConfig
+
+N = TypeVar("N", bound=Network)
 
 
 @dataclass(frozen=True)
@@ -31,25 +32,33 @@ class Origin:
     restored: bool = False  # its weights will come from a training state
     was_causal: dict[str, int] = field(default_factory=dict)  # its card's settings; it is not here
 
+    def resumed(self) -> "Origin":
+        """The engine restores all that trains, so only a base beneath adapters is read."""
+        assert self.saved
+        return replace(self, saved=self.saved.base, restored=True)
+
 
 @dataclass
-class Factory:
+class Factory(Generic[N]):
     """Builds on the meta device, so that no rank ever holds more than its part of a model."""
 
-    cfg: VisionRun
+    cfg: RunConfig
+    empty: Callable[[str, Mapping[str, Any]], N]  # from a family and its config
     device: torch.device
     mesh: DeviceMesh | None
+    adapters: LoraConfig
+    adapted: Collection[str]  # the roles that get them
     shared: dict[str, dict[str, Tensor]] = field(default_factory=dict)  # frozen weights, by file
 
-    def lora(self, role: str, model: Denoiser) -> Lora | None:
-        cfg = self.cfg.lora
-        if cfg.rank is None or role not in (cfg.roles or self.cfg.ROLES):
+    def lora(self, role: str, model: N) -> Lora | None:
+        cfg = self.adapters
+        if cfg.rank is None or role not in self.adapted:
             return None
         return Lora(
             cfg.rank, cfg.alpha or float(cfg.rank), cfg.target_modules or model.lora_targets
         )
 
-    def denoiser(self, role: str | None, origin: Origin, freeze: Sequence[str] = ()) -> Denoiser:
+    def network(self, role: str | None, origin: Origin, freeze: Sequence[str] = ()) -> N:
         """With no role, it is frozen."""
         model = self._adapted(role, origin)
         if role:
@@ -57,7 +66,7 @@ class Factory:
         self._place(role, origin, model, model)
         return model if role else model.eval()
 
-    def critic(self, origin: Origin, with_head: bool) -> Critic:
+    def critic(self: "Factory[Denoiser]", origin: Origin, with_head: bool) -> Critic:
         denoiser = self._adapted("critic", origin)
         with torch.device("meta"):
             critic = Critic(denoiser, with_head)
@@ -66,8 +75,8 @@ class Factory:
             fill(critic.head, critic.head.initial_weights(seed_from(self.cfg.seed, "head")))
         return critic
 
-    def _adapted(self, role: str | None, origin: Origin) -> Denoiser:
-        model = empty_model(origin.family, origin.config)
+    def _adapted(self, role: str | None, origin: Origin) -> N:
+        model = self.empty(origin.family, origin.config)
         if role is None:
             model.requires_grad_(False)
         elif lora := self.lora(role, model):
@@ -81,7 +90,7 @@ class Factory:
                     raise UserError(f"lora.target_modules must include {layer.split('.')[-1]}.")
         return model
 
-    def _place(self, role: str | None, origin: Origin, root: nn.Module, model: Denoiser) -> None:
+    def _place(self, role: str | None, origin: Origin, root: nn.Module, model: N) -> None:
         cfg, saved = self.cfg, origin.saved
         lora = self.lora(role, model) if role else None
         frozen, homes = role is None or lora is not None, base_parameters(model)
@@ -101,7 +110,7 @@ class Factory:
         materialise(root, self.device)
         base = {name: getattr(*home).detach() for name, home in homes.items()}
         if not saved and not origin.restored:
-            plain = empty_model(origin.family, origin.config)
+            plain = self.empty(origin.family, origin.config)
             fill(base, plain.initial_weights(seed_from(cfg.seed, "weights")))
         elif saved and not shared:
             fill(base, completed(saved.tensors(), additions), saved.weights)

@@ -104,6 +104,13 @@ class FSDPConfig:
 
 
 @dataclass(frozen=True)
+class LoraConfig:
+    rank: Count | None
+    alpha: Positive | None
+    target_modules: tuple[str, ...] | None
+
+
+@dataclass(frozen=True)
 class RunConfig:
     """Each solver's schema extends this with keys of its own."""
 
@@ -127,6 +134,7 @@ class RunConfig:
     resume_from: str | None
     freeze: tuple[str, ...]
     execute_only: Literal["valid", "evaluate", "generate"] | None
+    score_start: bool
     allow_changes: bool
     optim: OptimConfig
     schedule: ScheduleConfig

@@ -9,12 +9,12 @@ from ..base.schema import merged, parse
 from ..engine.solver import Solver
 from ..engine.world import World
 from . import consistency, dmd, flow, ode_init, self_forcing
-from .audio import compression, diffusion
+from .audio import compression, diffusion, lm
 from .audio.workshop import AudioWorkshop
 from .defaults import Node, as_dict, shipped
 from .schema import RunConfig
 from .vision import VisionWorkshop
-from .workshop import AUTO, Assembly, Pins, Workshop
+from .workshop import AUTO, CODEC, Assembly, Pins, Workshop
 
 SOLVERS: dict[str, tuple[type[RunConfig], Callable[[Any, Any], Assembly]]] = {
     "flow": (flow.FlowRun, flow.build),
@@ -24,10 +24,15 @@ SOLVERS: dict[str, tuple[type[RunConfig], Callable[[Any, Any], Assembly]]] = {
     "self_forcing": (self_forcing.SelfForcingRun, self_forcing.build),
     "compression": (compression.CompressionRun, compression.build),
     "diffusion": (diffusion.DiffusionRun, diffusion.build),
+    "musicgen": (lm.MusicGenRun, lm.build),
+    "audiogen": (lm.AudioGenRun, lm.build),
 }
+ALIASES = {"lm": "musicgen", "sound_lm": "audiogen"}
 _DEFAULT_MODELS = {
     "compression": "spectral/small",
     "diffusion": "unet/small",
+    "musicgen": "lm/tiny",
+    "audiogen": "lm/tiny",
 }  # for partial configs
 WORKSHOPS: dict[str, type[Workshop[Any]]] = {"vision": VisionWorkshop, "audio": AudioWorkshop}
 
@@ -35,7 +40,7 @@ WORKSHOPS: dict[str, type[Workshop[Any]]] = {"vision": VisionWorkshop, "audio": 
 def check_config(cfg: Node) -> RunConfig:
     """The whole config, typed."""
     data = as_dict(cfg)
-    name = data.get("solver")
+    name = data["solver"] = ALIASES.get(str(data.get("solver")), data.get("solver"))
     if not isinstance(name, str) or name not in SOLVERS:
         raise unknown("solver", name, SOLVERS)
     defaults = _defaults(name)
@@ -62,9 +67,7 @@ def assemble(cfg: RunConfig, world: World, name: str, pins: Pins = None) -> Asse
 def auto_parents(cfg: RunConfig) -> dict[str, str]:
     """The solver behind each reference that is still `auto`."""
     # A model that the run starts from is its student, or brings its codec.
-    brought = (
-        ("student", "compression_model_checkpoint") if cfg.continue_from or cfg.resume_from else ()
-    )
+    brought = ("student", CODEC) if cfg.continue_from or cfg.resume_from else ()
     return {k: s for k, s in cfg.PARENTS.items() if getattr(cfg, k) == AUTO and k not in brought}
 
 

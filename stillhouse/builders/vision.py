@@ -19,9 +19,8 @@ from ..data.prepared_videos import VideoIndex
 from ..engine.learner import Learner
 from ..engine.solver import Solver
 from ..engine.stream import Stream
-from ..engine.transforms import sharding_mesh
 from ..engine.world import World
-from ..models import ADAPTED
+from ..models import ADAPTED, empty_model
 from ..models.base import Denoiser
 from ..models.sparse import ramped
 from ..pipelines.cards import ModelCard
@@ -48,8 +47,9 @@ class VisionWorkshop(Workshop[VisionRun]):
         self.fit = Fit(self.datasets["train"], cfg, lead, world.device)
         self._origins = {key: self.fit.saved(key, saved) for key, saved in self.named.items()}
         self.judge = get_judge(cfg, self.datasets, self.fit)
-        mesh = sharding_mesh(world, cfg.fsdp.shard_size) if cfg.fsdp.use else None
-        self.factory = Factory(cfg, world.device, mesh)
+        self.factory = Factory(
+            cfg, empty_model, world.device, self.mesh(), cfg.lora, cfg.lora.roles or cfg.ROLES
+        )
         self._embedded = functools.cache(self._embed)
 
     @staticmethod
@@ -81,9 +81,8 @@ class VisionWorkshop(Workshop[VisionRun]):
 
     def start(self, otherwise: Origin | None = None) -> Origin:
         """Where the product begins."""
-        if origin := self._origins.get("resume_from"):  # the engine restores all that trains
-            assert origin.saved
-            origin = replace(origin, saved=origin.saved.base, restored=True)
+        if origin := self._origins.get("resume_from"):
+            origin = origin.resumed()
         else:
             origin = self.origin("continue_from", otherwise)
         if self.cfg.vsa.sparsity is None:
@@ -96,12 +95,12 @@ class VisionWorkshop(Workshop[VisionRun]):
         if not self.datasets["train"].has_samples:
             raise UserError(f"{what} needs videos, and this data has only prompts.")
 
-    def frozen(self, origin: Origin, factory: Factory | None = None) -> Denoiser:
-        return self._with_null((factory or self.factory).denoiser(None, origin), origin)
+    def frozen(self, origin: Origin, factory: Factory[Denoiser] | None = None) -> Denoiser:
+        return self._with_null((factory or self.factory).network(None, origin), origin)
 
     def product(self, role: str, origin: Origin, total_updates: int) -> Learner[Denoiser]:
         """The learner whose weights the run is for. `optim` and `freeze` describe it."""
-        model = self._with_null(self.factory.denoiser(role, origin, self.cfg.freeze), origin)
+        model = self._with_null(self.factory.network(role, origin, self.cfg.freeze), origin)
         learner = self.learner(model, self.cfg.optim, total_updates)
         learner.ema = get_ema({"model": model}, self.cfg.optim.ema)
         target, by, every = astuple(self.cfg.vsa)
@@ -179,7 +178,11 @@ class VisionWorkshop(Workshop[VisionRun]):
             parents=self.world.on_main(self.lineage),
         )
         return Assembly(
-            solver, self._stream(train or self.datasets["train"]), card, self.datasets, base
+            solver,
+            self._stream(train or self.datasets["train"]),
+            card,
+            self.datasets,
+            {"base": base},
         )
 
     def _stream(self, train: Examples) -> Stream:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from ..base.errors import unknown
 from ..base.schema import Count, Decay, Natural, Positive
-from .schema import GenerateConfig, RunConfig
+from .schema import GenerateConfig, LoraConfig, RunConfig
 
 
 @dataclass(frozen=True)
@@ -71,10 +71,7 @@ class ModelConfig:
 
 
 @dataclass(frozen=True)
-class LoraConfig:
-    rank: Count | None
-    alpha: Positive | None
-    target_modules: tuple[str, ...] | None
+class RolesLoraConfig(LoraConfig):
     roles: tuple[str, ...] | None
 
 
@@ -112,7 +109,7 @@ class VisionRun(RunConfig):
 
     negative_prompt: str | None
     model: ModelConfig
-    lora: LoraConfig
+    lora: RolesLoraConfig
     vsa: VSAConfig
     score: ScoreConfig
     datasource: DatasourceConfig

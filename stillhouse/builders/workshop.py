@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from torch import nn
+from torch.distributed.device_mesh import DeviceMesh
 
 from ..base.errors import UserError
 from ..base.links import Link
@@ -13,6 +14,7 @@ from ..data.batch import Examples
 from ..engine.learner import Learner
 from ..engine.solver import Solver
 from ..engine.stream import Stream
+from ..engine.transforms import sharding_mesh
 from ..engine.world import World
 from ..pipelines.cards import ModelCard, Parent
 from ..pipelines.references import resolve_pinned
@@ -24,6 +26,7 @@ C = TypeVar("C", bound=RunConfig)
 M = TypeVar("M", bound=nn.Module)
 
 AUTO = "auto"
+CODEC = "compression_model_checkpoint"
 STARTS = ("continue_from", "student")  # needed only until the first checkpoint
 
 Pins = dict[str, Parent] | None  # the parents that a run began with
@@ -37,7 +40,7 @@ class Assembly:
     data: Stream
     card: ModelCard
     datasets: Mapping[str, Examples]
-    base: SavedModel | None  # what the product needs: the model beneath its adapters, or its codec
+    needs: Mapping[str, SavedModel | None]  # by the card's links, `base` and `codec`
 
 
 def named_models(cfg: RunConfig, pins: Pins = None) -> dict[str, SavedModel]:
@@ -87,6 +90,9 @@ class Workshop(Generic[C]):
         return Learner(
             module, optimizer, self.world, schedule, None, optim.max_norm, self.cfg.autocast
         )
+
+    def mesh(self) -> DeviceMesh | None:
+        return sharding_mesh(self.world, self.cfg.fsdp.shard_size) if self.cfg.fsdp.use else None
 
     def lineage(self) -> dict[str, Parent]:
         parents: dict[str, Parent] = {}

@@ -48,10 +48,19 @@ def sample(
     frames: Annotated[int | None, typer.Option(help=_CARDS)] = None,
     audio_prompt: Annotated[
         Path | None,
-        typer.Option("--audio-prompt", "--audio_prompt", help="For a codec to reconstruct."),
+        typer.Option(
+            "--audio-prompt",
+            "--audio_prompt",
+            help="A file to continue, or for a codec to reconstruct.",
+        ),
     ] = None,
+    duration: Annotated[float | None, typer.Option(help="Seconds of audio.")] = None,
+    melody: Annotated[Path | None, typer.Option(help="A file whose tune to follow.")] = None,
+    temperature: Annotated[float | None, typer.Option(help=_CARDS)] = None,
+    top_k: Annotated[int | None, typer.Option("--top-k", "--top_k", help=_CARDS)] = None,
+    top_p: Annotated[float | None, typer.Option("--top-p", "--top_p", help=_CARDS)] = None,
 ) -> None:
-    """Write samples into one PNG, MP4 or WAV file."""
+    """Write samples into one PNG or MP4 file, or into a WAV file each."""
     from .sample import write_samples
 
     loading = {"step": step, "device": device, "dtype": dtype}
@@ -64,6 +73,11 @@ def sample(
         "frames": frames,
         "audio_prompt": audio_prompt,
         "negative_prompt": negative_prompt,
+        "duration": duration,
+        "melody": melody,
+        "temperature": temperature,
+        "top_k": top_k,
+        "top_p": top_p,
     }
     write_samples(ref, prompt or [], count, output, loading, sampling)
 

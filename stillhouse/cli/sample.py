@@ -1,23 +1,27 @@
 """`stillhouse sample`."""
 
+import inspect
 import math
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from ..base.errors import UserError
-from ..data.audio.files import converted, read_audio
 from ..pipelines.audio import CodecPipeline, CodesPipeline, DecoderPipeline
 from ..pipelines.images import ImagePipeline
+from ..pipelines.lm import LMPipeline
 from ..pipelines.loading import load
 from ..pipelines.movies import tiled_frames, write_mp4
 from ..pipelines.pictures import tile
-from ..pipelines.sounds import write_wav
+from ..pipelines.sounds import waveform, write_wav
 from ..pipelines.videos import VideoPipeline
 
 _RESULTS = {
     ImagePipeline: ("images", ".png"),
     VideoPipeline: ("videos", ".mp4"),
     CodesPipeline: ("audio", ".wav"),
+    LMPipeline: ("audio", ".wav"),
 }
 
 
@@ -38,8 +42,11 @@ def write_samples(
     given = {key: value for key, value in sampling.items() if value is not None}
     if isinstance(pipe, CodesPipeline):
         return _reconstruct(pipe, given | ({"prompt": prompts} if prompts else {}), output)
-    if "audio_prompt" in given:
-        raise UserError(f"This model makes {made}, so --audio-prompt does not apply.")
+    for key in given.keys() - inspect.signature(pipe.generate).parameters.keys():
+        raise UserError(f"This model makes {made}, so --{key.replace('_', '-')} does not apply.")
+    if isinstance(pipe, LMPipeline):
+        captions = [prompt for prompt in prompts for _ in range(count)]
+        return _write_wavs(pipe.generate(captions or count, **given), output, pipe.sample_rate)
     if bool(prompts) == (pipe.model.takes == "nothing"):
         raise UserError(
             "This model is unconditional: leave --prompt out." if prompts else "Give a --prompt."
@@ -50,8 +57,6 @@ def write_samples(
         streams = pipe.model.causal and not given.keys() & {"guidance", "negative_prompt"}
         chunks = pipe.stream(prompts, **given) if streams else [pipe.generate(prompts, **given)]
         write_mp4(tiled_frames(chunks), output, pipe.fps)
-    elif "frames" in given:
-        raise UserError("This model makes images, so --frames does not apply.")
     else:
         images = pipe.generate(prompts or count, **given)
         tile(images, columns=math.ceil(math.sqrt(len(images)))).save(output, "PNG")
@@ -66,16 +71,18 @@ def _reconstruct(
     takes = {"seed", "steps"} if isinstance(pipe, DecoderPipeline) else {"seed"}
     if spare := given.keys() - takes:
         raise UserError(f"--{min(spare).replace('_', '-')} does not apply to this model.")
-    try:
-        wav = converted(*read_audio(source.expanduser()), pipe.sample_rate, pipe.channels)
-    except Exception as error:  # each decoder has kinds of its own
-        raise UserError(
-            f"Cannot read {source}: {getattr(error, 'strerror', None) or error}"
-        ) from None
+    wav = waveform(source, "--audio-prompt", pipe.sample_rate, pipe.channels)
     codes = pipe.encode(wav[None])
     result = (
         pipe.decode(codes, **given) if isinstance(pipe, DecoderPipeline) else pipe.decode(codes)
     )
+    _write_wavs([result[0, :, : wav.shape[1]]], output, pipe.sample_rate)
+
+
+def _write_wavs(clips: list[Tensor], output: Path, sample_rate: int) -> None:
+    """The first is `output`, and the others are numbered from 2."""
     output.parent.mkdir(parents=True, exist_ok=True)
-    write_wav(result[0, :, : wav.shape[1]], output, pipe.sample_rate)
-    print(output)
+    for number, clip in enumerate(clips, start=1):
+        path = output if number == 1 else output.with_stem(f"{output.stem}_{number}")
+        write_wav(clip, path, sample_rate)
+        print(path)

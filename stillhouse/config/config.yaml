@@ -18,6 +18,7 @@ continue_from: null  # start from a reference's architecture and weights
 resume_from: null  # start from all of a run's training state, to extend it
 freeze: []  # names of parameters or modules that do not train, with * as a wildcard
 execute_only: null  # valid, evaluate or generate: run that stage on trained weights
+score_start: false  # validate and generate at step 0 too
 allow_changes: false  # resume although a default, the data or a parent's weights changed
 
 optim:

@@ -1,7 +1,7 @@
 """What a dataset gives, and what a solver's loss is given."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,9 +15,10 @@ class Rows(NamedTuple):
     """Some examples. Datasets give captions as strings, which are embedded before a model."""
 
     x: Tensor  # [B, ...]
-    cond: Tensor | list[str]
+    cond: Tensor | list[Any]
     noise: Tensor | None = None  # for data that comes with its own
     sigma: Tensor | None = None
+    melody: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Batch:
     rows: range  # the samples' places in the global batch, which fix their randomness
     noise: Tensor | None = field(default=None, kw_only=True)
     sigma: Tensor | None = field(default=None, kw_only=True)
+    melody: Tensor | None = field(default=None, kw_only=True)
 
 
 class Examples:

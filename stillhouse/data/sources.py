@@ -19,7 +19,7 @@ _TABLES = ("metadata.jsonl", "metadata.csv", "videos2caption.json")
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 _FILE_COLUMNS = (
     *("file_name", "filename", "file", "image", "image_path", "path"),
-    *("video", "video_path"),
+    *("video", "video_path", "audio", "audio_path"),
 )
 _CAPTION_COLUMNS = ("text", "caption", "prompt", "description", "cap")
 _CLASS_COLUMNS = ("label", "class")
@@ -71,10 +71,10 @@ def find_labelled(
     labels: Labels = "none"
     used = set(paths)
     if tables and wanted != "none":
-        texts, labels = _from_tables(tables, paths, wanted, medium)
+        texts, labels = from_tables(tables, paths, wanted, medium)
         used |= set(tables)
     elif wanted == "captions" or (not wanted and len(siblings) > in_classes * len(paths) / 2):
-        texts = {p: _TRANSLATION.sub("", files.read_text(note)) for p, note in siblings.items()}
+        texts = {p: read_caption(note) for p, note in siblings.items()}
         labels, used = "captions", used | set(siblings.values())
     elif wanted == "classes" or (not wanted and in_classes):
         if not wanted and {name.lower() for name in folders.values()} <= _SPLITS:
@@ -101,6 +101,10 @@ def find_labelled(
     return found, labels
 
 
+def read_caption(note: Path) -> str:
+    return tidy(_TRANSLATION.sub("", files.read_text(note)))
+
+
 def _key(path: Path) -> str:
     """A Mac stores names decomposed, and a table has them as they were typed."""
     return unicodedata.normalize("NFC", str(path))
@@ -110,7 +114,7 @@ def _loose(key: str) -> str:
     return unicodedata.normalize("NFKC", key).casefold()
 
 
-def _from_tables(
+def from_tables(
     tables: list[Path], paths: list[Path], wanted: Labels | None, medium: Medium
 ) -> tuple[dict[Path, str], Labels]:
     known = {_loose(_key(path)): path for path in paths} | {_key(p): p for p in paths}

@@ -15,6 +15,10 @@ from ..base.errors import UserError
 Row = tuple[str, dict[str, Any]]  # where it is, for messages, and its cells
 
 
+class OtherTable(UserError):
+    """It lacks the columns that were looked for, so it may be about something else."""
+
+
 def read_rows(table: Path, key_columns: Sequence[str], least_columns: int = 2) -> list[Row]:
     """One of `key_columns` marks a CSV's header. The first names a bare text in JSON."""
     if (suffix := table.suffix.lower()) in (".csv", ".tsv"):
@@ -39,7 +43,7 @@ def column(table: Path, columns: Sequence[str], names: Sequence[str]) -> str:
     for name in names:
         if name in columns:
             return name
-    raise UserError(
+    raise OtherTable(
         f"{table} needs one of the columns {', '.join(names)}. It has: {', '.join(columns)}."
     )
 
@@ -86,7 +90,7 @@ def _csv_rows(table: Path, text: str, keys: Sequence[str], least_columns: int) -
             break
     else:
         example = ",".join([keys[0], "text"][:least_columns])
-        raise UserError(f"{table} needs a header such as {example}.")
+        raise OtherTable(f"{table} needs a header such as {example}.")
     body = io.StringIO("\n".join(lines[skipped + 1 :]))
     reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
     start, alone = skipped + 2, len(header) == 1

@@ -47,6 +47,7 @@ class Plan:
     keep_rendered: bool
     save_in_background: bool
     generate_every: int | None  # epochs
+    score_start: bool
 
 
 class Experiment(flashy.BaseSolver):  # type: ignore[misc]
@@ -86,6 +87,8 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
                 with self._stage("prepare") as stage:
                     self.solver.prepare(stage)
             with self._running():
+                if self.plan.score_start and not self.step:
+                    self._score_start()
                 while self.scored_step < self.plan.total_updates:
                     self._run_epoch()
         else:
@@ -127,12 +130,22 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
                 logger.info("Stopped at step %d. The same command resumes.", self.step)
                 raise
 
+    def _score_start(self) -> None:
+        """An entry for step 0. The first checkpoint keeps it."""
+        self.run_stage("train", lambda: {"step": 0})
+        with self.product.for_inference():
+            scores = self.run_stage("valid", self._evaluate, "valid")
+            self.run_stage("generate", self._generate, 0)
+        for tracker in self.trackers:
+            tracker.log("valid", scores, 0)
+        self._end_epoch()
+
     def _run_epoch(self) -> None:
         entry = {"train": self.run_stage("train", self._train)}
         with self.product.for_inference():
             entry["valid"] = self.run_stage("valid", self._evaluate, "valid")
             last, every = self.step == self.plan.total_updates, self.plan.generate_every
-            if not last and every and self.epoch % every == 0:
+            if not last and every and self.step % (every * self.plan.updates_per_epoch) == 0:
                 entry["generate"] = self.run_stage("generate", self._generate, self.step)
         self._finish_saving()
         if last:  # training is over, so the best weights may replace the live ones
@@ -274,9 +287,12 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
             self._publish()
 
     def commit(self) -> None:
+        self._end_epoch()
+        self._publish()
+
+    def _end_epoch(self) -> None:
         self.history.append(files.finite(self._pending_metrics))
         self._start_epoch()
-        self._publish()
 
     def _publish(self) -> None:
         """Bring the history and the run's card up to the checkpoints, then prune."""

@@ -67,8 +67,8 @@ class Stream:
             for t in self.encode(stored)
         ]
         return [
-            Batch(x, cond, rows, noise=noise, sigma=sigma)
-            for rows, x, cond, noise, sigma in zip(self.micro_batches, *columns, strict=True)
+            Batch(rows=rows, **dict(zip(Rows._fields, parts, strict=True)))
+            for rows, *parts in zip(self.micro_batches, *columns, strict=True)
         ]
 
     def whole(self, parts: Sequence[Tensor]) -> Tensor:

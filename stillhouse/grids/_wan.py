@@ -1,20 +1,16 @@
 """What the grids on the released Wan share."""
 
-import os
-
 from dora import Launcher
 
-from ..base.errors import UserError
 from ..base.links import SIG
+from ._data import prepared
 
 _BATCH_SIZE = 64
 
 
 def on_videos(launcher: Launcher, gpus: int) -> Launcher:
     """With one clip for each GPU at a time. The data is named by $STILLHOUSE_VIDEOS."""
-    if not (data := os.environ.get("STILLHOUSE_VIDEOS")):
-        raise UserError("Set STILLHOUSE_VIDEOS to a folder from `stillhouse prepare videos`.")
-    settings = {"datasource.train": data, "optim.accumulate": _BATCH_SIZE // gpus}
+    settings = prepared("STILLHOUSE_VIDEOS", "videos") | {"optim.accumulate": _BATCH_SIZE // gpus}
     return launcher.slurm(gpus=gpus).bind(settings)
 
 

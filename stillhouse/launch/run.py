@@ -19,7 +19,7 @@ from ..builders.experiment import get_plan, get_trackers
 from ..builders.idle import idle_keys
 from ..builders.schema import RunConfig
 from ..builders.solvers import WORKSHOPS, assemble
-from ..builders.workshop import AUTO, STARTS, Assembly, fingerprint
+from ..builders.workshop import AUTO, CODEC, STARTS, Assembly, fingerprint
 from ..data.batch import Examples
 from ..engine.display import logging_to
 from ..engine.experiment import Experiment
@@ -195,7 +195,7 @@ def check_finished(run: Composed, folder: Path) -> None:
 
 def _reconcile(run: Composed, parts: Assembly, folder: Path) -> ModelCard:
     """Check the run against what it began with, or against the run that it extends."""
-    card = parts.card if run.cfg.execute_only else with_copies(parts.card, parts.base, folder)
+    card = parts.card if run.cfg.execute_only else with_copies(parts.card, parts.needs, folder)
     now = _record(run, parts.datasets, card.parents)
     now = replace(now, model=card.stored_in(folder), best_by=parts.solver.best_by)
     if saved_steps(folder):
@@ -224,7 +224,8 @@ def _reconcile(run: Composed, parts: Assembly, folder: Path) -> ModelCard:
 def _warn_of_small_settings(run: Composed, parts: Assembly) -> None:
     """A run's folder does not show, as `//pretrained/` does, that its model is a released one."""
     chosen = run.overrides.keys() & {"recipe", "optim.lr"} or "recipe" in run.delta
-    released = any(PRETRAINED in parent.reference for parent in parts.card.parents.values())
+    parents = parts.card.parents.items()
+    released = any(PRETRAINED in parent.reference for key, parent in parents if CODEC not in key)
     name = pretrained_recipe(run.cfg.solver, run.delta["dset"])
     if released and not chosen and name not in (None, run.recipe):
         logger.warning(

@@ -1,6 +1,9 @@
-"""Scores of a reconstruction against its original."""
+"""What a measure of audio is, and those of a reconstruction against its original."""
 
+import functools
+import logging
 import warnings
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -14,7 +17,9 @@ from ..data.audio.files import converted
 from ..losses.sisnr import sisnr
 from ..losses.spectra import Mel, MelConfig
 
-Tally = tuple[float, float]  # a sum, and what it is over
+logger = logging.getLogger(__name__)
+
+Tally = tuple[float, ...] | Tensor  # what adds up over clips: usually a sum, and what it is over
 NOTHING = (0.0, 0.0)  # for a clip that a measure does not apply to
 
 
@@ -22,7 +27,7 @@ class Clip(NamedTuple):
     estimate: Tensor  # [C, T] on the CPU
     reference: Tensor
     sample_rate: int
-    text: str | None = None  # what is said in it
+    text: str | None = None  # what is said in it, or its caption
 
     @property
     def is_silent(self) -> bool:
@@ -36,33 +41,67 @@ class Clip(NamedTuple):
 
 
 class Measure:
-    """A mean over clips. `update` and `compute` keep it, for use outside a solver."""
+    """A score from sums over clips. `update` and `compute` keep those, for use outside a solver."""
 
     name: str
+    embedder: str | None = None  # scores through different ones cannot be compared
     needs_text = False
-    _sums = NOTHING
+    paired = True  # it matters which reference an estimate has,
+    aligned = True  # and they must have one length
+    _sums = torch.zeros((), dtype=torch.float64)
 
     def tally(self, clip: Clip) -> Tally:
         raise NotImplementedError
 
+    def scores(self, sums: Tensor) -> dict[str, float]:
+        """From tallies that are not all zeros."""
+        return {self.name: float(sums[0] / sums[1])}
+
     def update(self, estimates: Tensor, references: Tensor, sample_rate: int) -> None:
         """Both are [B, C, T]."""
-        if estimates.ndim != 3 or estimates.shape != references.shape:
+        axes = 3 if self.aligned else 1
+        if (
+            not estimates.ndim == references.ndim == 3
+            or estimates.shape[:axes] != references.shape[:axes]
+        ):
             shapes = f"{list(estimates.shape)} and {list(references.shape)}"
-            raise UserError(f"{self.name} takes two batches of one shape [B, C, T], not {shapes}.")
-        for pair in zip(estimates.detach().cpu(), references.detach().cpu(), strict=True):
-            total, count = self.tally(Clip(*pair, sample_rate))
-            self._sums = (self._sums[0] + total, self._sums[1] + count)
+            raise UserError(f"{self.name} takes two like batches [B, C, T], not {shapes}.")
+        pairs = zip(estimates.detach().cpu(), references.detach().cpu(), strict=True)
+        self._add(Clip(*pair, sample_rate) for pair in pairs)
 
-    def compute(self) -> float:
-        """Over all ranks, which must all call it."""
+    def _add(self, clips: Iterable[Clip]) -> None:
+        self._sums = self._sums + tallies([self], list(clips))[0]
+
+    def compute(self) -> Any:
+        """A number, or several by name. It is over all ranks, which must all call it."""
         sums: list[Any] = [self._sums]
         if dist.is_initialized():
             dist.all_gather_object(sums := [None] * dist.get_world_size(), self._sums)
-        total, count = map(sum, zip(*sums, strict=True))
-        if not count:
-            raise UserError(f"{self.name} has had no clip that it can score.")
-        return float(total / count)
+        if not (scores := scores_of([self], [[each] for each in sums])):
+            raise UserError(f"{self.name} has had no clip that it can score, or too few.")
+        return scores if len(scores) > 1 else scores[self.name]
+
+
+def tallies(measures: Sequence[Measure], clips: Sequence[Clip]) -> list[Tensor]:
+    """Each measure's sums over the clips."""
+    zero = torch.zeros((), dtype=torch.float64)
+    return [
+        sum((torch.as_tensor(measure.tally(clip), dtype=zero.dtype) for clip in clips), zero)
+        for measure in measures
+    ]
+
+
+def scores_of(
+    measures: Sequence[Measure], parts: Sequence[Sequence[Tensor]], baseline: str | None = None
+) -> dict[str, float]:
+    """From the `tallies` of each part of the clips."""
+    scores: dict[str, float] = {}
+    for measure, own in zip(measures, zip(*parts, strict=True), strict=True):
+        sums = functools.reduce(torch.add, own)
+        scores |= (found := measure.scores(sums) if sums.any() else {})
+        if not found:
+            logger.warning("Too few clips have what %s needs.", measure.name)
+    return {f"{baseline}/{k}" if baseline else k: value for k, value in scores.items()}
 
 
 class SISNR(Measure):

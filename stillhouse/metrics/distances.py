@@ -11,12 +11,39 @@ _CHUNK = 512
 def frechet_distance(a: Tensor, b: Tensor) -> float:
     """|mu_a - mu_b|^2 + tr(A + B - 2 (A B)^1/2), between Gaussians fitted to the sets."""
     a, b = a.double(), b.double()
-    means = (a.mean(0) - b.mean(0)).square().sum()
-    # With A = P' P and B = Q' Q, the last trace is the sum of the singular values of P Q'. That
-    # form stays real when a covariance is singular, and small when the sets are.
     p, q = (torch.linalg.qr((x - x.mean(0)) / (len(x) - 1) ** 0.5, mode="r").R for x in (a, b))
+    return _frechet(a.mean(0) - b.mean(0), p, q)
+
+
+def moments(x: Tensor) -> Tensor:
+    """[D + 1, D + 1]: the sums of products, of vectors and of ones, which add up over sets."""
+    extended = torch.nn.functional.pad(x.double(), (0, 1), value=1)
+    return extended.T @ extended
+
+
+def frechet_of_moments(a: Tensor, b: Tensor) -> float:
+    """`frechet_distance`, for sets that are never held whole."""
+
+    def fitted(sums: Tensor) -> tuple[Tensor, Tensor]:
+        count, mean = sums[-1, -1], sums[-1, :-1] / sums[-1, -1]
+        values, vectors = torch.linalg.eigh(
+            (sums[:-1, :-1] - count * mean.outer(mean)) / (count - 1)
+        )
+        return mean, values.clamp_min(0).sqrt()[:, None] * vectors.T
+
+    if not (a.isfinite().all() and b.isfinite().all()):
+        return torch.nan
+    (mean_a, p), (mean_b, q) = fitted(a), fitted(b)
+    return _frechet(mean_a - mean_b, p, q)
+
+
+def _frechet(gap: Tensor, p: Tensor, q: Tensor) -> float:
+    """With A = P' P and B = Q' Q, the last trace is the sum of the singular values of P Q'.
+
+    That form stays real when a covariance is singular, and small when the sets are.
+    """
     cross = torch.linalg.svdvals(p @ q.T).sum()
-    return max(float(means + p.square().sum() + q.square().sum() - 2 * cross), 0.0)
+    return max(float(gap.square().sum() + p.square().sum() + q.square().sum() - 2 * cross), 0.0)
 
 
 def kernel_distance(a: Tensor, b: Tensor) -> float:

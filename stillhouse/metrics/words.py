@@ -1,7 +1,7 @@
 """The word error rate of a speech recogniser."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -30,12 +30,13 @@ def _quiet() -> Iterator[None]:
 class Whisper:
     """Greedy, in English, 30 seconds at a time."""
 
-    def __init__(self, load: Callable[[], tuple[Any, Any]]) -> None:
-        self._load, self._heard = load, dict[bytes, str]()
+    def __init__(self, processor: Any, model: Any, device: torch.device) -> None:
+        self.processor, self.model, self.device = processor, model, device
+        self._heard: dict[bytes, str] = {}
 
     def normalised(self, text: str) -> str:
         """Without case or punctuation, and with numbers in one spelling."""
-        return str(self._load()[0].tokenizer.normalize(text))
+        return str(self.processor.tokenizer.normalize(text))
 
     def __call__(self, samples: Any) -> str:
         key = hashlib.sha256(samples.tobytes()).digest()
@@ -46,7 +47,7 @@ class Whisper:
         return self._heard[key]
 
     def _transcribe(self, samples: Any) -> str:
-        processor, model = self._load()
+        processor, model = self.processor, self.model.to(self.device)  # not while training
         features = processor(samples, sampling_rate=RATE, return_tensors="pt").input_features
         multilingual = getattr(model.generation_config, "is_multilingual", False)
         with torch.autocast(model.device.type, enabled=False), _quiet():

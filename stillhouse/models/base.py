@@ -14,8 +14,26 @@ from .causal import Causality
 Takes = Literal["classes", "text", "nothing"]
 
 
-class Denoiser(nn.Module):
-    """A single-device network that predicts the flow's velocity, noise - data, in float32.
+class Network(nn.Module):
+    """A single-device network that a builder can adapt, shard and fill from outside."""
+
+    lora_targets: tuple[str, ...] = ()
+
+    def units(self) -> Sequence[nn.Module]:
+        """What is checkpointed, compiled and sharded, each on its own."""
+        raise NotImplementedError
+
+    def initial_weights(self, seed: int) -> Iterator[tuple[str, Tensor]]:
+        """Fresh weights, one tensor at a time, so that a sharded model never exists whole."""
+        raise NotImplementedError
+
+    def additions(self) -> dict[str, tuple[int, ...]]:
+        """The shapes of parameters that the released architecture lacks. They start at zero."""
+        return {}
+
+
+class Denoiser(Network):
+    """It predicts the flow's velocity, noise - data, in float32.
 
     The defaults describe one that was trained on the flow's own path.
     """
@@ -26,7 +44,6 @@ class Denoiser(nn.Module):
     size_multiple: int | None = None  # it runs at such heights and widths; None: at `shape` alone
     width: int  # of its features
     depth: int  # how many features it gives
-    lora_targets: tuple[str, ...] = ()
     null: Callable[[], Tensor] | None = None  # gives the embedded empty prompt [L, D]
     negative: Callable[[], Tensor] | None = None  # and what guidance steers from, if not that
     causal: Causality | None = None
@@ -41,18 +58,6 @@ class Denoiser(nn.Module):
     ) -> Tensor:
         """`x` [B, ...] at `sigma` [B]. Features [B, L, width] are appended to `features`."""
         raise NotImplementedError
-
-    def units(self) -> Sequence[nn.Module]:
-        """What is checkpointed, compiled and sharded, each on its own."""
-        raise NotImplementedError
-
-    def initial_weights(self, seed: int) -> Iterator[tuple[str, Tensor]]:
-        """Fresh weights, one tensor at a time, so that a sharded model never exists whole."""
-        raise NotImplementedError
-
-    def additions(self) -> dict[str, tuple[int, ...]]:
-        """The shapes of parameters that the released architecture lacks. They start at zero."""
-        return {}
 
     def unconditional(self, cond: Tensor) -> Tensor:
         """What stands for "no condition", for each of `cond`. A text may differ in length."""

@@ -1,6 +1,7 @@
 """Moving weights between files and networks, sharded or not."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import torch
@@ -21,16 +22,18 @@ def whole(tensor: Tensor) -> Tensor:
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
 
-def read_weights(path: Path) -> Iterator[tuple[str, Tensor]]:
+def read_weights(
+    path: Path, wanted: Callable[[str], bool] = lambda name: True
+) -> Iterator[tuple[str, Tensor]]:
     try:
         if path.suffix.lower() in _PICKLED:
             state = read_tensors(path)
             if not all(isinstance(value, Tensor) for value in state.values()):
                 raise UserError(f"Cannot read the weights in {path}: it is not a flat state dict.")
-            yield from state.items()
+            yield from ((name, value) for name, value in state.items() if wanted(name))
             return
         with safe_open(path, framework="pt") as file:
-            for name in file.keys():  # noqa: SIM118 (not a dictionary)
+            for name in filter(wanted, file.keys()):
                 yield name, file.get_tensor(name)
     except (OSError, SafetensorError) as error:
         raise UserError(f"Cannot read the weights in {path}: {error}") from None
@@ -39,6 +42,14 @@ def read_weights(path: Path) -> Iterator[tuple[str, Tensor]]:
 def write_weights(weights: Weights, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     write_tensors({name: tensor.contiguous() for name, tensor in weights}, path, {"format": "pt"})
+
+
+def digest_of(model: nn.Module) -> str:
+    """Of its tensors, whatever file they came from."""
+    digest = hashlib.sha256()
+    for name, tensor in sorted(model.state_dict().items()):
+        digest.update(name.encode() + tensor.float().cpu().contiguous().numpy().tobytes())
+    return digest.hexdigest()
 
 
 def completed(weights: Weights, zeros: Mapping[str, tuple[int, ...]]) -> Weights:

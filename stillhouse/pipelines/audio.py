@@ -13,7 +13,7 @@ from ..base.rng import Rng
 from ..base.schema import parse
 from ..models.audio import CODECS, audio_model
 from ..models.audio.codec import Codec
-from ..models.weights import fill
+from ..models.weights import fill, materialise
 from ..sampling.ancestral import AncestralSampler
 from .cards import ModelCard
 from .saved import SavedModel
@@ -30,10 +30,11 @@ def load_audio_model(
 ) -> Any:
     """Frozen. Buffers, such as codebooks, stay in float32."""
     model = audio_model(saved.card.model_family, saved.card.model_config)
-    fill(model, saved.tensors(), saved.weights)
     for parameter in model.parameters():
         parameter.data = parameter.data.to(dtype)
-    return model.to(device).requires_grad_(False).eval()
+    materialise(model, device)
+    fill(model, saved.tensors(), saved.weights)
+    return model.requires_grad_(False).eval()
 
 
 class CodesPipeline:
@@ -134,7 +135,7 @@ def load_audio(
     if len(models) == 1 and first.card.model_family in CODECS:
         return CodecPipeline(load_audio_model(first, device, dtype), first.card, device)
     for saved in models:
-        if not (saved.card.codec and first.card.codec):
+        if saved.card.model_family != "band_unet" or not (saved.card.codec and first.card.codec):
             raise UserError(f"{saved.reference} is not a band of a diffusion decoder.")
         counts = {each.card.model_config.get("codebooks") for each in (saved, first)}
         if not saved.card.codec.same_as(first.card.codec) or len(counts) > 1:

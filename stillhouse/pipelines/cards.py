@@ -55,6 +55,7 @@ class ModelCard:
     lora: Lora | None = None  # if set, the checkpoint holds adapters alone,
     base: Link | None = None  # and this is the model beneath them
     codec: Link | None = None  # whose codes it works on
+    embedders: dict[str, str] | None = None  # by score, the model that it was measured through
     license: str | None = None
     parents: dict[str, Parent] = field(default_factory=dict)  # a.b is the parent b of the parent a
     scores: dict[str, dict[str, float | None]] = field(default_factory=dict)

@@ -14,9 +14,11 @@ from ..base.errors import UserError
 from ..base.extras import need
 from ..base.links import PRETRAINED, Link
 from ..data.batch import padded
+from ..models.weights import fill, read_weights
 from .autoencoder import WAN, Autoencoder, frozen_pass
 
 ENCODING_PARTS = ("vae", "text_encoder")
+TEXT_PART = "text_encoder."  # of MusicGen's file
 _MAX_TOKENS = 512
 _CACHE_BYTES = 256 << 20
 
@@ -132,10 +134,10 @@ class Encoders:
         return text
 
     def unload_text_encoder(self) -> None:
-        vars(self).pop("_reader", None)
+        vars(self).pop("reader", None)
 
     def _embed(self, prompt: str) -> Tensor:
-        tokenizer, model = self._reader
+        tokenizer, model = self.reader
         if self._is_qwen:  # its pipeline knows the template around a prompt
             stock = need("diffusers").QwenImagePipeline(None, None, model, tokenizer, None)
             embedded, _ = stock.encode_prompt(prompt, self.device, max_sequence_length=_MAX_TOKENS)
@@ -150,17 +152,30 @@ class Encoders:
         return cast(Tensor, embedded[0])
 
     @cached_property
-    def _reader(self) -> tuple[Any, Any]:
+    def reader(self) -> tuple[Any, Any]:
         library = need("transformers")
         if self._parts:
             tokenizer = self._load("transformers", "tokenizer")
             return tokenizer, self._load("transformers", "text_encoder")
         with loading(self.folder):
             tokenizer = library.AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
-            model = library.AutoModelForTextEncoding.from_pretrained(
-                self.folder, trust_remote_code=False
-            )
+            if hub.model_type(self.folder) in hub.MUSICGEN:
+                model = self._inside_musicgen(library)
+            else:
+                model = library.AutoModelForTextEncoding.from_pretrained(
+                    self.folder, trust_remote_code=False
+                )
         return tokenizer, model.requires_grad_(False).to(self.device)
+
+    def _inside_musicgen(self, library: Any) -> Any:
+        config = library.AutoConfig.from_pretrained(self.folder).text_encoder
+        model = library.AutoModelForTextEncoding.from_config(config, dtype=torch.float32)
+        names, weights = model.state_dict(keep_vars=True), {}
+        for path in hub.weight_files(self.folder):
+            for name, tensor in read_weights(path, lambda name: name.startswith(TEXT_PART)):
+                weights[names[name.removeprefix(TEXT_PART)]] = tensor  # a tied one has any name
+        fill(model, ((name, weights[p]) for name, p in names.items() if p in weights), self.folder)
+        return model.eval()
 
     def _load(self, library: str, part: str) -> Any:
         kind, folder = getattr(need(library), self._parts.get(part, ""), None), self.folder / part

@@ -17,7 +17,7 @@ from ..models.weights import fill, write_weights
 from .cards import ModelCard
 from .encoders import Encoders, folder_of
 from .export_audio import write_audio_model
-from .keeping import copy_encoders
+from .keeping import copy_encoders, with_encoders_in
 from .pretrained import part_name, stock_class
 from .readme import readme
 from .saved import SavedModel
@@ -59,10 +59,7 @@ def _write_own(saved: SavedModel, folder: Path, stock_network: bool) -> ModelCar
     card = replace(saved.card, checkpoint=str(weights), lora=None, base=None)
     if stock_network:
         files.write_json(folder / "config.json", _network_config(card))
-    if card.encoders:
-        copy_encoders(folder_of(card.encoders), folder / "encoders")
-        card = replace(card, encoders=replace(card.encoders, copy=str(folder / "encoders")))
-    return card
+    return with_encoders_in(card, folder)
 
 
 def _network_config(card: ModelCard) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """Copies of the small local models that a run needs for inference, so that it outlives them."""
 
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ SMALL_BYTES = 512 << 20
 _DENOISERS = ("unet", "transformer")
 
 
-def with_copies(card: ModelCard, base: SavedModel | None, run: Path) -> ModelCard:
+def with_copies(card: ModelCard, needs: Mapping[str, SavedModel | None], run: Path) -> ModelCard:
     """The card, linked to copies under `run/parents`. A model on the hub is pinned instead."""
 
     def kept(link: Link, name: str, nbytes: int, write: Callable[[Path], None]) -> Link:
@@ -26,8 +27,8 @@ def with_copies(card: ModelCard, base: SavedModel | None, run: Path) -> ModelCar
         if link.revision or nbytes > SMALL_BYTES:
             return link
         if not folder.is_dir():
-            with files.appearing(folder) as partial:
-                write(partial)
+            with files.appearing(folder) as unfinished:
+                write(unfinished)
         return replace(link, copy=str(folder))
 
     if card.encoders and card.encoders.digest and not card.encoders.revision:
@@ -35,13 +36,18 @@ def with_copies(card: ModelCard, base: SavedModel | None, run: Path) -> ModelCar
         nbytes = sum(path.stat().st_size for path in encoder_files(source))
         link = kept(card.encoders, "encoders", nbytes, lambda to: copy_encoders(source, to))
         card = replace(card, encoders=link)
-    for name in ("base", "codec"):
-        if base and (link := getattr(card, name)):
-            copied: dict[str, Any] = {
-                name: kept(link, name, base.nbytes, lambda to: _copy(base, to))
-            }
+    for name, saved in needs.items():
+        if saved and (link := getattr(card, name)):
+            copied: dict[str, Any] = {name: kept(link, name, saved.nbytes, partial(_copy, saved))}
             card = replace(card, **copied)
     return card
+
+
+def with_encoders_in(card: ModelCard, export: Path) -> ModelCard:
+    if not card.encoders:
+        return card
+    copy_encoders(folder_of(card.encoders), export / "encoders")
+    return replace(card, encoders=replace(card.encoders, copy=str(export / "encoders")))
 
 
 def _copy(base: SavedModel, folder: Path) -> None:

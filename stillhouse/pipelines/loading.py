@@ -11,6 +11,7 @@ from ..models.weights import fill, materialise
 from .audio import CodecPipeline, DecoderPipeline, load_audio
 from .cards import ModelCard
 from .images import ImagePipeline
+from .lm import LMPipeline
 from .references import Reference, resolve
 from .videos import VideoPipeline
 
@@ -22,7 +23,7 @@ def load(
     step: int | None = None,
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
-) -> ImagePipeline | VideoPipeline | CodecPipeline | DecoderPipeline:
+) -> ImagePipeline | VideoPipeline | CodecPipeline | DecoderPipeline | LMPipeline:
     """Load a model for inference: for a run, its best checkpoint or that at `step`.
 
     A list names the bands of one diffusion decoder.
@@ -34,7 +35,9 @@ def load(
     dtype_name = str(dtype or "float32").removeprefix("torch.")
     if dtype_name not in _DTYPES:
         raise unknown("dtype", dtype_name, _DTYPES)
-    if (saved := models[0]).card.model_family in AUDIO or len(models) > 1:
+    if (saved := models[0]).card.model_family == "musicgen" and len(models) == 1:
+        return LMPipeline(saved, target, _DTYPES[dtype_name])
+    if saved.card.model_family in AUDIO or len(models) > 1:
         return load_audio(models, target, _DTYPES[dtype_name])
     model = saved.empty()
     for parameter in model.parameters():  # and not the buffers, which hold a schedule

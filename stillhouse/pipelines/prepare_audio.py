@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from ..base import files
 from ..base.errors import UserError
@@ -11,6 +13,9 @@ from ..base.rng import seed_from
 from ..data.audio.files import SUFFIXES, read_audio, read_header
 from ..data.audio.manifest import MANIFESTS, Recording, write_manifest
 from ..data.prepared import INDEX
+from ..data.sources import Medium, from_tables
+from ..data.tables import OtherTable, tidy
+from .prepare import claim
 
 logger = logging.getLogger(__name__)
 
@@ -18,6 +23,14 @@ FORMAT_VERSION = 1
 _HELD_OUT = 20  # one file in this many validates, and another evaluates
 _PROBE_S = 0.25
 _NOTES = (".json", ".txt")
+_TABLES = (".csv", ".tsv", ".jsonl")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AudioIndex:
+    format_version: int = FORMAT_VERSION
+    kind: Literal["audio"] = "audio"
+    source: str  # a fingerprint of the files and their splits
 
 
 def prepare_audio(
@@ -27,16 +40,13 @@ def prepare_audio(
     need("soundfile")
     if not source.is_dir():
         raise UserError(f"{source} is not a folder.")
-    index = files.read_json(out / INDEX) if (out / INDEX).is_file() else None
-    ours = isinstance(index, dict) and index.get("kind") == "audio"
-    if not ours and out.exists() and (not out.is_dir() or files.visible_files(out)):
-        raise UserError(f"{out} is not empty, and is not prepared audio. Name a new folder.")
     source, found = source.absolute(), list[Recording]()
     paths = [p for p in files.visible_files(source) if not p.is_relative_to(out.absolute())]
+    captions = _captions(paths)
     for done, path in enumerate(paths, start=1):
-        if path.suffix.lower() not in _NOTES:
+        if path.suffix.lower() not in _NOTES + _TABLES:
             try:
-                found.append(_probed(path))
+                found.append(replace(_probed(path), description=captions.get(path)))
             except Exception as error:  # each decoder has kinds of its own
                 reason = getattr(error, "strerror", None) or error
                 logger.warning("Skipped %s: %s.", path.relative_to(source), reason)
@@ -46,18 +56,28 @@ def prepare_audio(
     splits = _split(found, source)
     texts = {name: [r.path for r in recordings] for name, recordings in splits.items()}
     digest = f"{seed_from(texts, [r.duration for r in found]):x}"
-    if ours and index and index.get("source") != digest:
-        raise UserError(
-            f"{out} was prepared from other files. Name a new folder, or delete that one."
-        )
-    out.mkdir(parents=True, exist_ok=True)
-    files.write_json(
-        out / INDEX, {"format_version": FORMAT_VERSION, "kind": "audio", "source": digest}
-    )
+    claim(out, AudioIndex(source=digest), [INDEX])
     for name in sorted(splits, key=lambda name: name == "train"):  # whose manifest marks the end
         (out / name).mkdir(exist_ok=True)
         write_manifest(splits[name], out / name / MANIFESTS[0])
     return splits
+
+
+def _captions(paths: list[Path]) -> dict[Path, str]:
+    """From the tables. Sidecars and `.txt` files are read in training."""
+    medium = Medium("recording", SUFFIXES)
+    sounds = [path for path in paths if path.suffix.lower() in SUFFIXES]
+    captions: dict[Path, str] = {}
+    for table in (path for path in paths if path.suffix.lower() in _TABLES):
+        try:
+            texts, _ = from_tables([table], sounds, "captions", medium)
+        except OtherTable as error:
+            logger.warning("Skipped a table, which gives no captions: %s", error)
+            continue
+        for path, text in texts.items():
+            if tidy(text) and captions.setdefault(path, tidy(text)) != tidy(text):
+                raise UserError(f"{table} gives {path.name} a second, different caption.")
+    return captions
 
 
 def _probed(path: Path) -> Recording:

@@ -1,12 +1,14 @@
-"""A card for a diffusers pipeline or an EnCodec model, as it was released."""
+"""A card for a diffusers pipeline, EnCodec or MusicGen, as it was released."""
 
 from pathlib import Path
+from typing import Any
 
 from ..base import files, hub
 from ..base.errors import UserError
 from ..models import ADAPTED
 from .cards import ModelCard
 from .encoders import link_to
+from .stock_musicgen import musicgen_card
 
 _PIPELINES = {  # by family: the denoiser's part, the stock class, and its usual guidance
     "qwen_image": ("transformer", "QwenImagePipeline", 4.0),
@@ -38,31 +40,31 @@ def current_name(name: str) -> str:
     return ".".join([*path[1:], _RENAMED[layer], kind]) if layer in _RENAMED else name
 
 
-def is_encodec(folder: Path) -> bool:
-    config = files.read_json(path) if (path := folder / "config.json").is_file() else None
-    return isinstance(config, dict) and config.get("model_type") == "encodec"
+def is_of_transformers(folder: Path) -> bool:
+    return hub.model_type(folder) in ("encodec", *hub.MUSICGEN)
 
 
-def _encodec_card(name: str, folder: Path) -> ModelCard:
-    if (weights := hub.weights_in(folder)) is None:
-        raise UserError(f"Found no weights in {folder}.")
-    network = {k: v for k, v in files.read_json(folder / "config.json").items() if k[:1] != "_"}
+def encodec_card(name: str, network: dict[str, Any], weights: Path) -> ModelCard:
     return ModelCard(
         name=name,
         model_family="seanet",
-        model_config={"network": network},
+        model_config={"network": {k: v for k, v in network.items() if k[:1] != "_"}},
         checkpoint=str(weights),
-        license=hub.licence_of(folder),
+        license=hub.licence_of(weights.parent),
     )
 
 
 def pretrained_card(name: str, folder: Path, revision: str | None) -> ModelCard:
-    if is_encodec(folder):
-        return _encodec_card(name, folder)
+    if is_of_transformers(folder):
+        if (weights := hub.weights_in(folder)) is None:
+            raise UserError(f"Found no weights in {folder}.")
+        if hub.model_type(folder) in hub.MUSICGEN:
+            return musicgen_card(name, folder, weights, revision)
+        return encodec_card(name, files.read_json(folder / "config.json"), weights)
     if not (folder / hub.INDEX).is_file():
         raise UserError(
             f"{folder} has no {hub.INDEX}. Name a whole diffusers pipeline, as `save_pretrained` "
-            "writes it, so that its scheduler is known, or an EncodecModel."
+            "writes it, so that its scheduler is known, or transformers' EnCodec or MusicGen."
         )
     parts = hub.components(folder)
     found = [f for f, (*_, kind) in ADAPTED.items() if parts.get(part_name(f)) == kind]

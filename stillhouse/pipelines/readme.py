@@ -46,9 +46,10 @@ def readme(card: ModelCard, stock_code: str | None, had_adapters: bool) -> str:
             parts.append("That takes Euler's steps. The scores are of Heun's.")
     takes_text = card.model_config.get("text_width") or card.model_family not in ("dit", "unet")
     prompts = [card.classes[0]] if card.classes else ["a red apple"] if takes_text else 1
-    made = "videos" if card.model_family == "wan" else "images"
+    made = {"wan": "videos", "musicgen": "clips"}.get(card.model_family, "images")
+    prompts = ["a piano"] if made == "clips" else prompts
     code = f'import stillhouse\n\n{made} = stillhouse.load(".").generate({prompts!r}, seed=0)'
-    code = code if sampler else _AUDIO_CODE
+    code = code if sampler or made == "clips" else _AUDIO_CODE
     parts += ["With Stillhouse:", f"```python\n{code}\n```"]
     return "\n\n".join([*parts, "## Lineage", _lineage(card), "## Scores", _scores(card)]) + "\n"
 
@@ -76,6 +77,8 @@ def _scores(card: ModelCard) -> str:
     if not rows:
         return "These weights have no scores."
     note = "`valid` chose the checkpoint; `evaluate` uses other noise. `a/b` is the baseline a's."
+    for score, embedder in (card.embedders or {}).items():
+        note += f" `{score}` is through {_text(embedder)}."
     return f"{note}\n\n{_table(['Stage', 'Score', 'Value'], rows)}"
 
 

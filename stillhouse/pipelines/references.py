@@ -25,7 +25,7 @@ from ..base.schema import merged, plain
 from ..engine.history import best_step, entry_at, read_history
 from . import registry
 from .cards import FORMAT_VERSION, ModelCard, Parent, parse_card, without_durations
-from .pretrained import is_encodec, pretrained_card
+from .pretrained import is_of_transformers, pretrained_card
 from .saved import SavedModel
 from .toys import TOYS, toy_folder
 
@@ -80,7 +80,7 @@ def _find(text: str, step: int | None, revision: str | None = None) -> SavedMode
     if not found and text in TOYS:
         return _find(PRETRAINED + str(toy_folder(text)), step)
     path = found or locate(text)
-    if (path / hub.INDEX).is_file() or (is_encodec(path) and not (path / CARD).exists()):
+    if (path / hub.INDEX).is_file() or (is_of_transformers(path) and not (path / CARD).exists()):
         return _find(PRETRAINED + str(path), step)
     own_card = path.suffix.lower() in files.YAML_SUFFIXES and not saved_steps(path.parent)
     return SavedModel(text, _card_at(path, step), _follow, source=str(path) if own_card else None)

@@ -1,7 +1,7 @@
 """A card with its weights."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -10,12 +10,13 @@ from torch import Tensor
 
 from ..base import files, hub
 from ..base.links import SIG, Link
-from ..models import ADAPTED, empty_model
+from ..models import ADAPTED, AUDIO, empty_model
 from ..models.base import Denoiser
 from ..models.lora import from_diffusers
 from ..models.weights import completed, read_weights
 from .cards import ModelCard, Parent
-from .pretrained import current_name, part_name
+from .pretrained import current_name, encodec_card, part_name
+from .stock_musicgen import CODEC_PART, is_own
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class SavedModel:
     follow: Callable[[Link], "SavedModel"]
     revision: str | None = None  # the commit, for a model on the hub
     source: str | None = None  # a pipeline or a card's file; by default it is a checkpoint
+    part: str = ""  # how its tensors' names begin, in a file that it shares
 
     @property
     def weights(self) -> Path:
@@ -36,7 +38,12 @@ class SavedModel:
 
     @cached_property
     def codec(self) -> "SavedModel | None":
-        return self.follow(self.card.codec) if self.card.codec else None
+        found = self.follow(self.card.codec) if self.card.codec else None
+        if not found or found.card.model_family != "musicgen":
+            return found
+        network = files.read_json(found.weights.with_name("config.json"))["audio_encoder"]
+        card = encodec_card(found.card.name, network, found.weights)
+        return replace(found, card=card, part=CODEC_PART)
 
     @cached_property
     def sha256(self) -> str:
@@ -46,6 +53,8 @@ class SavedModel:
 
     @property
     def nbytes(self) -> int:
+        if self.part:
+            return sum(tensor.nbytes for _, tensor in self.stored())
         own = sum(path.stat().st_size for path in hub.shards_of(self.weights))
         return own + (self.base.nbytes if self.base else 0)
 
@@ -56,8 +65,12 @@ class SavedModel:
         """Its own tensors, one at a time."""
         adapted = self.card.model_family in (*ADAPTED, "seanet")
         for path in hub.shards_of(self.weights):
-            for name, tensor in read_weights(path):
+            for name, tensor in read_weights(path, self._is_own):
+                name = name.removeprefix(self.part)
                 yield self._own_name(name) if adapted else name, tensor
+
+    def _is_own(self, name: str) -> bool:
+        return is_own(name) if self.card.model_family == "musicgen" else name.startswith(self.part)
 
     def _own_name(self, name: str) -> str:
         if self.card.lora:  # an exported adapter has diffusers' names
@@ -68,7 +81,8 @@ class SavedModel:
     def tensors(self) -> Iterator[tuple[str, Tensor]]:
         """Those of the whole model, with any adapters merged into their base."""
         if self.card.lora and self.base:
-            base = completed(self.base.tensors(), self.empty().additions())
+            additions = {} if self.card.model_family in AUDIO else self.empty().additions()
+            base = completed(self.base.tensors(), additions)
             return self.card.lora.merged(base, dict(self.stored()))
         return self.stored()
 

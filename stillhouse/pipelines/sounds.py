@@ -1,19 +1,68 @@
-"""Waveforms in [-1, 1] as files and pictures."""
+"""Waveforms in [-1, 1]: from what users give, and as files and pictures."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from os import PathLike
 from pathlib import Path
+from typing import Any, cast
 
 import torch
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from torch import Tensor
 
 from ..base import files
+from ..base.errors import UserError
 from ..base.extras import need
+from ..data.audio.files import converted, read_audio
+from ..data.tables import tidy
 from ..losses.spectra import MelConfig
+
+Sound = str | PathLike[str] | Tensor
+Sounds = Sound | Sequence[Sound | None]
 
 _SIZE = (640, 160)
 _TITLE = 22
 _RANGE_DB = 70
+
+
+def for_each(
+    sounds: Sounds | None, what: str, count: int, sample_rate: int, channels: int
+) -> list[Tensor]:
+    """`count` waveforms [C, T] from one sound, or from as many. None is an empty one."""
+    several = isinstance(sounds, list | tuple) or getattr(sounds, "ndim", 0) == 3
+    given: list[Any] = list(cast(Any, sounds)) if several else [sounds]
+    if len(given) not in (1, count):
+        raise UserError(f"{what} must be one sound, or one for each of the {count} prompts.")
+    return [waveform(each, what, sample_rate, channels) for each in given] * (count // len(given))
+
+
+def waveform(sound: Sound | None, what: str, sample_rate: int, channels: int) -> Tensor:
+    """[C, T], from a file at any rate, or from floats [T] or [C, T] at `sample_rate`."""
+    if sound is None:
+        return torch.zeros(channels, 0)
+    if isinstance(sound, str | PathLike):
+        try:
+            return converted(*read_audio(Path(sound).expanduser()), sample_rate, channels)
+        except Exception as error:  # each decoder has kinds of its own
+            reason = getattr(error, "strerror", None) or error
+            raise UserError(f"Cannot read {sound}: {reason}") from None
+    wav = torch.atleast_2d(torch.as_tensor(sound).detach().cpu())
+    if wav.ndim > 2 or len(wav) > 8 or not (wav.is_floating_point() and wav.isfinite().all()):
+        raise UserError(
+            f"{what} takes a file, or finite floats [C, T], not {wav.dtype} {list(wav.shape)}."
+        )
+    return converted(wav.float(), sample_rate, sample_rate, channels)
+
+
+def write_clips(
+    clips: Mapping[str, Tensor], stem: Path, sample_rate: int, caption: str | None = None
+) -> None:
+    """`stem`_NAME.wav for each, a picture of them all, and any caption."""
+    for name, wav in clips.items():
+        write_wav(wav, stem.with_name(f"{stem.name}_{name}.wav"), sample_rate)
+    with files.replacing(stem.with_suffix(".png")) as partial:
+        spectrograms(clips, sample_rate).save(partial, "PNG")
+    if caption:
+        files.write_text(stem.with_suffix(".txt"), tidy(caption) + "\n")
 
 
 def write_wav(wav: Tensor, path: Path, sample_rate: int) -> None:

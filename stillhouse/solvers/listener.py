@@ -1,6 +1,5 @@
 """Scores and samples for any solver that reconstructs audio."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,14 +8,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..base import files
 from ..base.rng import Rng
 from ..data.audio.segments import Segments
 from ..engine.solver import Scores, Stage
-from ..metrics.audio import Clip, Measure
-from ..pipelines.sounds import spectrograms, write_wav
-
-logger = logging.getLogger(__name__)
+from ..metrics.audio import Clip, Measure, scores_of, tallies
+from ..pipelines.sounds import write_clips
 
 
 class Played(NamedTuple):
@@ -44,7 +40,7 @@ class Listener:
         measures = self.measures["valid" if baseline else stage.name]
         used: list[Tensor] = []
 
-        def tallies(rows: range) -> Tensor:
+        def sums(rows: range, own: bool) -> list[list[Tensor]]:
             clip, played = self._play(stage, player, rows.start, mismatched)
             if any(measure.needs_text for measure in measures):
                 clip = clip._replace(text=segments.transcript(rows.start))
@@ -52,22 +48,15 @@ class Listener:
                 codes = played.codes[0].cpu()
                 seen = torch.zeros(len(codes), played.cardinality, dtype=torch.bool)
                 used[:] = [(used or [seen])[0].scatter(1, codes, True)]
-            return torch.tensor(
-                [[measure.tally(clip) for measure in measures]], dtype=torch.float64
-            )
+            return [tallies(measures, [clip])] * own
 
-        sums = stage.collect(tallies, len(segments), stage.world.size).sum(dim=0)
-        scores = {}
-        for measure, (total, count) in zip(measures, sums, strict=True):
-            if count:
-                scores[measure.name] = float(total / count)
-            else:
-                logger.warning("No clip has enough sound for %s.", measure.name)
-        if used:
+        parts = [part for own in stage.share(sums, len(segments), stage.world.size) for part in own]
+        scores = scores_of(measures, parts, baseline)
+        if used and not baseline:
             scores["codes_used"] = float(
                 torch.stack(stage.world.gather(used[0])).any(0).double().mean()
             )
-        return {f"{baseline}/{k}" if baseline else k: value for k, value in scores.items()}
+        return scores
 
     def samples(self, stage: Stage, player: Player, folder: Path) -> Path:
         """For each clip: the original, the reconstruction, and a picture of both."""
@@ -79,10 +68,7 @@ class Listener:
                 return
             clip, _ = self._play(stage, player, rows.start)
             pair = {"original": clip.reference, "reconstruction": clip.estimate}
-            for name, wav in pair.items():
-                write_wav(wav, folder / f"{rows.start:03d}_{name}.wav", clip.sample_rate)
-            with files.replacing(folder / f"{rows.start:03d}.png") as partial:
-                spectrograms(pair, clip.sample_rate).save(partial, "PNG")
+            write_clips(pair, folder / f"{rows.start:03d}", clip.sample_rate)
 
         stage.share(write, len(segments), stage.world.size)
         return folder

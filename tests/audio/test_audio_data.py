@@ -91,7 +91,7 @@ def test_an_untidy_folder_is_prepared_and_trains(tmp_path, start):
     ]
     assert prepare_audio(source, tmp_path / "out")["train"] == splits[0]
     (source / "silent.wav").unlink()
-    with pytest.raises(UserError, match="prepared from other files"):
+    with pytest.raises(UserError, match="prepared with another source"):
         prepare_audio(source, tmp_path / "out")
 
 

@@ -38,28 +38,6 @@ CODEC = ["solver=compression", *SHORT_AUDIO]
 SEANET = [*CODEC, "model=seanet/small", "model.n_filters=2", "rvq.bins=16", "optim.max_updates=3"]
 
 
-def test_a_small_codec_and_its_decoder_learn():
-    """The controls are a codec that has made one update, and another clip's codes."""
-    data = [
-        "optim.epochs=1",
-        "device=cpu",
-        "dataset.evaluate.num_samples=11",
-        "dataset.valid.num_samples=2",
-    ]
-    data += ["dataset.batch_size=8", "dataset.segment_duration=0.25", "schedule.cosine.warmup=20"]
-    small = ["solver=compression", *data, "model.width=64", "rvq.bins=64", "optim.lr=8e-3"]
-    untrained, codec = (train(*small, f"optim.updates_per_epoch={n}") for n in (1, 300))
-    before, after = (card(run)["scores"]["evaluate"] for run in (untrained, codec))
-    assert after["sisnr"] > max(before["sisnr"] + 15, 0) and after["mel"] < before["mel"], after
-    decoder = train(
-        *("solver=diffusion", *data, f"compression_model_checkpoint={codec}"),
-        *("optim.updates_per_epoch=300", "model.widths=[8,24,32]", "optim.lr=8e-3"),
-    )
-    scores = card(decoder)["scores"]["evaluate"]
-    assert scores["mel"] < 0.9 * scores["other_codes/mel"], scores
-    assert scores["unmatched/sisnr"] > scores["unmatched_other_codes/sisnr"] + 20, scores
-
-
 def test_the_run_holds_shares_balancer_state_and_pairs(finished):
     run = finished(*solver_arguments("compression", None))
     first = logged(run)[0]

@@ -34,10 +34,12 @@ def submitted(name):
 @pytest.mark.parametrize("name", sorted(grid_files()))
 def test_every_shipped_grid_composes(name, monkeypatch):
     monkeypatch.setenv("STILLHOUSE_VIDEOS", "my clips")
+    monkeypatch.setenv("STILLHOUSE_AUDIO", "my songs")
     herd, sigs = submitted(name)
     assert sigs and len(herd.sheeps) > 1
     nodes = {sbatch_settings(slurm)["nodes"] for slurm in herd.slurm_configs.values()}
-    assert nodes == {8 if name == "wan_14b" else 1}
+    large = {"wan_14b": {8}, "musicgen_sizes": {4, 8, 12}, "audiogen_sizes": {4, 8}}
+    assert nodes == large.get(name, {1})
     held = {herd.sheeps[sig].xp.cfg.solver for sig in herd.sheeps.keys() - set(sigs)}
     assert not name.startswith("wan") or held == {"self_forcing"}
 

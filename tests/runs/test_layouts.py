@@ -35,7 +35,7 @@ def assert_close_runs(a, b):
     assert_close_losses(a, b)
     for ours, theirs in zip(history(a), history(b), strict=True):
         assert ours["valid"] == pytest.approx(theirs["valid"], rel=1e-3, abs=0.02)
-        main = "fd" if "fd" in ours["valid"] else "mel"
+        main = next(name for name in ("fd", "mel", "ce") if name in ours["valid"])
         assert ours["valid"][main] == pytest.approx(theirs["valid"][main], rel=1e-3)
 
 

@@ -148,7 +148,7 @@ def test_encoded_data_trains_as_pixels_do_and_needs_no_text_encoder(
     argv += ["dmd.rollout=data_latent", "dmd.steps=[500]"]
     from_pixels = train(*argv, f"datasource.train={tmp_path / 'pixels'}")
     other = train(*argv, f"datasource.train={prepared}", "negative_prompt=")
-    monkeypatch.setattr(Encoders, "_reader", None)
+    monkeypatch.setattr(Encoders, "reader", None)
     assert_close_losses(run := train(*argv, f"datasource.train={prepared}"), from_pixels)
     assert card(run)["model_config"]["size"] == [3, 4, 6]
     assert logged(run)[0]["student_loss"] != logged(other)[0]["student_loss"]

@@ -14,7 +14,7 @@ from ..workshop import Assembly
 from .codecs import RVQConfig, architecture, codec_keys
 from .losses import AdversarialConfig, BalancerConfig, get_adversary, get_balancer
 from .schema import AudioRun
-from .workshop import AudioWorkshop, get_splits
+from .workshop import AudioWorkshop
 
 _ANY_RATE = 1_000_000  # the real one is checked when the codec is known
 
@@ -67,7 +67,7 @@ def build(cfg: CompressionRun, shop: AudioWorkshop) -> Assembly:
     else:
         family, config = cfg.model["family"], architecture(cfg.model).config(*shop.format, cfg.rvq)
     codec = shop.network(family, config, start)
-    splits = get_splits(cfg, codec.sample_rate, codec.channels)
+    splits = shop.splits(codec)
     settings = plain(cfg) | {"sample_rate": codec.sample_rate, "channels": codec.channels}
     weights = {n: weight for n in LOSSES if (weight := getattr(cfg.losses, n)) is not None}
     losses, adversaries = {name: get_loss(name, settings) for name in weights}, {}
@@ -94,4 +94,5 @@ def build(cfg: CompressionRun, shop: AudioWorkshop) -> Assembly:
         penalty_weight=cfg.losses.penalty,
         listener=shop.listener(splits),
     )
-    return shop.assemble(solver, splits, None, model_family=family, model_config=config)
+    card = shop.card(model_family=family, model_config=config)
+    return Assembly(solver, shop.stream(splits), card, splits, {})

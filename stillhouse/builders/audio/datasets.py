@@ -2,17 +2,19 @@
 
 import functools
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum
 from pathlib import Path
+from typing import Any
 
 from ...base import files
 from ...base.errors import UserError, unknown
 from ...base.extras import need
 from ...base.schema import Count, parse
-from ...data.audio import sidecars
 from ...data.audio.asterisk import DEBIAN_FOLDER, read_asterisk
-from ...data.audio.loader import AudioLoader, Describe
+from ...data.audio.described import Described, Kind
+from ...data.audio.loader import AudioLoader
 from ...data.audio.manifest import Recording, manifest_in, read_manifest
 from ...data.audio.segments import Segments
 from ...data.audio.tones import tones
@@ -53,57 +55,60 @@ def get_audio_datasets(
         for key, default in (("sample_rate", DEFAULT_SAMPLE_RATE), ("channels", 1))
     )
     optim = shipped("config")["optim"] | (data.get("optim") or {})
-    loaders = {}
-    for name in [only] if only else SPLITS:
+    updates, seed = optim["updates_per_epoch"], data.get("seed", 0)
+    notes: Any = None if kind == "audio" else kind
+    splits = get_splits(source, dataset, only, updates, (rate, channels), seed, notes)
+    return {
+        name: AudioLoader(segments, own.batch_size, own.num_workers, own.return_info)
+        for name, segments in splits.items()
+        for own in [dataset.of(name)]
+    }
+
+
+def get_splits(
+    source: AudioSourceConfig,
+    dataset: AudioDatasetConfig,
+    only: str | None,
+    updates_per_epoch: int,
+    form: tuple[int, int],
+    seed: int,
+    kind: Kind | None,
+) -> dict[str, Segments]:
+    """At the rate and with the channels of `form`. With a `kind`, they are `Described`."""
+    for key, value in zip(("sample_rate", "channels"), form, strict=True):
+        if value > (most := getattr(source, f"max_{key}") or value):
+            raise UserError(f"{key}={value} is more than the data's datasource.max_{key}={most}.")
+    need("soundfile"), need("soxr")
+    splits: dict[str, Segments] = {}
+    for name, recordings in _recordings(source, [only] if only else SPLITS).items():
         split = dataset.of(name)
-        split = as_an_epoch(split, optim["updates_per_epoch"]) if name == "train" else split
-        segments = get_segments(source, split, name, rate, channels, data.get("seed", 0))
-        describe = _describer(str(kind), split) if split.return_info else None
-        loaders[name] = AudioLoader(segments, split.batch_size, split.num_workers, describe)
-    return loaders
+        split = _as_an_epoch(split, updates_per_epoch) if name == "train" else split
+        parts = (recordings, split, *form, seed, name)
+        splits[name] = Described(*parts, kind) if kind else Segments(*parts)
+    return splits
 
 
-def as_an_epoch(train: AudioSplitConfig, updates: int) -> AudioSplitConfig:
+def _as_an_epoch(train: AudioSplitConfig, updates: int) -> AudioSplitConfig:
     """Unless it says otherwise, the training split holds an epoch's segments."""
     if not train.segment_duration or (train.num_samples and not train.permutation_on_files):
         return train
     return replace(train, num_samples=train.batch_size * updates)
 
 
-def get_segments(
-    source: AudioSourceConfig,
-    split: AudioSplitConfig,
-    name: str,
-    rate: int,
-    channels: int,
-    seed: int,
-) -> Segments:
-    for key, value in (("sample_rate", rate), ("channels", channels)):
-        if value > (most := getattr(source, f"max_{key}") or value):
-            raise UserError(f"{key}={value} is more than the data's datasource.max_{key}={most}.")
-    need("soundfile"), need("soxr")
-    return Segments(_recordings(source, name), split, rate, channels, seed, name)
-
-
-def _describer(kind: str, split: AudioSplitConfig) -> Describe:
-    folder = split.external_metadata_source
-    return functools.partial(
-        sidecars.described, kind, split.info_fields_required, Path(folder) if folder else None
-    )
-
-
-def _recordings(source: AudioSourceConfig, name: str) -> list[Recording]:
+def _recordings(source: AudioSourceConfig, names: Sequence[str]) -> dict[str, list[Recording]]:
     given = [split for split in SPLITS if getattr(source, split) is not None]
     if source.kind == "audio":
-        return read_manifest(_manifest(source, name, given))
+        read = functools.cache(read_manifest)
+        return {name: read(_manifest(source, name, given)) for name in names}
     if spare := set(given) - ({"train"} if source.kind == "asterisk" else set()):
         raise UserError(
             f"datasource.{min(spare)} is set, but this data ({source.kind}) reads no such folder. "
             "Did you mean dset=audio?"
         )
     if source.kind == "tones":
-        return tones(name)
-    return read_asterisk(Path(source.train or DEBIAN_FOLDER).expanduser())[name != "train"]
+        return {name: tones(name) for name in names}
+    parts = read_asterisk(Path(source.train or DEBIAN_FOLDER).expanduser())
+    return {name: parts[name != "train"] for name in names}
 
 
 def _manifest(source: AudioSourceConfig, name: str, given: list[str]) -> Path:

@@ -1,32 +1,25 @@
 """`solver=diffusion`. `config/solver/diffusion.yaml` explains the keys."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import Tensor
 
-from ...base.errors import UserError
 from ...base.extras import need
 from ...base.schema import Count, Decay, Natural, NonNegative, Positive, plain
 from ...data.audio.segments import Segments
-from ...models.audio import CODECS, audio_model
 from ...models.audio.codec import Codec
-from ...pipelines.audio import load_audio_model
-from ...pipelines.saved import SavedModel
 from ...sampling.ancestral import AncestralSampler
 from ...solvers.diffusion import DiffusionSolver
-from ..defaults import shipped
 from ..workshop import Assembly
-from .codecs import RVQConfig, architecture
-from .schema import AudioRun
-from .workshop import AudioWorkshop, get_splits
+from .schema import CodedRun
+from .workshop import AudioWorkshop
 
 if TYPE_CHECKING:
     from ...models.audio.band_unet import BandUNet
 
-_CODEC = "compression_model_checkpoint"
 _FAMILY = "band_unet"
 _BATCH_SIZE = 32  # for measuring the data
 
@@ -69,12 +62,7 @@ class DiffusionConfig:
 
 
 @dataclass(frozen=True)
-class DiffusionRun(AudioRun):
-    PARENTS: ClassVar[dict[str, str]] = {_CODEC: "compression"}
-    REFERENCES: ClassVar[tuple[str, ...]] = (*AudioRun.REFERENCES, _CODEC)
-
-    compression_model_checkpoint: str
-    n_q: Count | None
+class DiffusionRun(CodedRun):
     model: UNetConfig
     filter: FilterConfig
     processor: ProcessorConfig
@@ -103,13 +91,9 @@ class DiffusionRun(AudioRun):
 def build(cfg: DiffusionRun, shop: AudioWorkshop) -> Assembly:
     bands = need("...models.audio.bands", __package__)
     start = shop.start([_FAMILY], "a diffusion decoder")
-    saved = _saved_codec(shop, start)
-    codec = load_audio_model(saved, shop.world.device) if saved else _stand_in(shop)
+    codec, saved, link = shop.codec(start)
     config = start.card.model_config if start else _fresh_config(cfg, codec)
-    model, splits = (
-        shop.network(_FAMILY, config, start),
-        get_splits(cfg, codec.sample_rate, codec.channels),
-    )
+    model, splits = shop.network(_FAMILY, config, start), shop.splits(codec)
     if saved and not start and not cfg.execute_only:
         _measure(model, splits["train"], cfg.processor.num_samples)
 
@@ -126,40 +110,13 @@ def build(cfg: DiffusionRun, shop: AudioWorkshop) -> Assembly:
         sampler=cfg.sampler,
         listener=shop.listener(splits, own_band),
     )
-    link = shop.world.on_main(saved.link) if saved else None
-    if start and start.card.codec:  # whose copy has the same weights, but other bytes
-        link = replace(start.card.codec, copy=None)
-    card = {
-        "codec": link,
-        "model_family": _FAMILY,
-        "model_config": config,
-        "sampler": plain(cfg.sampler),
-    }
-    return shop.assemble(solver, splits, saved, **card)
-
-
-def _saved_codec(shop: AudioWorkshop, start: SavedModel | None) -> SavedModel | None:
-    """A decoder that the run starts from brings its own."""
-    named = shop.saved(_CODEC, CODECS, "a codec")
-    if start and start.card.codec and named and named.sha256 != start.card.codec.digest:
-        raise UserError(f"{start.reference} decodes another codec than {_CODEC}={named.reference}.")
-    return named or (start.codec if start else None)
-
-
-def _stand_in(shop: AudioWorkshop) -> Codec:
-    """For a parent that is yet to be trained, so that the run can be checked first."""
-    rate, channels = shop.format
-    rate = shop.cfg.sample_rate or min(rate, shop.cfg.datasource.max_sample_rate or rate)
-    small = shipped("model/spectral/small")
-    rvq = RVQConfig(**shipped("solver/compression")["rvq"], **small["rvq"])
-    config = architecture(small["model"]).config(rate, channels, rvq)
-    codec: Codec = audio_model("spectral", config)
-    return codec
+    card = shop.card(
+        codec=link, model_family=_FAMILY, model_config=config, sampler=plain(cfg.sampler)
+    )
+    return Assembly(solver, shop.stream(splits), card, splits, {"codec": saved})
 
 
 def _fresh_config(cfg: DiffusionRun, codec: Codec) -> dict[str, Any]:
-    if (cfg.n_q or 0) > codec.num_codebooks:
-        raise UserError(f"n_q={cfg.n_q} is more than the codec's {codec.num_codebooks} codebooks.")
     return {
         "codebooks": cfg.n_q,
         "sample_rate": codec.sample_rate,

@@ -1,17 +1,25 @@
-"""The measures of a run's reconstructions."""
+"""The measures of a run's reconstructions, or of its samples."""
 
-import functools
 from typing import Any
 
 import torch
 
 from ...base import hub
+from ...base.devices import pick_device
+from ...base.errors import UserError
 from ...base.extras import need
 from ...metrics.audio import SISNR, STOI, Measure, MelDistance, ViSQOL, ViSQOLConfig
+from ...metrics.embedders import Clap, Classifier, WhisperFrames
+from ...metrics.generated import FAD, ChromaCosine, KLDivergence, TextConsistency
+from ...metrics.tones import FollowsCaption
 from ...metrics.words import Whisper, WordErrors
 from ...pipelines.encoders import loading
 from ..defaults import Node, section
-from .schema import AudioRun
+from .schema import AudioRun, NoConfig, PretrainedConfig
+
+Device = str | torch.device | None
+
+_AST = "audio-spectrogram-transformer"
 
 
 def get_visqol(cfg: Node | ViSQOLConfig | None = None) -> ViSQOL:
@@ -30,15 +38,72 @@ def get_measures(cfg: AudioRun, device: torch.device) -> dict[str, list[Measure]
     return {"valid": quick, "evaluate": quick + slow}
 
 
+def get_fad(cfg: Node | PretrainedConfig | None = None, device: Device = None) -> FAD:
+    """`cfg` is the config's `metrics.fad` section. Its model is a CLAP or a Whisper."""
+    return FAD(_embedder(_model_of(cfg, "fad"), pick_device(device), ("clap", "whisper")))
+
+
+def get_kldiv(cfg: Node | PretrainedConfig | None = None, device: Device = None) -> KLDivergence:
+    """`cfg` is the config's `metrics.kld` section."""
+    return KLDivergence(_embedder(_model_of(cfg, "kld"), pick_device(device), (_AST,)))
+
+
+def get_text_consistency(
+    cfg: Node | PretrainedConfig | None = None, device: Device = None
+) -> TextConsistency:
+    """`cfg` is the config's `metrics.text_consistency` section."""
+    name = _model_of(cfg, "text_consistency")
+    return TextConsistency(_embedder(name, pick_device(device), ("clap",)))
+
+
+def get_chroma_cosine_similarity(cfg: Node | NoConfig | None = None) -> ChromaCosine:
+    """`cfg` is the config's `metrics.chroma_cosine` section, which has no keys."""
+    section(NoConfig, cfg or {}, "metrics.chroma_cosine", "domain/audio")
+    return ChromaCosine()
+
+
+def get_generation_measures(cfg: AudioRun, melody: bool, device: torch.device) -> list[Measure]:
+    """For `evaluate`. Their models load now, so that none fails after training."""
+    wanted, builders = (
+        cfg.evaluate.metrics,
+        {"fad": get_fad, "kld": get_kldiv, "text_consistency": get_text_consistency},
+    )
+    measures: list[Measure] = [FollowsCaption()] if cfg.datasource.kind == "tones" else []
+    measures += [ChromaCosine()] if wanted.chroma_cosine or melody else []
+    for name, build in builders.items():
+        try:
+            measures += [build(getattr(cfg.metrics, name), device)] if getattr(wanted, name) else []
+        except UserError as error:
+            raise UserError(f"metrics.{name}.model: {error}") from None
+    return measures
+
+
+def _model_of(cfg: Node | PretrainedConfig | None, metric: str) -> str:
+    return section(PretrainedConfig, cfg or {}, f"metrics.{metric}", "domain/audio").model
+
+
+def _embedder(name: str, device: torch.device, kinds: tuple[str, ...]) -> Any:
+    library, (folder, _) = need("transformers", extra="audio"), hub.locate(name)
+    if (kind := hub.model_type(folder)) not in kinds:
+        raise UserError(f"{name} is a model of the type {kind}, and not {' or '.join(kinds)}.")
+    auto = library.AutoModelForAudioClassification if kind == _AST else library.AutoModel
+    with loading(folder):
+        extractor = library.AutoFeatureExtractor.from_pretrained(folder)
+        model, report = auto.from_pretrained(folder, output_loading_info=True)
+        if report["missing_keys"]:
+            raise ValueError(f"its weights lack {min(report['missing_keys'])}.")
+        if kind == "clap":
+            return Clap(
+                name, extractor, model, device, library.AutoTokenizer.from_pretrained(folder)
+            )
+    if kind == "whisper":
+        return WhisperFrames(name, extractor, model.encoder, device)
+    return Classifier(name, extractor, model, device)
+
+
 def get_whisper(name: str, device: torch.device) -> Whisper:
     library, (folder, _) = need("transformers", extra="audio"), hub.locate(name)
     with loading(folder):
         processor = library.WhisperProcessor.from_pretrained(folder)
-
-    @functools.cache
-    def load() -> tuple[Any, Any]:
-        with loading(folder):
-            model = library.WhisperForConditionalGeneration.from_pretrained(folder)
-        return processor, model.float().requires_grad_(False).to(device)
-
-    return Whisper(load)
+        model = library.WhisperForConditionalGeneration.from_pretrained(folder)
+    return Whisper(processor, model.float().requires_grad_(False), device)

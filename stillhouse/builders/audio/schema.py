@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from ...base.schema import Count, Natural, parse, plain
-from ...data.audio.segments import Sampling
+from ...data.audio.described import Describing, Kind
 from ...metrics.audio import ViSQOLConfig
 from ..schema import SPLITS, RunConfig
+from ..workshop import CODEC
 
 
 @dataclass(frozen=True)
@@ -21,12 +22,10 @@ class AudioSourceConfig:
 
 
 @dataclass(frozen=True)
-class AudioSplitConfig(Sampling):
+class AudioSplitConfig(Describing):
     batch_size: Count
     num_workers: Natural
     return_info: bool
-    info_fields_required: bool
-    external_metadata_source: str | None
 
 
 @dataclass(frozen=True)
@@ -52,6 +51,10 @@ class MetricSwitches:
     stoi: bool
     visqol: bool
     wer: bool
+    fad: bool
+    kld: bool
+    text_consistency: bool
+    chroma_cosine: bool
 
 
 @dataclass(frozen=True)
@@ -60,14 +63,23 @@ class EvaluateConfig:
 
 
 @dataclass(frozen=True)
-class WERConfig:
+class PretrainedConfig:
     model: str
+
+
+@dataclass(frozen=True)
+class NoConfig:
+    pass
 
 
 @dataclass(frozen=True)
 class MetricsConfig:
     visqol: ViSQOLConfig
-    wer: WERConfig
+    wer: PretrainedConfig
+    fad: PretrainedConfig
+    kld: PretrainedConfig
+    text_consistency: PretrainedConfig
+    chroma_cosine: NoConfig
 
 
 @dataclass(frozen=True)
@@ -75,6 +87,7 @@ class AudioRun(RunConfig):
     DOMAIN: ClassVar[str] = "audio"
     DSET: ClassVar[str] = "tones"
     INHERITED: ClassVar[tuple[str, ...]] = ("sample_rate", "channels")
+    KIND: ClassVar[Kind | None] = None  # of the notes that its data is read with
 
     sample_rate: Count | None
     channels: Count | None
@@ -86,3 +99,18 @@ class AudioRun(RunConfig):
     def __post_init__(self) -> None:
         if self.dataset.of("train").segment_duration is None:
             raise ValueError("Training needs segments of one length. Set dataset.segment_duration.")
+
+    def downloads(self) -> list[str]:
+        """The models that it names, but not as references."""
+        return [self.metrics.wer.model] * self.evaluate.metrics.wer
+
+
+@dataclass(frozen=True)
+class CodedRun(AudioRun):
+    """Of a model that works on a frozen codec's codes."""
+
+    PARENTS: ClassVar[dict[str, str]] = {CODEC: "compression"}
+    REFERENCES: ClassVar[tuple[str, ...]] = (*AudioRun.REFERENCES, CODEC)
+
+    compression_model_checkpoint: str
+    n_q: Count | None

@@ -1,51 +1,68 @@
 """The parts that the audio solvers' builders draw on."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from ...base.errors import UserError
-from ...base.rng import seed_from
+from ...base.links import Link
+from ...base.rng import CPU, seed_from
 from ...data.audio.segments import Segments
+from ...data.batch import Rows
 from ...engine import transforms
 from ...engine.learner import Learner
-from ...engine.solver import Solver
 from ...engine.stream import Stream
-from ...models.audio import audio_model
-from ...models.weights import fill
+from ...models.audio import CODECS, audio_model
+from ...models.audio.codec import Codec
+from ...models.weights import digest_of, fill
+from ...pipelines.audio import load_audio_model
 from ...pipelines.cards import ModelCard
 from ...pipelines.saved import SavedModel
 from ...solvers.listener import Listener
+from ..defaults import shipped
+from ..models import Factory, Origin
 from ..optim import get_ema
-from ..schema import SPLITS
-from ..workshop import Assembly, Workshop
-from .datasets import DEFAULT_SAMPLE_RATE, as_an_epoch, get_segments
+from ..schema import LoraConfig
+from ..workshop import CODEC, Workshop
+from .codecs import RVQConfig, architecture
+from .datasets import DEFAULT_SAMPLE_RATE, get_splits
 from .metrics import get_measures
 from .schema import AudioRun
 
+_PRODUCT = "model"
 
-def get_splits(cfg: AudioRun, sample_rate: int, channels: int) -> dict[str, Segments]:
-    splits = {name: cfg.dataset.of(name) for name in SPLITS if cfg.execute_only in (None, name)}
-    if "train" in splits:
-        splits["train"] = as_an_epoch(splits["train"], cfg.optim.updates_per_epoch)
-    return {
-        name: get_segments(cfg.datasource, split, name, sample_rate, channels, cfg.seed)
-        for name, split in splits.items()
-    }
+
+class FrozenCodec(NamedTuple):
+    module: Codec
+    saved: SavedModel | None  # None: it stands in for a parent that is yet to be trained
+    link: Link | None
+
+
+class Adapters(NamedTuple):
+    base: SavedModel | None
+    fields: dict[str, Any]  # for the card
+
+
+def _splits(cfg: AudioRun, form: tuple[int, int]) -> dict[str, Segments]:
+    updates = cfg.optim.updates_per_epoch
+    return get_splits(
+        cfg.datasource, cfg.dataset, cfg.execute_only, updates, form, cfg.seed, cfg.KIND
+    )
 
 
 class AudioWorkshop(Workshop[AudioRun]):
-    """Its models are small, so every rank holds them whole."""
-
     @staticmethod
     def data_of(cfg: AudioRun) -> dict[str, Segments]:
-        return get_splits(cfg, 1, 1)  # no fingerprint depends on the rate or the channels
+        return _splits(cfg, (1, 1))  # no fingerprint depends on the rate or the channels
 
     @staticmethod
     def downloads(cfg: AudioRun, named: Collection[SavedModel]) -> Iterator[str]:
-        if cfg.evaluate.metrics.wer:
-            yield cfg.metrics.wer.model
+        yield from cfg.downloads()
+
+    def splits(self, codec: Codec) -> dict[str, Segments]:
+        return _splits(self.cfg, (codec.sample_rate, codec.channels))
 
     @property
     def format(self) -> tuple[int, int]:
@@ -66,6 +83,46 @@ class AudioWorkshop(Workshop[AudioRun]):
             "continue_from", families, what
         )
 
+    def codec(self, start: SavedModel | None) -> FrozenCodec:
+        """A model that the run starts from brings its own. A MusicGen stands for its codec."""
+        named, device = self.saved(CODEC, (*CODECS, "musicgen"), "a codec"), self.world.device
+        named, own = named and (named.codec or named), start and start.codec
+        saved = own or named
+        module = load_audio_model(saved, device) if saved else self._stand_in().to(device)
+        if start and own and named and digest_of(load_audio_model(named, CPU)) != digest_of(module):
+            raise UserError(f"{start.reference} has another codec than {CODEC}={named.reference}.")
+        if ((count := getattr(self.cfg, "n_q", None)) or 0) > module.num_codebooks:
+            raise UserError(
+                f"n_q={count} is more than the codec's {module.num_codebooks} codebooks."
+            )
+        if start and start.card.codec and start.card.codec.digest:  # a copy has other bytes
+            return FrozenCodec(module, saved, replace(start.card.codec, copy=None))
+        return FrozenCodec(module, saved, self.world.on_main(saved.link) if saved else None)
+
+    def _stand_in(self) -> Codec:
+        """So that the run can be checked before its parent is trained."""
+        rate, channels = self.format
+        rate = self.cfg.sample_rate or min(rate, self.cfg.datasource.max_sample_rate or rate)
+        small = shipped("model/spectral/small")
+        rvq = RVQConfig(**shipped("solver/compression")["rvq"], **small["rvq"])
+        codec: Codec = audio_model(
+            "spectral", architecture(small["model"]).config(rate, channels, rvq)
+        )
+        return codec
+
+    def large_product(
+        self, family: str, config: dict[str, Any], start: SavedModel | None, lora: LoraConfig
+    ) -> tuple[Learner[Any], Adapters]:
+        """One that may be sharded, or adapted by LoRA."""
+        cfg, origin = self.cfg, Origin(family, config, start)
+        origin = origin.resumed() if "resume_from" in self.named else origin
+        factory = Factory(cfg, audio_model, self.world.device, self.mesh(), lora, [_PRODUCT])
+        model = factory.network(_PRODUCT, origin, cfg.freeze)
+        if not ((adapters := factory.lora(_PRODUCT, model)) and origin.saved):
+            return self._averaged(model), Adapters(None, {})
+        fields = {"lora": adapters, "base": self.world.on_main(origin.saved.link)}
+        return self._averaged(model), Adapters(origin.saved, fields)
+
     def network(self, family: str, config: Mapping[str, Any], start: SavedModel | None) -> Any:
         model = audio_model(family, config, seed_from(self.cfg.seed, "weights"))
         if start:
@@ -73,11 +130,15 @@ class AudioWorkshop(Workshop[AudioRun]):
         return model.to(self.world.device)
 
     def product(self, model: Any, freeze: Collection[str]) -> Learner[Any]:
+        """A small one, which every rank holds whole."""
         transforms.freeze(model, list(freeze))
         if self.cfg.activation_checkpointing:
             transforms.recompute_activations(model.units())
         if self.cfg.compile:
             transforms.compile_blocks(model.units())
+        return self._averaged(model)
+
+    def _averaged(self, model: Any) -> Learner[Any]:
         learner = self.learner(model, self.cfg.optim, self.cfg.optim.total_updates)
         learner.ema = get_ema({"model": model}, self.cfg.optim.ema)
         return learner
@@ -87,18 +148,15 @@ class AudioWorkshop(Workshop[AudioRun]):
     ) -> Listener:
         return Listener(splits, get_measures(self.cfg, self.world.device), band)
 
-    def assemble(
-        self, solver: Solver, splits: dict[str, Segments], beneath: SavedModel | None, **fields: Any
-    ) -> Assembly:
-        """`fields` are those of the card, and `beneath` is the codec that they name."""
+    def card(self, **fields: Any) -> ModelCard:
+        parents = self.world.on_main(self.lineage)
+        return ModelCard(name=self.name, solver=self.cfg.solver, parents=parents, **fields)
+
+    def stream(
+        self, splits: Mapping[str, Segments], encode: Callable[[Rows], Rows] = lambda rows: rows
+    ) -> Stream:
         cfg, train = self.cfg, self.cfg.dataset.of("train")
-        card = ModelCard(
-            name=self.name,
-            solver=cfg.solver,
-            parents=self.world.on_main(self.lineage),
-            **fields,
-        )
-        stream = Stream(
+        return Stream(
             splits[cfg.execute_only or "train"],
             train.batch_size,
             cfg.seed,
@@ -107,5 +165,5 @@ class AudioWorkshop(Workshop[AudioRun]):
             train.num_workers,
             cfg.dataset.replicate,
             shuffle=False,  # segments are drawn at random as it is
+            encode=encode,
         )
-        return Assembly(solver, stream, card, splits, beneath)

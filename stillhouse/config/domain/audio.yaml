@@ -27,9 +27,18 @@ dataset:
   min_audio_duration: null
   max_audio_duration: null
   max_read_retry: 10
-  return_info: false  # this and the next two are for `get_audio_datasets`
-  info_fields_required: true
-  external_metadata_source: null  # a folder in which to look for a sound's sidecar too
+  return_info: false  # for `get_audio_datasets`
+  # For music and sounds:
+  info_fields_required: true  # a sidecar must have all of AudioCraft's
+  external_metadata_source: null  # a folder in which to look for a sidecar too
+  word_dropout: 0.0
+  merge_text_p: 0.0  # music: append the sidecar's fields to the description,
+  drop_desc_p: 0.0  # then drop the description,
+  drop_other_p: 0.0  # and each of the fields
+  aug_p: 0.0  # sounds: mix in a second one,
+  mix_snr_low: -5  # this many dB below,
+  mix_snr_high: 5  # up to but not including this,
+  mix_min_overlap: 0.5  # beginning before this share of the first is left
   # Each split may override any of those.
   train: {shuffle: true}
   valid: {}
@@ -37,7 +46,18 @@ dataset:
   generate: {return_info: true}
 
 evaluate:
-  metrics: {stoi: false, visqol: false, wer: false}  # beside SI-SNR and the mel distance
+  metrics:
+    stoi: false  # of reconstructions, beside SI-SNR and the mel distance
+    visqol: false
+    wer: false
+    fad: false  # of a language model's samples
+    kld: false
+    text_consistency: false
+    chroma_cosine: false  # a melody model always has it
 metrics:
   visqol: {mode: audio, model: null}  # or speech; the file of another SVR model
   wer: {model: openai/whisper-tiny}  # a hub id or a folder
+  fad: {model: laion/clap-htsat-unfused}  # a CLAP or a Whisper
+  kld: {model: MIT/ast-finetuned-audioset-10-10-0.4593}
+  text_consistency: {model: laion/clap-htsat-unfused}
+  chroma_cosine: {}

@@ -1,32 +1,27 @@
 """Batches of segments for a loop of one's own."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch.distributed as dist
 from torch.utils.data import DataLoader, Dataset
 
 from ...base.errors import UserError
-from ...base.rng import seed_from
 from .segments import Segments
-from .sidecars import SegmentInfo
-
-Describe = Callable[[SegmentInfo, np.random.Generator], SegmentInfo]
 
 
 class AudioLoader(Dataset[Any]):
-    """Each pass is an epoch: waveforms [B, C, T], with their infos if there is a `describe`.
+    """Each pass is an epoch: waveforms [B, C, T], with their infos under `return_info`.
 
     `batch_size` counts over all ranks. Set `epoch` to go on from another.
     """
 
     def __init__(
-        self, segments: Segments, batch_size: int, num_workers: int, describe: Describe | None
+        self, segments: Segments, batch_size: int, num_workers: int, return_info: bool
     ) -> None:
         self.dataset, self.batch_size, self.num_workers = segments, batch_size, num_workers
-        self.describe, self.epoch = describe, 0
+        self.return_info, self.epoch = return_info, 0
         self._rank, self._ranks = (
             (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         )
@@ -57,11 +52,9 @@ class AudioLoader(Dataset[Any]):
     def __getitem__(self, numbers: list[int]) -> Any:
         wavs, infos = zip(*map(self.dataset.segment, numbers), strict=True)
         batch = self.dataset.stacked(wavs)
-        if self.describe is None:
+        if not self.return_info:
             return batch
-        generators = (np.random.default_rng(seed_from("info", number)) for number in numbers)
-        padded = (replace(info, total_frames=batch.shape[-1]) for info in infos)
-        return batch, list(map(self.describe, padded, generators))
+        return batch, [replace(info, total_frames=batch.shape[-1]) for info in infos]
 
 
 def _as_it_is(batch: Any) -> Any:

@@ -5,7 +5,7 @@ import json
 import math
 import zlib
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ class Recording:
     amplitude: float | None = None
     weight: float | None = None
     info_path: str | None = None  # its sidecar, as archive.zip:member
+    description: str | None = field(default=None, kw_only=True)  # from the folder's table
 
     def read(self, start_s: float, duration_s: float | None) -> tuple[Tensor, int]:
         return read_audio(Path(self.path), start_s, duration_s)
@@ -77,6 +78,7 @@ def _recording(record: Any, where: str, folder: Path) -> Recording:
         *(name, number("duration"), int(number("sample_rate"))),
         *(number("amplitude", optional=True), number("weight", optional=True)),
         None if info_path is None else str(info_path),
+        description=text if isinstance(text := row.get("description"), str) else None,
     )
 
 

@@ -10,8 +10,11 @@ import numpy as np
 
 from ...base import files
 from ...base.errors import UserError
+from ..sources import read_caption
+from ..tables import tidy
 from .manifest import Recording
 
+_TEXTS = (".txt", ".TXT")
 _MUSIC_FIELDS = (
     *("title", "artist", "key", "bpm", "genre", "moods", "description", "name", "instrument"),
 )
@@ -30,6 +33,8 @@ class SegmentInfo:
 @dataclass(frozen=True)
 class SoundInfo(SegmentInfo):
     description: str | None = None
+    reworded: bool = False  # by an augmentation
+    mixed: bool = False  # with a second recording
 
 
 @dataclass(frozen=True)
@@ -71,22 +76,44 @@ def read_sidecar(recording: Recording, fallback: Path | None = None) -> dict[str
     return content
 
 
-def _sidecar_with(
-    fields: tuple[str, ...], recording: Recording, required: bool, fallback: Path | None = None
+def read_notes(
+    kind: str, recording: Recording, required: bool, fallback: Path | None
 ) -> dict[str, Any]:
-    """A recording with no sidecar has no text."""
-    sidecar = read_sidecar(recording, fallback)
-    if required and sidecar is not None and (missing := [f for f in fields if f not in sidecar]):
+    """Its sidecar. The caption is the manifest's, the sidecar's, or else a `.txt` file's."""
+    sidecar, path = read_sidecar(recording, fallback), Path(recording.path)
+    if recording.notes() is not None:
+        return sidecar or {}
+    notes = dict(sidecar or {})
+    if recording.description:
+        notes["description"] = recording.description
+    elif not notes.get("description"):
+        places = (Path(f"{stem}{end}") for stem in (path.with_suffix(""), path) for end in _TEXTS)
+        if note := next(filter(Path.is_file, places), None):
+            notes["description"] = read_caption(note)
+    fields = _MUSIC_FIELDS if kind == "music" else ("description",)
+    if required and sidecar is not None and (missing := [f for f in fields if f not in notes]):
         raise UserError(
             f"The sidecar of {recording.path} lacks {', '.join(missing)}. Add that, or set "
             "dataset.info_fields_required=false."
         )
-    return sidecar or {}
+    return notes
 
 
-def music_info(info: SegmentInfo, required: bool) -> MusicInfo:
-    sidecar = _sidecar_with(_MUSIC_FIELDS, info.meta, required and info.meta.notes() is None)
-    values: dict[str, Any] = {key: sidecar.get(key) or None for key in (*_MUSIC_FIELDS, "keywords")}
+def info_of(
+    kind: str,
+    info: SegmentInfo,
+    required: bool,
+    fallback: Path | None,
+    generator: np.random.Generator,
+) -> SoundInfo:
+    """One of several descriptions is drawn."""
+    notes = read_notes(kind, info.meta, required, fallback)
+    if isinstance(text := notes.get("description"), list) and text:
+        text = text[generator.integers(len(text))]
+    description = tidy(str(text or "")) or None
+    if kind == "sound":
+        return SoundInfo(**vars(info), description=description)
+    values: dict[str, Any] = {key: notes.get(key) or None for key in (*_MUSIC_FIELDS, "keywords")}
     for key in ("moods", "keywords"):
         if isinstance(text := values[key], str):
             values[key] = [word.strip() for word in text.split(",") if word.strip()]
@@ -94,26 +121,5 @@ def music_info(info: SegmentInfo, required: bool) -> MusicInfo:
         values["bpm"] = float(values["bpm"] or "")
     except (TypeError, ValueError):  # such as "None", in AudioCraft's own examples
         values["bpm"] = None
+    values["description"] = description
     return MusicInfo(**vars(info), **values)
-
-
-def sound_info(
-    info: SegmentInfo, required: bool, fallback: Path | None, generator: np.random.Generator
-) -> SoundInfo:
-    """One of several descriptions is drawn."""
-    text = _sidecar_with(("description",), info.meta, required, fallback).get("description")
-    if isinstance(text, list) and text:
-        text = text[generator.integers(len(text))]
-    return SoundInfo(**vars(info), description=text or None)
-
-
-def described(
-    kind: str,
-    required: bool,
-    fallback: Path | None,
-    info: SegmentInfo,
-    generator: np.random.Generator,
-) -> SegmentInfo:
-    if kind == "sound":
-        return sound_info(info, required, fallback, generator)
-    return music_info(info, required) if kind == "music" else info

@@ -14,16 +14,18 @@ FAMILIES = {
     "spectral": ("spectral", "SpectralCodec"),
     "seanet": ("seanet", "SEANet"),
     "band_unet": ("band_unet", "BandUNet"),
+    "musicgen": ("lm", "AudioLM"),
 }
 CODECS = ("spectral", "seanet")
+LARGE = ("musicgen",)
 
 
 def audio_model(family: str, config: Mapping[str, Any], seed: int = 0) -> Any:
-    """A network on the CPU, with fresh weights."""
+    """A network on the CPU with fresh weights, or one of the `LARGE` on the meta device."""
     module, name = FAMILIES[family]
     network = getattr(need(f".{module}", __package__, extra="audio"), name)
     settings = parse(network.Settings, config, "model_config.")
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), torch.device("meta" if family in LARGE else "cpu"):
         torch.default_generator.manual_seed(seed)
         try:
             return network(settings)

@@ -1,0 +1,172 @@
+"""`solver=musicgen` and `solver=audiogen`. `config/solver/musicgen.yaml` explains the keys."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import torch
+
+from ...base import files
+from ...base.errors import UserError
+from ...base.schema import Count, Fraction, parse, plain
+from ...data.audio.described import Described, Kind
+from ...data.cache import DiskCache
+from ...models.audio.chroma import chroma_hop
+from ...models.audio.codec import Codec
+from ...models.audio.lm import LMConfig
+from ...models.weights import digest_of
+from ...pipelines.encoders import Encoders, link_to
+from ...pipelines.frontend import Frontend
+from ...sampling.tokens import Choice, TokenSampler
+from ...solvers.audience import Audience
+from ...solvers.lm import LMSolver
+from ..schema import GenerateConfig, LoraConfig
+from ..workshop import Assembly
+from .metrics import get_generation_measures
+from .schema import CodedRun
+from .workshop import AudioWorkshop
+
+_FAMILY = "musicgen"
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    family: Literal["musicgen"]
+    width: Count
+    depth: Count
+    heads: Count
+    text_encoder: str
+    melody: bool
+
+
+@dataclass(frozen=True)
+class GuidanceConfig:
+    training_dropout: Fraction
+    melody_dropout: Fraction
+
+
+@dataclass(frozen=True)
+class CacheConfig:
+    use: bool
+    path: str | None
+
+
+@dataclass(frozen=True)
+class SamplesConfig(GenerateConfig):
+    prompts: tuple[str, ...] | None
+
+
+@dataclass(frozen=True)
+class MusicGenRun(CodedRun):
+    KIND: ClassVar[Kind] = "music"
+
+    model: ModelConfig
+    lora: LoraConfig
+    classifier_free_guidance: GuidanceConfig
+    cache: CacheConfig
+    sampler: Choice
+    generate: SamplesConfig
+
+    def downloads(self) -> list[str]:
+        fresh = not (self.continue_from or self.resume_from)
+        wanted = (
+            name
+            for name in ("fad", "kld", "text_consistency")
+            if getattr(self.evaluate.metrics, name)
+        )
+        return [
+            *[self.model.text_encoder] * fresh,
+            *(getattr(self.metrics, n).model for n in wanted),
+        ]
+
+    def fixed_by(self, family: str, config: dict[str, Any]) -> dict[str, Any]:
+        model = {key: config[key] for key in ("width", "depth", "heads", "text_encoder")}
+        model |= {"family": family, "melody": bool(config["melody_frames"])}
+        codes = {key: config[key] for key in ("sample_rate", "channels")}
+        return {f"model.{k}": v for k, v in model.items()} | codes | {"n_q": config["codebooks"]}
+
+
+@dataclass(frozen=True)
+class AudioGenRun(MusicGenRun):
+    KIND: ClassVar[Kind] = "sound"
+
+
+def build(cfg: MusicGenRun, shop: AudioWorkshop) -> Assembly:
+    start, world = shop.start([_FAMILY], "a language model of music or sounds"), shop.world
+    codec, window_s = shop.codec(start), cfg.dataset.of("train").segment_duration
+    link = start.card.encoders if start else link_to(cfg.model.text_encoder)
+    assert link and window_s
+    encoders = Encoders(link, world.device)
+    if start:
+        config = parse(LMConfig, start.card.model_config, "model_config.")
+    else:
+        config = _fresh_config(cfg, codec.module, encoders, window_s)
+    if (most := config.melody_frames) and _melody_frames(codec.module, window_s) > most:
+        raise UserError(
+            f"dataset.segment_duration={window_s:g} is longer than this model's melodies, "
+            f"of {most * chroma_hop(config.sample_rate) / config.sample_rate:.1f} s."
+        )
+    splits = shop.splits(codec.module)
+    described = {name: each for name, each in splits.items() if isinstance(each, Described)}
+    for each in described.values() if world.is_main else ():
+        each.report_captions()
+    frontend = Frontend(
+        config, codec.module, encoders, *_caches(cfg, codec.module, config, encoders)
+    )
+    sampler = TokenSampler(**vars(cfg.sampler), window_s=window_s)
+    measures = get_generation_measures(cfg, bool(config.melody_frames), world.device)
+    batch_sizes = {name: max(cfg.dataset.of(name).batch_size, world.size) for name in splits}
+    learner, adapters = shop.large_product(_FAMILY, plain(config), start, cfg.lora)
+    unigram = torch.zeros(config.codebooks, config.cardinality, device=world.device).long()
+    learner.extras = {"unigram": unigram}
+    solver = LMSolver(
+        model=learner,
+        condition_dropout=cfg.classifier_free_guidance.training_dropout,
+        melody_dropout=cfg.classifier_free_guidance.melody_dropout,
+        unigram=unigram,
+        audience=Audience(
+            described, batch_sizes, frontend, sampler, measures, cfg.generate.prompts
+        ),
+    )
+    card = shop.card(
+        model_family=_FAMILY,
+        model_config=plain(config),
+        sampler=plain(sampler),
+        encoders=link,
+        codec=codec.link,
+        embedders={m.name: m.embedder for m in measures if m.embedder} or None,
+        **adapters.fields,
+    )
+    needs = {"codec": codec.saved, "base": adapters.base}
+    return Assembly(solver, shop.stream(splits, frontend.inputs), card, splits, needs)
+
+
+def _melody_frames(codec: Codec, seconds: float) -> int:
+    return 1 + round(seconds * codec.sample_rate) // chroma_hop(codec.sample_rate)
+
+
+def _fresh_config(cfg: MusicGenRun, codec: Codec, encoders: Encoders, window_s: float) -> LMConfig:
+    model = cfg.model
+    sizes = {
+        **{key: getattr(codec, key) for key in ("sample_rate", "channels", "cardinality")},
+        **{key: getattr(model, key) for key in ("width", "depth", "heads", "text_encoder")},
+        "codebooks": cfg.n_q or codec.num_codebooks,
+        "ffn": 4 * model.width,
+        "text_width": encoders.embed_one("").shape[1],
+        "melody_frames": _melody_frames(codec, window_s) if model.melody else None,
+    }
+    return parse(LMConfig, sizes)
+
+
+def _caches(
+    cfg: MusicGenRun, codec: Codec, config: LMConfig, encoders: Encoders
+) -> list[DiskCache]:
+    """Of tokens and of texts, each keyed on the weights that make them."""
+    if not cfg.cache.use:
+        return []
+    root = Path(cfg.cache.path).expanduser() if cfg.cache.path else files.outputs_dir() / "cache"
+    link, form = encoders.link, (codec.sample_rate, codec.channels, config.codebooks)
+    return [
+        DiskCache(root, "tokens", (digest_of(codec), *form)),
+        DiskCache(root, "texts", link.digest or (link.reference, link.revision)),
+    ]

@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - musicgen_audio
+  - _self_

@@ -1,0 +1,41 @@
+"""What a frozen model has made, kept on disk for all runs that use that model."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from ..base.tensors import write_tensors
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+
+class DiskCache:
+    """A file for each entry, which appears whole, so any number of processes may share it."""
+
+    def __init__(self, root: Path, kind: str, maker: object) -> None:
+        self.folder = root / f"{kind}_v{FORMAT_VERSION}_{_name(maker)}"
+
+    def get(self, key: object, make: Callable[[], Tensor], rows: slice = slice(None)) -> Tensor:
+        """Some rows of the entry, on the CPU. Only those are read."""
+        name = _name(key)
+        if (path := self.folder / name[:2] / f"{name}.safetensors").exists():
+            try:
+                with safe_open(path, framework="pt") as file:
+                    stored: Tensor = file.get_slice("value")[rows].clone()
+                    return stored
+            except (OSError, SafetensorError) as error:
+                logger.warning("Cannot read %s (%s), so it is made again.", path, error)
+        value = make().cpu().contiguous()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_tensors({"value": value}, path, {"format_version": str(FORMAT_VERSION)})
+        return value[rows]
+
+
+def _name(key: object) -> str:
+    return hashlib.sha256(ascii(key).encode()).hexdigest()[:24]

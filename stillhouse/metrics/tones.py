@@ -1,0 +1,45 @@
+"""Whether a clip is the tone that its caption names, by signal analysis alone."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from ..data.audio.tones import PITCHES, SWEEPS
+from .audio import NOTHING, Clip, Measure, Tally
+
+_WINDOW_S = 0.064
+_AUDIBLE = 0.02  # RMS
+_PITCH_OCTAVES = 0.3  # the data's tuning varies by a sixth
+_SWEEP_OCTAVES = 0.25  # a second; half the way to the next kind
+_ON_THE_LINE = (0.1, 0.8)  # within so many octaves of it, this share of the frames
+
+
+def caption_of(wav: Tensor, sample_rate: int) -> str | None:
+    """Fits a line to the strongest frequency's logarithm. None if that is no tone of the data."""
+    size = round(_WINDOW_S * sample_rate)
+    if wav.shape[1] < 4 * size or not wav.square().mean().sqrt() >= _AUDIBLE:
+        return None
+    frames = wav.double().mean(dim=0).unfold(0, size, size // 2) * torch.hann_window(size)
+    peaks = torch.fft.rfft(frames, 16 * size).abs().argmax(dim=1).clamp_min(1)
+    octaves = (peaks * sample_rate / (16 * size)).log2()
+    times = (torch.arange(len(frames)) - (len(frames) - 1) / 2) * (size // 2) / sample_rate
+    a, b = torch.triu_indices(len(times), len(times), 1)
+    slope = float(((octaves[b] - octaves[a]) / (times[b] - times[a])).median())  # Theil and Sen's
+    middles = octaves - slope * times
+    middle, (near, share) = float(middles.median()), _ON_THE_LINE
+    pitch = [k for k, hertz in PITCHES.items() if abs(middle - math.log2(hertz)) < _PITCH_OCTAVES]
+    sweep = [k for k, rate in SWEEPS.items() if abs(slope - rate) < _SWEEP_OCTAVES]
+    tonal = ((middles - middle).abs() < near).double().mean() >= share
+    return f"a {pitch[0]} {sweep[0]} tone" if pitch and sweep and tonal else None
+
+
+class FollowsCaption(Measure):
+    """Chance is 1 in 9."""
+
+    name = "follows"
+
+    def tally(self, clip: Clip) -> Tally:
+        return (
+            (caption_of(clip.estimate, clip.sample_rate) == clip.text, 1) if clip.text else NOTHING
+        )

@@ -1,0 +1,120 @@
+"""Inference with a language model of music or sounds."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from numbers import Integral, Real
+
+import torch
+from torch import Tensor
+
+from ..base.errors import UserError
+from ..base.rng import Rng
+from ..base.schema import Positive, parse, plain
+from ..sampling.tokens import TokenSampler
+from .audio import load_audio_model
+from .encoders import Encoders
+from .frontend import Frontend
+from .saved import SavedModel
+from .sizes import is_count
+from .sounds import Sounds, for_each
+
+_BATCH_SIZE = 16
+_MAX_DURATION_S = 3600
+_EXTENSION = 0.6  # of a window, that follows an audio prompt at the least
+
+
+class LMPipeline:
+    def __init__(self, saved: SavedModel, device: torch.device, dtype: torch.dtype) -> None:
+        if not (saved.codec and saved.card.encoders):
+            raise UserError(f"The card of {saved.reference} must name its codec and its encoders.")
+        self.card, self.device = saved.card, device
+        self.model = load_audio_model(saved, device, dtype)
+        codec = load_audio_model(saved.codec, device)
+        self.sample_rate, self.channels = codec.sample_rate, codec.channels
+        self._frontend = Frontend(self.model.config, codec, Encoders(saved.card.encoders, device))
+        self._sampler = parse(TokenSampler, saved.card.sampler, "sampler.")
+
+    @torch.no_grad()
+    def generate(
+        self,
+        prompts: str | Sequence[str] | int,
+        seed: int = 0,
+        steps: None = None,
+        guidance: float | None = None,
+        *,
+        duration: float | None = None,
+        melody: Sounds | None = None,
+        audio_prompt: Sounds | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+    ) -> list[Tensor]:
+        """A clip [C, T] for each caption, or for a count, that many without one.
+
+        A clip depends on the seed, its own inputs, and how often its caption came before.
+        `duration` is in seconds, and includes the audio prompt.
+        """
+        if steps is not None:
+            raise UserError("This model takes a step for each frame. Set duration, and not steps.")
+        if melody is not None and not self.model.config.melody_frames:
+            raise UserError("This model takes no melody. Train one with model.melody=true.")
+        given = {"guidance": guidance, "temperature": temperature, "top_k": top_k, "top_p": top_p}
+        changes = {key: _number(value) for key, value in given.items() if value is not None}
+        sampler = parse(TokenSampler, plain(self._sampler) | changes)
+        captions, front = _captions(prompts), self._frontend
+        melodies, beginnings = (
+            for_each(sounds, name, len(captions), self.sample_rate, self.channels)
+            for name, sounds in (("melody", melody), ("audio_prompt", audio_prompt))
+        )
+        seen, rngs, alike = Counter[str](), [], defaultdict(list)
+        for row, caption in enumerate(captions):
+            seen[caption] += 1
+            rngs.append(Rng(int(seed), caption, seen[caption], rows=range(1), device=self.device))
+            alike[beginnings[row].shape[1]].append(row)
+        clips = {}
+        for given_length, group in alike.items():
+            seconds = self._duration(duration, given_length / self.sample_rate)
+            shape = (front.frames(seconds), self.model.config.codebooks)
+            known = given_length // front.codec.hop  # a last part of a frame would end in silence
+            for start in range(0, len(group), _BATCH_SIZE):
+                rows = group[start : start + _BATCH_SIZE]
+                codes = front.sample(
+                    *(self.model, sampler, [captions[row] for row in rows]),
+                    [melodies[row] for row in rows],
+                    torch.cat([rngs[row].uniform(*shape).mT for row in rows]),
+                    torch.cat([front.encode(beginnings[row][None])[..., :known] for row in rows]),
+                )
+                for row, own in zip(rows, codes, strict=True):
+                    clips[row] = front.decode(own)[:, : max(round(seconds * self.sample_rate), 1)]
+        return [clips[row] for row in range(len(captions))]
+
+    def _duration(self, wanted: float | None, given_s: float) -> float:
+        window_s = self._sampler.window_s
+        if wanted is None:
+            return max(window_s, given_s + _EXTENSION * window_s)
+        seconds: float = parse(Positive, _number(wanted), "duration")
+        if not given_s < seconds <= _MAX_DURATION_S:
+            raise UserError(
+                f"duration={seconds:g} must be at most {_MAX_DURATION_S} s"
+                + f", and above the audio prompt's {given_s:.2f} s, which it includes"
+                * (given_s > 0)
+                + "."
+            )
+        return seconds
+
+
+def _number(value: object) -> object:
+    """NumPy's too."""
+    if isinstance(value, Integral):
+        return int(value)
+    return float(value) if isinstance(value, Real) else value
+
+
+def _captions(prompts: str | Sequence[str] | int) -> list[str]:
+    if isinstance(prompts, int | Integral):
+        captions = [""] * int(prompts) if is_count(prompts) else []
+    else:
+        captions = [prompts] if isinstance(prompts, str) else [str(p or "") for p in prompts]
+    if not captions:
+        raise UserError("Give at least one prompt.")
+    return captions

@@ -1,0 +1,98 @@
+"""MusicGen's delay pattern, and sampling a language model of codec tokens in it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..base.schema import Fraction, Natural, NonNegative, Positive
+from ..models.audio.lm import AudioLM, Cache, Conditions
+
+_KEPT = 0.4  # of a window, as the next one's prompt
+_UNKNOWN = -1
+
+
+def delayed(codes: Tensor, special: float) -> Tensor:
+    """[B, K, T] -> [B, K, T + K]. Place s of row k holds frame s - 1 - k, or else `special`."""
+    count = codes.shape[1]
+    rows = (F.pad(codes[:, k], (k + 1, count - 1 - k), value=special) for k in range(count))
+    return torch.stack(list(rows), dim=1)
+
+
+def undelayed(sequence: Tensor) -> Tensor:
+    count, frames = sequence.shape[1], sequence.shape[2] - sequence.shape[1]
+    return torch.stack([sequence[:, k, k + 1 : k + 1 + frames] for k in range(count)], dim=1)
+
+
+def drawn(probabilities: Tensor, uniform: Tensor) -> Tensor:
+    """From weights [..., N], by the inverse of their distribution at `uniform` [...]."""
+    cumulative = probabilities.cumsum(dim=-1)
+    below = cumulative < (1 - uniform[..., None]) * cumulative[..., -1:]
+    return below.sum(dim=-1)
+
+
+@dataclass(frozen=True)
+class Choice:
+    guidance: NonNegative = 3.0
+    temperature: NonNegative = 1.0  # 0: the likeliest
+    top_k: Natural = 250  # 0: all
+    top_p: Fraction = 0.0  # 0: all
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """Not normalised. Top-p is of what top-k leaves."""
+        top_k = self.top_k if self.temperature else 1
+        if 0 < top_k < logits.shape[-1]:
+            least = logits.topk(top_k, sorted=False).values.amin(dim=-1, keepdim=True)
+            logits = logits.masked_fill(logits < least, -torch.inf)
+        p = (logits / (self.temperature or 1)).softmax(dim=-1)
+        if 0 < self.top_p < 1:
+            ordered = p.sort(descending=True).values
+            last = (ordered.cumsum(dim=-1)[..., :-1] < self.top_p).sum(dim=-1, keepdim=True)
+            p = p * (p >= ordered.gather(-1, last))
+        return p
+
+
+@dataclass(frozen=True)
+class TokenSampler(Choice):
+    window_s: Positive = 30.0  # the length that the model was trained on
+
+    def __call__(
+        self,
+        model: AudioLM,
+        conditions: Callable[[int], Conditions],
+        prompt: Tensor,
+        uniform: Tensor,
+        window: int,
+    ) -> Tensor:
+        """Codes [B, K, T] that begin with `prompt`, one for each of `uniform` [B, K, T].
+
+        `conditions(frame)` are those of a window of `window` frames that begins there.
+        """
+        codes, total = prompt, uniform.shape[2]
+        while (known := codes.shape[2]) < total:
+            fits = total <= window or known <= _KEPT * window
+            start = 0 if fits else known - int(_KEPT * window)
+            draws = uniform[..., start : start + window]
+            made = self._window(model, conditions(start), codes[..., start:], draws)
+            codes = torch.cat([codes[..., :start], made], dim=2)
+        return codes
+
+    def _window(self, model: AudioLM, cond: Conditions, prompt: Tensor, uniform: Tensor) -> Tensor:
+        known, guided = prompt.shape[2], self.guidance != 1
+        codes = F.pad(prompt, (0, uniform.shape[2] - known), value=_UNKNOWN)
+        sequence, uniform = delayed(codes, model.special), delayed(uniform, 0)
+        cond, cache = cond.and_none() if guided else cond, Cache(sequence.shape[2] - 1)
+        for place in range(known + 1, sequence.shape[2]):
+            tokens = sequence[..., cache.done : place]
+            logits = model(tokens.repeat(1 + guided, 1, 1), cond, cache)[:, :, -1]
+            if guided:
+                with_cond, without = logits.chunk(2)
+                logits = without.lerp(with_cond, self.guidance)
+            given, new = (
+                sequence[..., place],
+                drawn(self.probabilities(logits), uniform[..., place]),
+            )
+            sequence[..., place] = new.where(given == _UNKNOWN, given)
+        return undelayed(sequence)
