@@ -28,6 +28,7 @@ EXTRAS = {
         "transformers>=5,<6",
     ],
     "visqol": ["visqol-python>=3.8,<4"],  # apart, since its libsvm needs a C++ compiler
+    "higgs": ["torchaudio>=2.11"],  # apart, since its build must suit torch's
     "wandb": ["wandb>=0.19,<1"],
     "dev": [
         "hypothesis>=6",
@@ -38,9 +39,10 @@ EXTRAS = {
         "pytest-xdist>=3",
         "ruff>=0.11",
         "types-PyYAML",
+        "webdataset>=1",
     ],
 }
-EXTRAS["all"] = sorted({need for name in EXTRAS.keys() - {"dev"} for need in EXTRAS[name]})
+EXTRAS["all"] = sorted({need for name in EXTRAS.keys() - {"dev", "higgs"} for need in EXTRAS[name]})
 
 setup(
     name="stillhouse",

@@ -43,7 +43,7 @@ SHORT_AUDIO = [
 SMALL_CODEC = ["model.width=16", "model.dimension=4", "rvq.n_q=3", "rvq.bins=16"]
 # The fixture that each solver's short run starts from, where it is not `teacher`.
 PARENTS = {"ode_init": "video_teacher", "self_forcing": "video_teacher", "diffusion": "codec"}
-PARENTS |= {"musicgen": "lm_parts", "audiogen": "lm_parts"}
+PARENTS |= {"musicgen": "lm_parts", "audiogen": "lm_parts", "tts": "codec"}
 
 
 def video_teacher_arguments(text_encoder):
@@ -99,6 +99,12 @@ def solver_arguments(solver, teacher):
             *("solver=diffusion", *SHORT_AUDIO, f"compression_model_checkpoint={teacher}"),
             *("model.widths=[4,8]", "sampler.steps=3", "processor.power_std=0.4"),
             *("processor.num_samples=8", "optim.ema.use=true"),
+        ],
+        "tts": [
+            *("solver=tts", *(a for a in SHORT_AUDIO if "segment" not in a), "optim.ema.use=true"),
+            *(f"compression_model_checkpoint={teacher}", "dataset.train.num_samples=40"),
+            *("model.width=16", "model.depth=2", "model.heads=2", "sampler.steps=3"),
+            *("batch_tokens=64", "shuffle_buffer=9", "dataset.batch_size=3"),  # some are overlong
         ],
     }[solver]
 

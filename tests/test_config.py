@@ -169,7 +169,7 @@ def test_every_dset_composes(dset):
 @pytest.mark.parametrize("model", options("model"))
 def test_every_model_composes(model):
     solvers = {"spectral": "compression", "seanet": "compression", "unet": "diffusion"}
-    solvers["lm"] = "musicgen"
+    solvers |= {"lm": "musicgen", "bytes": "tts", "qwen3": "tts"}
     solver = solvers.get(model.partition("/")[0], "dmd")
     assert compose([f"solver={solver}", f"model={model}"]).cfg.solver == solver
 
@@ -189,6 +189,7 @@ def test_every_recipe_file_is_for_a_pair_or_stands_alone(recipe):
         "compression_seanet",
         "compression_pretrained",
         "diffusion_unet",
+        "tts_pretrained",
         *(
             f"{solver}_{name}"
             for solver in ("musicgen", "audiogen")

@@ -1,6 +1,8 @@
 """Optional dependencies, imported when first needed."""
 
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from .errors import UserError
@@ -9,6 +11,7 @@ _EXTRAS = {
     **dict.fromkeys(["accelerate", "av", "diffusers", "huggingface_hub", "peft"], "vision"),
     **dict.fromkeys(["pyarrow", "tokenizers", "transformers"], "vision"),
     **dict.fromkeys(["jiwer", "julius", "pystoi", "soundfile", "soxr"], "audio"),
+    "torchaudio": "higgs",
     "visqol": "visqol",
     "wandb": "wandb",
 }
@@ -24,3 +27,15 @@ def need(name: str, package: str | None = None, extra: str | None = None) -> Any
             raise
         command = f'pip install ".[{extra or _EXTRAS[missing]}]"'
         raise UserError(f"This needs {missing}. In the checkout, run: {command}") from None
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Where it would warn of something that is no fault, and that no user can change."""
+    logs = need("transformers").logging
+    level = logs.get_verbosity()
+    logs.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logs.set_verbosity(level)

@@ -9,6 +9,7 @@ from .audio.metrics import (
     get_text_consistency,
     get_visqol,
 )
+from .audio.speech_parts import build_dataloaders, build_model_and_tokenizer
 from .jobs import build_training_config
 from .losses import get_loss
 from .optim import get_ema, get_lr_scheduler, get_optim_parameter_groups, get_optimizer
@@ -16,6 +17,8 @@ from .solvers import get_solver
 
 __all__ = [
     "DatasetType",
+    "build_dataloaders",
+    "build_model_and_tokenizer",
     "build_training_config",
     "get_adversarial_losses",
     "get_adversary",

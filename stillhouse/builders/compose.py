@@ -45,6 +45,7 @@ _LIST_KEYS = (
     "dataset.latent_size",
     "lora.target_modules",
     "lora.roles",
+    "codebook_weights",
     "msstftd.hop_lengths",
     "msstftd.win_lengths",
 )
@@ -58,6 +59,7 @@ _PUBLISHED = (
     "lm/small",
     "lm/medium",
     "lm/large",
+    "qwen3/0.6b",
 )
 
 Pairs = tuple[tuple[str, str], ...]
@@ -149,6 +151,7 @@ def _default_recipe(groups: dict[str, str], overrides: dict[str, str]) -> dict[s
     starts = (overrides.get(key, "") for key in ("continue_from", "teacher", "student"))
     name = pretrained_recipe(groups.get("solver", "flow"), groups.get("dset"))
     pretrained = any(text.lstrip("'\"").startswith(PRETRAINED) for text in starts)
+    pretrained = pretrained or overrides.get("model.backbone", "null") != "null"
     return {"recipe": name} if pretrained and name else {}
 
 

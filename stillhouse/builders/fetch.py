@@ -8,14 +8,14 @@ from ..base import hub
 from ..base.links import PRETRAINED
 from ..pipelines.encoders import folder_of
 from .schema import RunConfig
-from .solvers import WORKSHOPS
+from .solvers import workshop_of
 from .workshop import named_models
 
 
 def fetch(cfg: RunConfig) -> Iterator[tuple[str, Path]]:
     """Bring each into the cache, and yield its name and folder. The data need not be here."""
     named = list(named_models(cfg).values())
-    others = [*WORKSHOPS[cfg.DOMAIN].downloads(cfg, named), *(s.card.encoders for s in named)]
+    others = [*workshop_of(cfg).downloads(cfg, named), *(s.card.encoders for s in named)]
     while named:
         if (saved := named.pop(0)).reference.startswith(PRETRAINED):
             yield _fetched(saved.reference.removeprefix(PRETRAINED), saved.revision)

@@ -38,7 +38,11 @@ _RULES: list[Rule] = [
         "datasource.kind",
         _kinds("videos", "dummy"),
     ),
-    ("model.text_encoder", "datasource.kind", _kinds("images", "videos", "moving_digits")),
+    (
+        "model.text_encoder",
+        "datasource.kind",
+        _kinds("images", "videos", "moving_digits", "audio", "tones", "asterisk", "letters"),
+    ),
     ("model.ffn model.text_length", "model.family", _kinds("wan")),
     ("flow.times flow.shift", "dataset.fixed_noise", lambda fixed: not fixed),
     ("flow.times flow.shift", "datasource.kind", lambda kind: kind != "parquet"),
@@ -49,11 +53,20 @@ _RULES: list[Rule] = [
     ("dataset*.merge_text_p dataset*.drop_*_p", "solver", _kinds("musicgen")),
     ("dataset*.aug_p dataset*.mix_*", "solver", _kinds("audiogen")),
     ("*metrics.fad* *metrics.kld* *metrics.text_* *metrics.chroma_*", "solver", _kinds(*_LMS)),
-    ("*metrics.stoi *metrics.visqol* *metrics.wer*", "solver", _but(*_LMS)),
+    ("*metrics.stoi *metrics.visqol*", "solver", _kinds(*_SMALL)),
+    ("*metrics.wer*", "solver", _but(*_LMS)),
+    ("dataset*.segment_* dataset*.min_segment_* dataset*.sample_on_*", "solver", _but("tts")),
+    ("dataset*.permutation_* dataset*.shuffle dataset*.max_read_retry", "solver", _but("tts")),
+    ("dataset.valid.batch_size dataset.generate.batch_size", "solver", _but("tts")),
+    ("dataset.[veg]*_audio_duration datasource.max_*", "solver", _but("tts")),
+    ("dataset*_audio_duration", "datasource.kind", _but("speech")),
+    ("model.width model.depth model.heads", "model.backbone", lambda name: not name),
+    ("dataset.train.drop_*_p", "dataset.train.merge_text_p", bool),
+    ("dataset.train.mix_*", "dataset.train.aug_p", bool),
     ("cache.path", "cache.use", bool),
     ("dataset.train.num_samples", "dataset.train.shuffle", lambda on: not on),
     ("dataset.[veg]*.batch_size", "solver", _but(*_SMALL)),
-    ("dataset.[veg]*.num_workers", "solver", _but(*_SMALL, *_LMS)),
+    ("dataset.[veg]*.num_workers", "solver", _but(*_SMALL, *_LMS, "tts")),
     ("losses.adv losses.feat adversarial.*", "adversarial.adversaries", bool),
     ("balancer.total_norm balancer.ema_decay", "balancer.balance_grads", bool),
     ("processor.n_bands", "processor.power_std", bool),
@@ -64,10 +77,20 @@ def idle_keys(run: Composed) -> dict[str, str]:
     """Each with the setting that idles it."""
     values, idle = flatten(plain(run.cfg)), {}
     for key in run.overrides:
+        if (
+            key == "dataset.train.num_samples"
+            and run.cfg.solver == "tts"
+            and values["datasource.kind"] == "letters"
+        ):
+            continue  # so many are generated
         for patterns, switch, counts in (*_RULES, *_named_by(key)):
             ruled = key != switch and switch in values and matches(key, patterns.split())
             if ruled and not counts(value := values[switch]):
                 idle[key] = f"{switch}={value if isinstance(value, str) else written(value)}"
+    fresh = not (run.cfg.continue_from or run.cfg.resume_from)
+    key = "classifier_free_guidance.melody_dropout"
+    if fresh and key in run.overrides and not values["model.melody"]:
+        idle[key] = "model.melody=false"
     return idle
 
 

@@ -14,7 +14,7 @@ from ..engine import transforms
 from ..models.base import Denoiser, Network
 from ..models.critic import Critic
 from ..models.lora import Lora, base_parameters, initial_adapters
-from ..models.weights import completed, fill, materialise
+from ..models.weights import Weights, completed, fill, materialise
 from ..pipelines.saved import SavedModel
 from .schema import LoraConfig, RunConfig
 
@@ -31,6 +31,7 @@ class Origin:
     stand_in: bool = False  # for a parent that is yet to be trained
     restored: bool = False  # its weights will come from a training state
     was_causal: dict[str, int] = field(default_factory=dict)  # its card's settings; it is not here
+    amend: Callable[[Weights], Weights] = lambda fresh: fresh  # with no saved ones
 
     def resumed(self) -> "Origin":
         """The engine restores all that trains, so only a base beneath adapters is read."""
@@ -111,7 +112,7 @@ class Factory(Generic[N]):
         base = {name: getattr(*home).detach() for name, home in homes.items()}
         if not saved and not origin.restored:
             plain = self.empty(origin.family, origin.config)
-            fill(base, plain.initial_weights(seed_from(cfg.seed, "weights")))
+            fill(base, origin.amend(plain.initial_weights(seed_from(cfg.seed, "weights"))))
         elif saved and not shared:
             fill(base, completed(saved.tensors(), additions), saved.weights)
         elif saved:

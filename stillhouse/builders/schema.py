@@ -149,6 +149,11 @@ class RunConfig:
         """The released model whose size it is."""
         return None
 
+    def brought(self) -> tuple[str, ...]:
+        """The parents that need no `auto`: a model that the run starts from is, or names, them."""
+        started = self.continue_from or self.resume_from
+        return ("student", "compression_model_checkpoint") if started else ()
+
     def fixed_by(self, family: str, config: dict[str, Any]) -> dict[str, Any]:
         """The keys that a model with this card decides, for a run that starts from it."""
         raise NotImplementedError

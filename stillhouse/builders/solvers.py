@@ -9,12 +9,13 @@ from ..base.schema import merged, parse
 from ..engine.solver import Solver
 from ..engine.world import World
 from . import consistency, dmd, flow, ode_init, self_forcing
-from .audio import compression, diffusion, lm
+from .audio import compression, diffusion, lm, tts
+from .audio.speech_schema import TTSRun
 from .audio.workshop import AudioWorkshop
 from .defaults import Node, as_dict, shipped
 from .schema import RunConfig
 from .vision import VisionWorkshop
-from .workshop import AUTO, CODEC, Assembly, Pins, Workshop
+from .workshop import AUTO, Assembly, Pins, Workshop
 
 SOLVERS: dict[str, tuple[type[RunConfig], Callable[[Any, Any], Assembly]]] = {
     "flow": (flow.FlowRun, flow.build),
@@ -26,6 +27,7 @@ SOLVERS: dict[str, tuple[type[RunConfig], Callable[[Any, Any], Assembly]]] = {
     "diffusion": (diffusion.DiffusionRun, diffusion.build),
     "musicgen": (lm.MusicGenRun, lm.build),
     "audiogen": (lm.AudioGenRun, lm.build),
+    "tts": (TTSRun, tts.build),
 }
 ALIASES = {"lm": "musicgen", "sound_lm": "audiogen"}
 _DEFAULT_MODELS = {
@@ -33,8 +35,9 @@ _DEFAULT_MODELS = {
     "diffusion": "unet/small",
     "musicgen": "lm/tiny",
     "audiogen": "lm/tiny",
+    "tts": "bytes/tiny",
 }  # for partial configs
-WORKSHOPS: dict[str, type[Workshop[Any]]] = {"vision": VisionWorkshop, "audio": AudioWorkshop}
+_WORKSHOPS: dict[str, type[Workshop[Any]]] = {"vision": VisionWorkshop, "audio": AudioWorkshop}
 
 
 def check_config(cfg: Node) -> RunConfig:
@@ -49,7 +52,7 @@ def check_config(cfg: Node) -> RunConfig:
             raise UserError(
                 f"The key {key!r} does not apply to solver={name}. Did you mean solver={owners[0]}?"
             )
-    if (model := _DEFAULT_MODELS.get(name)) and "model" not in data:
+    if (model := _DEFAULT_MODELS.get(name)) and "family" not in (data.get("model") or {}):
         preset = shipped(f"model/{model}")
         defaults = merged(defaults, preset if "model" in preset else {"model": preset})
     return parse(SOLVERS[name][0], merged(defaults, data))
@@ -60,14 +63,17 @@ def _defaults(solver: str) -> dict[str, Any]:
     return merged(common, shipped(f"solver/{solver}"))
 
 
+def workshop_of(cfg: RunConfig) -> type[Workshop[Any]]:
+    return tts.SpeechWorkshop if isinstance(cfg, TTSRun) else _WORKSHOPS[cfg.DOMAIN]
+
+
 def assemble(cfg: RunConfig, world: World, name: str, pins: Pins = None) -> Assembly:
-    return SOLVERS[cfg.solver][1](cfg, WORKSHOPS[cfg.DOMAIN](cfg, world, name, pins))
+    return SOLVERS[cfg.solver][1](cfg, workshop_of(cfg)(cfg, world, name, pins))
 
 
 def auto_parents(cfg: RunConfig) -> dict[str, str]:
     """The solver behind each reference that is still `auto`."""
-    # A model that the run starts from is its student, or brings its codec.
-    brought = ("student", CODEC) if cfg.continue_from or cfg.resume_from else ()
+    brought = cfg.brought()
     return {k: s for k, s in cfg.PARENTS.items() if getattr(cfg, k) == AUTO and k not in brought}
 
 

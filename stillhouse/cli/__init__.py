@@ -31,7 +31,7 @@ def sample(
         Path, typer.Option("--output", "-o", help="The PNG, MP4 or WAV file to write.")
     ],
     prompt: Annotated[
-        list[str] | None, typer.Option(help="A caption or a class's name. Repeat it for a grid.")
+        list[str] | None, typer.Option(help="A caption, a text or a class's name. Repeatable.")
     ] = None,
     count: Annotated[int, typer.Option(min=1, help="Samples for each prompt, or in all.")] = 1,
     seed: int = 0,
@@ -59,6 +59,13 @@ def sample(
     temperature: Annotated[float | None, typer.Option(help=_CARDS)] = None,
     top_k: Annotated[int | None, typer.Option("--top-k", "--top_k", help=_CARDS)] = None,
     top_p: Annotated[float | None, typer.Option("--top-p", "--top_p", help=_CARDS)] = None,
+    voice: Annotated[Path | None, typer.Option(help="A recording whose voice to take.")] = None,
+    voice_text: Annotated[
+        str | None, typer.Option("--voice-text", "--voice_text", help="What that says.")
+    ] = None,
+    language: Annotated[str | None, typer.Option(help="As the training data named it.")] = None,
+    instruct: Annotated[str | None, typer.Option(help="How to speak.")] = None,
+    speed: Annotated[float | None, typer.Option(help="2 is twice as fast.")] = None,
 ) -> None:
     """Write samples into one PNG or MP4 file, or into a WAV file each."""
     from .sample import write_samples
@@ -78,14 +85,19 @@ def sample(
         "temperature": temperature,
         "top_k": top_k,
         "top_p": top_p,
+        "voice": voice,
+        "voice_text": voice_text,
+        "language": language,
+        "instruct": instruct,
+        "speed": speed,
     }
     write_samples(ref, prompt or [], count, output, loading, sampling)
 
 
 @app.command()
 def prepare(
-    kind: Annotated[Literal["images", "videos", "audio"], typer.Argument()],
-    source: Annotated[Path, typer.Argument(help="A folder of your files, or a prompt list.")],
+    kind: Annotated[Literal["images", "videos", "audio", "speech"], typer.Argument()],
+    source: Annotated[Path, typer.Argument(help="A folder of your files, or a list.")],
     out: Annotated[Path, typer.Argument(help="A new folder, or one to go on with.")],
     size: Annotated[
         int | None, typer.Option(min=1, help="In pixels. Default: --encode's, or else 32.")
@@ -95,7 +107,8 @@ def prepare(
         Literal["captions", "classes", "none"] | None, typer.Option(help="Default: what is there.")
     ] = None,
     encode: Annotated[
-        str | None, typer.Option(help="Store the latents and embedded texts of this model.")
+        str | None,
+        typer.Option("--encode", "--codec", help="The model whose latents or tokens to store."),
     ] = None,
     device: str = "auto",
     height: Annotated[int | None, typer.Option(min=1, help="Videos. Default: as --size.")] = None,
@@ -114,19 +127,23 @@ def prepare(
     ] = None,
 ) -> None:
     """Turn your own files into data for the `dset` of that name."""
-    from .prepare import VideoOptions, write_audio, write_images, write_videos
+    from .prepare import VideoOptions, write_audio, write_images, write_speech, write_videos
 
     options = VideoOptions(height, width, frames, fps, negative_prompt, part)
     if kind == "videos":
         return write_videos(source, out, size, pad, labels, encode, device, options)
     unused = options._asdict()
+    if kind != "images":
+        unused |= {"size": size, "pad": pad or None, "labels": labels}
     if kind == "audio":
-        unused |= {"size": size, "pad": pad or None, "labels": labels, "encode": encode}
+        unused |= {"encode": encode}
     for name, value in unused.items():
         if value is not None:
             raise UserError(f"--{name.replace('_', '-')} does not apply to {kind}.")
     if kind == "audio":
         return write_audio(source, out)
+    if kind == "speech":
+        return write_speech(source, out, encode, device)
     write_images(source, out, size, pad, labels, encode, device)
 
 

@@ -17,9 +17,11 @@ from ..base.errors import UserError
 from ..data.prepared import Labels
 from ..data.prompts import SUFFIXES as PROMPT_LISTS
 from ..engine.display import logging_to
+from ..models.audio import FROZEN_CODECS
 from ..pipelines.encoders import Encoders
 from ..pipelines.prepare import prepare_images
 from ..pipelines.prepare_audio import prepare_audio
+from ..pipelines.prepare_speech import prepare_speech
 from ..pipelines.prepare_videos import prepare_videos
 from ..pipelines.references import resolve
 from ..pipelines.saved import SavedModel
@@ -130,6 +132,22 @@ def write_audio(source: Path, out: Path) -> None:
         minutes = sum(recording.duration for recording in splits[name]) / 60
         print(f"{out / name}: {len(splits[name])} files, {minutes:.1f} minutes")
     print(f"Train on them with dset=audio, and {out} as datasource.train.")
+
+
+def write_speech(source: Path, out: Path, reference: str | None, device: str) -> None:
+    if not reference:
+        raise UserError(
+            "Speech is stored as a codec's tokens. Name one with --codec: a solver=compression "
+            "run, or a released one such as //pretrained/facebook/encodec_24khz."
+        )
+    with logging_to(None), _progress("utterances") as progress:
+        named = resolve(reference)
+        if (codec := named.codec or named).card.model_family not in FROZEN_CODECS:
+            raise UserError(f"{reference} is a {named.card.model_family} model, not a codec.")
+        source, out = source.expanduser(), out.expanduser()
+        counts = prepare_speech(source, out, codec, pick_device(device), progress)
+    print(f"{out}: {counts['train']} utterances to train on, and {counts['dev']} for dev.")
+    print(f"Train on them with solver=tts dset=speech, and {out} as datasource.train.")
 
 
 def _part(text: str | None) -> tuple[int, int]:

@@ -15,6 +15,7 @@ from ..pipelines.loading import load
 from ..pipelines.movies import tiled_frames, write_mp4
 from ..pipelines.pictures import tile
 from ..pipelines.sounds import waveform, write_wav
+from ..pipelines.speech import SpeechPipeline
 from ..pipelines.videos import VideoPipeline
 
 _RESULTS = {
@@ -22,6 +23,7 @@ _RESULTS = {
     VideoPipeline: ("videos", ".mp4"),
     CodesPipeline: ("audio", ".wav"),
     LMPipeline: ("audio", ".wav"),
+    SpeechPipeline: ("speech", ".wav"),
 }
 
 
@@ -44,9 +46,9 @@ def write_samples(
         return _reconstruct(pipe, given | ({"prompt": prompts} if prompts else {}), output)
     for key in given.keys() - inspect.signature(pipe.generate).parameters.keys():
         raise UserError(f"This model makes {made}, so --{key.replace('_', '-')} does not apply.")
-    if isinstance(pipe, LMPipeline):
-        captions = [prompt for prompt in prompts for _ in range(count)]
-        return _write_wavs(pipe.generate(captions or count, **given), output, pipe.sample_rate)
+    if isinstance(pipe, LMPipeline | SpeechPipeline):
+        captions: Any = [prompt for prompt in prompts for _ in range(count)] or count
+        return _write_wavs(pipe.generate(captions, **given), output, pipe.sample_rate)
     if bool(prompts) == (pipe.model.takes == "nothing"):
         raise UserError(
             "This model is unconditional: leave --prompt out." if prompts else "Give a --prompt."

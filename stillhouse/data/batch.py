@@ -80,6 +80,17 @@ def fixed_order(count: int) -> Tensor:
     return torch.randperm(count, generator=torch.Generator().manual_seed(0))
 
 
+def partners(count: int) -> dict[int, int]:
+    """For a control: another of range(count) for each, always the same."""
+    order = fixed_order(count).tolist()
+    return dict(zip(order, order[1:] + order[:1], strict=True))
+
+
+def as_it_is(batch: Any) -> Any:
+    """In place of a DataLoader's collation."""
+    return batch
+
+
 class View(Examples):
     """Some of another dataset's examples.
 

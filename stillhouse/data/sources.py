@@ -4,7 +4,8 @@ import logging
 import os
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -71,7 +72,7 @@ def find_labelled(
     labels: Labels = "none"
     used = set(paths)
     if tables and wanted != "none":
-        texts, labels = from_tables(tables, paths, wanted, medium)
+        texts, labels = _from_tables(tables, paths, wanted, medium)
         used |= set(tables)
     elif wanted == "captions" or (not wanted and len(siblings) > in_classes * len(paths) / 2):
         texts = {p: read_caption(note) for p, note in siblings.items()}
@@ -105,6 +106,33 @@ def read_caption(note: Path) -> str:
     return tidy(_TRANSLATION.sub("", files.read_text(note)))
 
 
+def read_captions(table: Path, paths: list[Path]) -> Iterator[tuple[Path, str]]:
+    """Any number for a file: in several rows, in a list, or in columns such as `caption_2`.
+
+    A file may be named without its folder or its suffix, where no other has that name.
+    """
+    rows, named = read_rows(table, _FILE_COLUMNS), defaultdict(set)
+    for path in paths:
+        for name in (path, path.with_suffix(""), Path(path.name), Path(path.stem)):
+            named[_loose(str(name))].add(path)
+    columns, exact = columns_of(rows), {_key(path): path for path in paths}
+    of_file = column(table, columns, _FILE_COLUMNS)
+    numbered = [name for name in columns if re.fullmatch(r"caption_?\d+", name)]
+    of_texts = numbered or [column(table, columns, _CAPTION_COLUMNS)]
+    for where, row in rows:
+        cells = (row.get(name) for name in of_texts)
+        texts = [text for cell in cells for text in (cell if isinstance(cell, list) else [cell])]
+        if any(isinstance(text, list | dict) for text in [row.get(of_file), *texts]):
+            raise UserError(f"{where}: {of_file} and each caption must be one text.")
+        given = str(row.get(of_file)).strip().replace("\\", "/")
+        whole = _key(table.parent / given)
+        found = {exact[whole]} if whole in exact else named[_loose(whole)] or named[_loose(given)]
+        if len(found) != 1:
+            logger.warning("Skipped %s: %d recordings have the name %r.", where, len(found), given)
+            continue
+        yield from ((min(found), tidy(str(t))) for t in texts if t is not None and tidy(str(t)))
+
+
 def _key(path: Path) -> str:
     """A Mac stores names decomposed, and a table has them as they were typed."""
     return unicodedata.normalize("NFC", str(path))
@@ -114,7 +142,7 @@ def _loose(key: str) -> str:
     return unicodedata.normalize("NFKC", key).casefold()
 
 
-def from_tables(
+def _from_tables(
     tables: list[Path], paths: list[Path], wanted: Labels | None, medium: Medium
 ) -> tuple[dict[Path, str], Labels]:
     known = {_loose(_key(path)): path for path in paths} | {_key(p): p for p in paths}

@@ -97,6 +97,17 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
             (self.folder / DONE).touch()
             last = self.history[-1]
             self._report(self._best(self.history), last["evaluate"], last["generate"]["samples"])
+            self._warn_if_worse()
+
+    def _warn_if_worse(self) -> None:
+        name, steps = self.solver.best_by or "", (0, self._best(self.history))
+        start, best = (entry_at(self.history, s).get("valid", {}).get(name) for s in steps)
+        if start is not None and (best is None or best >= start):
+            logger.warning(
+                "No checkpoint has a better %s than the %.4g of the starting weights. Lower "
+                "optim.lr, or validate more often.",
+                *(name, start),
+            )
 
     def run_only(self, stage: str, restore: bool) -> None:
         """One stage, on the best checkpoint or else the weights as built. It saves nothing."""
@@ -262,7 +273,7 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
         counters = {
             "step": step,
             "ema": ema,
-            "position": self.data.position,
+            "position": self.data.state(),
             "learners": {role: each.counters() for role, each in self.solver.learners.items()},
             "meter": self.meter.state(),
             "history": self.history,

@@ -136,6 +136,19 @@ class Learner(Generic[M]):
             for parameter in self.parameters.values():
                 parameter.requires_grad_(True)
 
+    @contextmanager
+    def gathered(self) -> Iterator[None]:
+        """For a sampler's many small passes: a sharded module is gathered once, and stays whole."""
+        units = [each for each in self.module.modules() if isinstance(each, FSDPModule)]
+        for unit in units:
+            unit.set_reshard_after_forward(False, recurse=False)
+        try:
+            yield
+        finally:
+            for unit in units:
+                unit.set_reshard_after_forward(True, recurse=False)
+                unit.reshard()
+
     @property
     def has_average(self) -> bool:
         return self.ema is not None and self.ema.count > 0

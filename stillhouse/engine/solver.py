@@ -1,6 +1,7 @@
 """What the engine asks of an algorithm, and what it lends it."""
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, runtime_checkable
@@ -10,7 +11,6 @@ from torch import Tensor
 
 from ..base.rng import Rng
 from .learner import Learner, Metrics, precision
-from .stream import Stream
 from .world import World, split
 
 T = TypeVar("T")
@@ -43,6 +43,19 @@ class Stage:
             results += self.world.gather(result)
         return results
 
+    def add_up(
+        self, function: Callable[[range], Sequence[Tensor]], count: int, batch_size: int
+    ) -> list[Tensor]:
+        """The sums of `function`'s tensors over range(count), on every rank. They may broadcast."""
+        sums: list[Tensor] = []
+
+        def add(rows: range, own: bool) -> None:
+            parts = [x.double().cpu() if own else torch.zeros(()) for x in function(rows)]
+            sums[:] = [a + b for a, b in zip(sums, parts, strict=True)] if sums else parts
+
+        self.share(add, count, batch_size)
+        return [functools.reduce(torch.add, self.world.gather(own)) for own in sums]
+
     def collect(self, function: Callable[[range], Tensor], count: int, batch_size: int) -> Tensor:
         """The results of `function` for each of range(count), once, on every rank."""
         return torch.cat(
@@ -61,8 +74,8 @@ class Solver(Protocol):
     def best_by(self) -> str | None:
         """The validation score whose lowest value marks the best checkpoint."""
 
-    def step(self, data: Stream, rng: Rng) -> Metrics:
-        """One update. The metrics include `loss`."""
+    def step(self, data: Any, rng: Rng) -> Metrics:
+        """One update, on the run's `Stream`. The metrics include `loss`."""
 
     def evaluate(self, stage: Stage) -> Scores:
         """Score the product, for the stage `valid` or `evaluate`."""

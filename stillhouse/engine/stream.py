@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from ..base.errors import UserError
 from ..base.rng import seed_from, send
-from ..data.batch import Batch, Examples, Rows
+from ..data.batch import Batch, Examples, Rows, as_it_is
 from .interrupts import SIGNALS
 from .world import World, split
 
@@ -56,15 +56,22 @@ class Stream:
         return self
 
     def __next__(self) -> list[Batch]:
+        batches = self._batches()
+        self.position += self.batch_size
+        return batches
+
+    def _read(self) -> Any:
         if self._loader is None:
             self._loader = self._open()
         if isinstance(stored := next(self._loader), UserError):
             raise stored
-        self.position += self.batch_size
+        return stored
+
+    def _batches(self) -> list[Batch]:
         sizes = [len(rows) for rows in self.micro_batches]
         columns: list[Any] = [
             send(t, self.device).split(sizes) if isinstance(t, Tensor) else [None] * len(sizes)
-            for t in self.encode(stored)
+            for t in self.encode(self._read())
         ]
         return [
             Batch(rows=rows, **dict(zip(Rows._fields, parts, strict=True)))
@@ -81,7 +88,11 @@ class Stream:
         self.world.sum_([everything])
         return everything
 
-    def seek(self, position: int) -> None:
+    def state(self) -> Any:
+        """For JSON, and for `seek`. Every rank must call it."""
+        return self.position
+
+    def seek(self, position: Any) -> None:
         self.close()
         self.position = position
 
@@ -102,11 +113,18 @@ class Stream:
             order = ([start + row for row in self.rows] for start in starts)
         if not self.num_workers:
             return map(self.examples.read, order)
+        return self._in_workers(self.examples.read, order)
+
+    def _in_workers(
+        self, read: Callable[[Any], Any], order: Iterator[Any], ahead: int = 2
+    ) -> Iterator[Any]:
         loader: DataLoader[Any] = DataLoader(
-            _Reader(self.examples),
+            _Reader(read),
             batch_size=None,
             sampler=order,
             num_workers=self.num_workers,
+            prefetch_factor=ahead,
+            collate_fn=as_it_is,
             multiprocessing_context="spawn",  # a fork would copy the locks of the saving thread
             worker_init_fn=_ignore_signals,
             generator=torch.Generator().manual_seed(self.seed),
@@ -115,12 +133,12 @@ class Stream:
 
 
 class _Reader(Dataset[Any]):
-    def __init__(self, examples: Examples) -> None:
-        self.examples = examples
+    def __init__(self, read: Callable[[Any], Any]) -> None:
+        self.read = read
 
-    def __getitem__(self, indices: list[int]) -> Rows | UserError:
+    def __getitem__(self, indices: Any) -> Any:
         try:
-            return self.examples.read(indices)
+            return self.read(indices)
         except UserError as error:
             return error  # raised in a worker, it would arrive inside a traceback
 

@@ -18,7 +18,7 @@ from ..builders.compose import Composed, compose, pretrained_recipe
 from ..builders.experiment import get_plan, get_trackers
 from ..builders.idle import idle_keys
 from ..builders.schema import RunConfig
-from ..builders.solvers import WORKSHOPS, assemble
+from ..builders.solvers import assemble, workshop_of
 from ..builders.workshop import AUTO, CODEC, STARTS, Assembly, fingerprint
 from ..data.batch import Examples
 from ..engine.display import logging_to
@@ -190,7 +190,7 @@ def check_finished(run: Composed, folder: Path) -> None:
         for key, pin in record.read_record(folder).parents.items()
         if "." not in key and (saved := _resolved(pin.reference, pin))
     }
-    _compare(run, _record(run, WORKSHOPS[run.cfg.DOMAIN].data_of(run.cfg), parents), folder)
+    _compare(run, _record(run, workshop_of(run.cfg).data_of(run.cfg), parents), folder)
 
 
 def _reconcile(run: Composed, parts: Assembly, folder: Path) -> ModelCard:

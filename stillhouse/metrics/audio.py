@@ -77,7 +77,7 @@ class Measure:
         sums: list[Any] = [self._sums]
         if dist.is_initialized():
             dist.all_gather_object(sums := [None] * dist.get_world_size(), self._sums)
-        if not (scores := scores_of([self], [[each] for each in sums])):
+        if not (scores := scores_of([self], [functools.reduce(torch.add, sums)])):
             raise UserError(f"{self.name} has had no clip that it can score, or too few.")
         return scores if len(scores) > 1 else scores[self.name]
 
@@ -92,12 +92,11 @@ def tallies(measures: Sequence[Measure], clips: Sequence[Clip]) -> list[Tensor]:
 
 
 def scores_of(
-    measures: Sequence[Measure], parts: Sequence[Sequence[Tensor]], baseline: str | None = None
+    measures: Sequence[Measure], totals: Sequence[Tensor], baseline: str | None = None
 ) -> dict[str, float]:
-    """From the `tallies` of each part of the clips."""
+    """From their `tallies`."""
     scores: dict[str, float] = {}
-    for measure, own in zip(measures, zip(*parts, strict=True), strict=True):
-        sums = functools.reduce(torch.add, own)
+    for measure, sums in zip(measures, totals, strict=True):
         scores |= (found := measure.scores(sums) if sums.any() else {})
         if not found:
             logger.warning("Too few clips have what %s needs.", measure.name)

@@ -1,30 +1,16 @@
 """The word error rate of a speech recogniser."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 
-from ..base.extras import need
+from ..base.extras import need, quiet_transformers
 from .audio import NOTHING, Clip, Measure, Tally
 
 RATE = 16_000
 _WINDOW_S = 30
 _TOKENS_A_SECOND = 8  # far more than anyone says
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Whisper's `generate` warns of the way in which it calls itself."""
-    logs = need("transformers").logging
-    level = logs.get_verbosity()
-    logs.set_verbosity_error()
-    try:
-        yield
-    finally:
-        logs.set_verbosity(level)
 
 
 class Whisper:
@@ -50,7 +36,10 @@ class Whisper:
         processor, model = self.processor, self.model.to(self.device)  # not while training
         features = processor(samples, sampling_rate=RATE, return_tensors="pt").input_features
         multilingual = getattr(model.generation_config, "is_multilingual", False)
-        with torch.autocast(model.device.type, enabled=False), _quiet():
+        with (
+            torch.autocast(model.device.type, enabled=False),
+            quiet_transformers(),
+        ):  # of how it calls itself
             tokens = model.generate(
                 features.to(model.device),
                 max_length=12 + _TOKENS_A_SECOND * (1 + len(samples) // RATE),
@@ -85,3 +74,18 @@ class WordErrors(Measure):
             said, hear.normalised(hear(reference if self.of_originals else estimate))
         )
         return min(found.substitutions + found.deletions + found.insertions, words), words
+
+
+class ExactMatch(Measure):
+    """The share of clips in which all of the transcript is heard, and nothing else."""
+
+    name, needs_text = "exact", True
+
+    def __init__(self, recogniser: Whisper) -> None:
+        self.recogniser = recogniser
+
+    def tally(self, clip: Clip) -> Tally:
+        hear = self.recogniser
+        if not (said := hear.normalised(clip.text or "").split()):
+            return NOTHING
+        return hear.normalised(hear(clip.mono(RATE)[0])).split() == said, 1

@@ -11,7 +11,7 @@ from ..base.errors import UserError
 from ..base.extras import need
 from ..base.rng import Rng
 from ..base.schema import parse
-from ..models.audio import CODECS, audio_model
+from ..models.audio import FROZEN_CODECS, audio_model
 from ..models.audio.codec import Codec
 from ..models.weights import fill, materialise
 from ..sampling.ancestral import AncestralSampler
@@ -132,7 +132,7 @@ def load_audio(
 ) -> CodecPipeline | DecoderPipeline:
     """A codec, or every band of one decoder."""
     first = models[0]
-    if len(models) == 1 and first.card.model_family in CODECS:
+    if len(models) == 1 and first.card.model_family in FROZEN_CODECS:
         return CodecPipeline(load_audio_model(first, device, dtype), first.card, device)
     for saved in models:
         if saved.card.model_family != "band_unet" or not (saved.card.codec and first.card.codec):

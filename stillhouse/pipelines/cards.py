@@ -52,6 +52,7 @@ class ModelCard:
     step: Natural = 0
     ema: bool = False
     encoders: Link | None = None  # the pretrained pipeline or text encoder around it
+    tokenizer: Link | None = None  # of a model of speech; with none, it reads bytes
     lora: Lora | None = None  # if set, the checkpoint holds adapters alone,
     base: Link | None = None  # and this is the model beneath them
     codec: Link | None = None  # whose codes it works on
@@ -78,6 +79,7 @@ class ModelCard:
             self,
             checkpoint=change(self.checkpoint),
             encoders=moved(self.encoders),
+            tokenizer=moved(self.tokenizer),
             base=moved(self.base),
             codec=moved(self.codec),
         )

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..base import files, hub
 from ..base.errors import UserError
-from ..base.extras import need
+from ..base.extras import need, quiet_transformers
 from ..base.links import PRETRAINED, Link
 from ..data.batch import padded
 from ..models.weights import fill, read_weights
@@ -157,7 +157,7 @@ class Encoders:
         if self._parts:
             tokenizer = self._load("transformers", "tokenizer")
             return tokenizer, self._load("transformers", "text_encoder")
-        with loading(self.folder):
+        with loading(self.folder), quiet_transformers():
             tokenizer = library.AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
             if hub.model_type(self.folder) in hub.MUSICGEN:
                 model = self._inside_musicgen(library)

@@ -4,12 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..base import files
-from ..base.extras import need
+from ..base.extras import need, quiet_transformers
 from ..base.layout import CARD, WEIGHTS
 from ..base.rng import CPU
 from ..models.weights import write_weights
 from .audio import load_audio_model
-from .keeping import with_encoders_in
+from .keeping import with_encoders_in, with_tokenizer_in
 from .readme import readme
 from .saved import SavedModel
 from .stock_musicgen import stock_name, write_musicgen
@@ -34,11 +34,12 @@ def write_audio_model(saved: SavedModel, folder: Path) -> None:
     card = replace(saved.card, checkpoint=str(folder / WEIGHTS), lora=None, base=None)
     if card.model_family == "musicgen" and codec and _suits_musicgen(codec):
         weights = model.state_dict().items()
-        card = write_musicgen(card, weights, load_audio_model(codec, CPU), folder)
+        with quiet_transformers():
+            card = write_musicgen(card, weights, load_audio_model(codec, CPU), folder)
         code = _MUSICGEN_CODE.format(stock_name(card))
     else:
         write_weights(model.state_dict().items(), folder / WEIGHTS)
-        card = with_encoders_in(card, folder)
+        card = with_tokenizer_in(with_encoders_in(card, folder), folder)
         if codec and card.codec:
             write_audio_model(codec, folder / "codec")
             card = replace(card, codec=replace(card.codec, copy=str(folder / "codec")))

@@ -11,6 +11,7 @@ from ..base import files, hub
 from ..base.layout import CARD, WEIGHTS
 from ..base.links import Link
 from ..models.weights import write_weights
+from .backbones import load_tokenizer
 from .cards import ModelCard
 from .encoders import folder_of
 from .saved import SavedModel
@@ -36,11 +37,24 @@ def with_copies(card: ModelCard, needs: Mapping[str, SavedModel | None], run: Pa
         nbytes = sum(path.stat().st_size for path in encoder_files(source))
         link = kept(card.encoders, "encoders", nbytes, lambda to: copy_encoders(source, to))
         card = replace(card, encoders=link)
+    card = with_tokenizer_in(card, run / "parents")
     for name, saved in needs.items():
         if saved and (link := getattr(card, name)):
-            copied: dict[str, Any] = {name: kept(link, name, saved.nbytes, partial(_copy, saved))}
+            copied: dict[str, Any] = {
+                name: kept(link, name, saved.nbytes, partial(copy_model, saved))
+            }
             card = replace(card, **copied)
     return card
+
+
+def with_tokenizer_in(card: ModelCard, parent: Path) -> ModelCard:
+    """It is small, and is copied even from the hub, where it comes with its backbone's weights."""
+    if not card.tokenizer:
+        return card
+    if not (folder := parent / "tokenizer").is_dir():
+        with files.appearing(folder) as unfinished:
+            load_tokenizer(card.tokenizer).save_pretrained(unfinished)
+    return replace(card, tokenizer=replace(card.tokenizer, copy=str(folder)))
 
 
 def with_encoders_in(card: ModelCard, export: Path) -> ModelCard:
@@ -50,10 +64,10 @@ def with_encoders_in(card: ModelCard, export: Path) -> ModelCard:
     return replace(card, encoders=replace(card.encoders, copy=str(export / "encoders")))
 
 
-def _copy(base: SavedModel, folder: Path) -> None:
+def copy_model(base: SavedModel, folder: Path) -> None:
     write_weights(base.tensors(), folder / WEIGHTS)
     plain = replace(base.card, checkpoint=str(folder / WEIGHTS), lora=None, base=None)
-    replace(plain, encoders=None).save(folder / CARD)
+    replace(plain, encoders=None, tokenizer=None).save(folder / CARD)
 
 
 def encoder_files(source: Path, leave: Collection[str] = _DENOISERS) -> list[Path]:

@@ -1,17 +1,18 @@
 """Inference with a language model of music or sounds."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Integral
 
 import torch
 from torch import Tensor
 
 from ..base.errors import UserError
 from ..base.rng import Rng
-from ..base.schema import Positive, parse, plain
+from ..base.schema import Positive, parse
 from ..sampling.tokens import TokenSampler
 from .audio import load_audio_model
+from .calls import MAX_DURATION_S, changed, keys_of, number
 from .encoders import Encoders
 from .frontend import Frontend
 from .saved import SavedModel
@@ -19,7 +20,6 @@ from .sizes import is_count
 from .sounds import Sounds, for_each
 
 _BATCH_SIZE = 16
-_MAX_DURATION_S = 3600
 _EXTENSION = 0.6  # of a window, that follows an audio prompt at the least
 
 
@@ -58,19 +58,18 @@ class LMPipeline:
             raise UserError("This model takes a step for each frame. Set duration, and not steps.")
         if melody is not None and not self.model.config.melody_frames:
             raise UserError("This model takes no melody. Train one with model.melody=true.")
-        given = {"guidance": guidance, "temperature": temperature, "top_k": top_k, "top_p": top_p}
-        changes = {key: _number(value) for key, value in given.items() if value is not None}
-        sampler = parse(TokenSampler, plain(self._sampler) | changes)
+        sampler = changed(
+            self._sampler, guidance=guidance, temperature=temperature, top_k=top_k, top_p=top_p
+        )
         captions, front = _captions(prompts), self._frontend
         melodies, beginnings = (
             for_each(sounds, name, len(captions), self.sample_rate, self.channels)
             for name, sounds in (("melody", melody), ("audio_prompt", audio_prompt))
         )
-        seen, rngs, alike = Counter[str](), [], defaultdict(list)
-        for row, caption in enumerate(captions):
-            seen[caption] += 1
-            rngs.append(Rng(int(seed), caption, seen[caption], rows=range(1), device=self.device))
-            alike[beginnings[row].shape[1]].append(row)
+        rngs = [Rng(*key, rows=range(1), device=self.device) for key in keys_of(captions, seed)]
+        alike = defaultdict(list)
+        for row, beginning in enumerate(beginnings):
+            alike[beginning.shape[1]].append(row)
         clips = {}
         for given_length, group in alike.items():
             seconds = self._duration(duration, given_length / self.sample_rate)
@@ -92,10 +91,10 @@ class LMPipeline:
         window_s = self._sampler.window_s
         if wanted is None:
             return max(window_s, given_s + _EXTENSION * window_s)
-        seconds: float = parse(Positive, _number(wanted), "duration")
-        if not given_s < seconds <= _MAX_DURATION_S:
+        seconds: float = parse(Positive, number(wanted), "duration")
+        if not given_s < seconds <= MAX_DURATION_S:
             raise UserError(
-                f"duration={seconds:g} must be at most {_MAX_DURATION_S} s"
+                f"duration={seconds:g} must be at most {MAX_DURATION_S} s"
                 + f", and above the audio prompt's {given_s:.2f} s, which it includes"
                 * (given_s > 0)
                 + "."
@@ -103,18 +102,12 @@ class LMPipeline:
         return seconds
 
 
-def _number(value: object) -> object:
-    """NumPy's too."""
-    if isinstance(value, Integral):
-        return int(value)
-    return float(value) if isinstance(value, Real) else value
-
-
 def _captions(prompts: str | Sequence[str] | int) -> list[str]:
     if isinstance(prompts, int | Integral):
         captions = [""] * int(prompts) if is_count(prompts) else []
     else:
-        captions = [prompts] if isinstance(prompts, str) else [str(p or "") for p in prompts]
+        given = [prompts] if isinstance(prompts, str) or prompts is None else prompts
+        captions = [str(each or "") for each in given]
     if not captions:
         raise UserError("Give at least one prompt.")
     return captions

@@ -13,8 +13,13 @@ from .cards import ModelCard
 from .images import ImagePipeline
 from .lm import LMPipeline
 from .references import Reference, resolve
+from .speech import SpeechPipeline
 from .videos import VideoPipeline
 
+_GENERATORS: dict[str, type[LMPipeline | SpeechPipeline]] = {
+    "musicgen": LMPipeline,
+    "tts": SpeechPipeline,
+}
 _DTYPES = {name: getattr(torch, name) for name in ("float32", "bfloat16", "float16", "float64")}
 
 
@@ -23,7 +28,7 @@ def load(
     step: int | None = None,
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
-) -> ImagePipeline | VideoPipeline | CodecPipeline | DecoderPipeline | LMPipeline:
+) -> ImagePipeline | VideoPipeline | CodecPipeline | DecoderPipeline | LMPipeline | SpeechPipeline:
     """Load a model for inference: for a run, its best checkpoint or that at `step`.
 
     A list names the bands of one diffusion decoder.
@@ -35,8 +40,8 @@ def load(
     dtype_name = str(dtype or "float32").removeprefix("torch.")
     if dtype_name not in _DTYPES:
         raise unknown("dtype", dtype_name, _DTYPES)
-    if (saved := models[0]).card.model_family == "musicgen" and len(models) == 1:
-        return LMPipeline(saved, target, _DTYPES[dtype_name])
+    if (saved := models[0]).card.model_family in _GENERATORS and len(models) == 1:
+        return _GENERATORS[saved.card.model_family](saved, target, _DTYPES[dtype_name])
     if saved.card.model_family in AUDIO or len(models) > 1:
         return load_audio(models, target, _DTYPES[dtype_name])
     model = saved.empty()

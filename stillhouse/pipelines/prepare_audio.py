@@ -1,10 +1,11 @@
 """From a folder of recordings to a manifest for each split."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from ..base import files
 from ..base.errors import UserError
@@ -13,8 +14,8 @@ from ..base.rng import seed_from
 from ..data.audio.files import SUFFIXES, read_audio, read_header
 from ..data.audio.manifest import MANIFESTS, Recording, write_manifest
 from ..data.prepared import INDEX
-from ..data.sources import Medium, from_tables
-from ..data.tables import OtherTable, tidy
+from ..data.sources import read_captions
+from ..data.tables import OtherTable
 from .prepare import claim
 
 logger = logging.getLogger(__name__)
@@ -24,6 +25,7 @@ _HELD_OUT = 20  # one file in this many validates, and another evaluates
 _PROBE_S = 0.25
 _NOTES = (".json", ".txt")
 _TABLES = (".csv", ".tsv", ".jsonl")
+_JSON_TABLES = ("metadata.json", "captions.json")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,21 +65,18 @@ def prepare_audio(
     return splits
 
 
-def _captions(paths: list[Path]) -> dict[Path, str]:
-    """From the tables. Sidecars and `.txt` files are read in training."""
-    medium = Medium("recording", SUFFIXES)
+def _captions(paths: list[Path]) -> dict[Path, Any]:
+    """From the tables: a text, or a list of several. Sidecars and `.txt` are read in training."""
     sounds = [path for path in paths if path.suffix.lower() in SUFFIXES]
-    captions: dict[Path, str] = {}
-    for table in (path for path in paths if path.suffix.lower() in _TABLES):
-        try:
-            texts, _ = from_tables([table], sounds, "captions", medium)
-        except OtherTable as error:
-            logger.warning("Skipped a table, which gives no captions: %s", error)
-            continue
-        for path, text in texts.items():
-            if tidy(text) and captions.setdefault(path, tidy(text)) != tidy(text):
-                raise UserError(f"{table} gives {path.name} a second, different caption.")
-    return captions
+    found: dict[Path, dict[str, None]] = defaultdict(dict)
+    for table in paths:
+        if table.suffix.lower() in _TABLES or table.name.lower() in _JSON_TABLES:
+            try:
+                for path, text in read_captions(table, sounds):
+                    found[path][text] = None
+            except OtherTable as error:
+                logger.warning("Skipped a table, which gives no captions: %s", error)
+    return {path: list(texts) if len(texts) > 1 else min(texts) for path, texts in found.items()}
 
 
 def _probed(path: Path) -> Recording:

@@ -1,4 +1,4 @@
-"""A card for a diffusers pipeline, EnCodec or MusicGen, as it was released."""
+"""A card for a diffusers pipeline, a codec or MusicGen, as it was released."""
 
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ _PIPELINES = {  # by family: the denoiser's part, the stock class, and its usual
 _OF_OTHER_PIPELINES = {
     *("text_encoder_2", "transformer_2", "vqvae", "controlnet", "bert", "prior", "processor")
 }
+_CODECS = {"encodec": "seanet", "higgs_audio_v2_tokenizer": "higgs"}  # families, by their types
 _STEPS = 50
 # The attention layers of early releases.
 _RENAMED = {"query": "to_q", "key": "to_k", "value": "to_v", "proj_attn": "to_out.0"}
@@ -41,13 +42,13 @@ def current_name(name: str) -> str:
 
 
 def is_of_transformers(folder: Path) -> bool:
-    return hub.model_type(folder) in ("encodec", *hub.MUSICGEN)
+    return hub.model_type(folder) in (*_CODECS, *hub.MUSICGEN)
 
 
-def encodec_card(name: str, network: dict[str, Any], weights: Path) -> ModelCard:
+def codec_card(name: str, network: dict[str, Any], weights: Path) -> ModelCard:
     return ModelCard(
         name=name,
-        model_family="seanet",
+        model_family=_CODECS[network.get("model_type", "encodec")],
         model_config={"network": {k: v for k, v in network.items() if k[:1] != "_"}},
         checkpoint=str(weights),
         license=hub.licence_of(weights.parent),
@@ -60,7 +61,7 @@ def pretrained_card(name: str, folder: Path, revision: str | None) -> ModelCard:
             raise UserError(f"Found no weights in {folder}.")
         if hub.model_type(folder) in hub.MUSICGEN:
             return musicgen_card(name, folder, weights, revision)
-        return encodec_card(name, files.read_json(folder / "config.json"), weights)
+        return codec_card(name, files.read_json(folder / "config.json"), weights)
     if not (folder / hub.INDEX).is_file():
         raise UserError(
             f"{folder} has no {hub.INDEX}. Name a whole diffusers pipeline, as `save_pretrained` "

@@ -46,8 +46,8 @@ def readme(card: ModelCard, stock_code: str | None, had_adapters: bool) -> str:
             parts.append("That takes Euler's steps. The scores are of Heun's.")
     takes_text = card.model_config.get("text_width") or card.model_family not in ("dit", "unet")
     prompts = [card.classes[0]] if card.classes else ["a red apple"] if takes_text else 1
-    made = {"wan": "videos", "musicgen": "clips"}.get(card.model_family, "images")
-    prompts = ["a piano"] if made == "clips" else prompts
+    made = {"wan": "videos", "musicgen": "clips", "tts": "clips"}.get(card.model_family, "images")
+    prompts = {"musicgen": ["a piano"], "tts": ["hello"]}.get(card.model_family, prompts)
     code = f'import stillhouse\n\n{made} = stillhouse.load(".").generate({prompts!r}, seed=0)'
     code = code if sampler or made == "clips" else _AUDIO_CODE
     parts += ["With Stillhouse:", f"```python\n{code}\n```"]

@@ -39,7 +39,7 @@ class _BrokenCard(UserError):
 def resolve(reference: Reference | ModelCard, step: int | None = None) -> SavedModel:
     """A run's folder means the checkpoint that its card names, unless `step` picks another."""
     if isinstance(reference, ModelCard):
-        saved = SavedModel(reference.name, reference, _follow)
+        saved = SavedModel(reference.name, reference, follow)
     else:
         saved = _find(os.fspath(reference), step)
     if step is not None and step != saved.card.step:
@@ -73,17 +73,17 @@ def _find(text: str, step: int | None, revision: str | None = None) -> SavedMode
         reference = text if commit else PRETRAINED + str(folder)
         ours = (folder / CARD).is_file()
         card = read_card(folder / CARD) if ours else pretrained_card(name, folder, commit)
-        return SavedModel(reference, card, _follow, commit, reference)
+        return SavedModel(reference, card, follow, commit, reference)
     found = registry.find_card(text)
     if isinstance(found, ModelCard):
-        return SavedModel(text, found, _follow)
+        return SavedModel(text, found, follow)
     if not found and text in TOYS:
         return _find(PRETRAINED + str(toy_folder(text)), step)
     path = found or locate(text)
     if (path / hub.INDEX).is_file() or (is_of_transformers(path) and not (path / CARD).exists()):
         return _find(PRETRAINED + str(path), step)
     own_card = path.suffix.lower() in files.YAML_SUFFIXES and not saved_steps(path.parent)
-    return SavedModel(text, _card_at(path, step), _follow, source=str(path) if own_card else None)
+    return SavedModel(text, _card_at(path, step), follow, source=str(path) if own_card else None)
 
 
 def path_of(text: str) -> Path:
@@ -196,7 +196,7 @@ def complete_card(data: Mapping[str, Any], folder: Path) -> ModelCard:
     return parse_card(other | own, folder)
 
 
-def _follow(link: Link) -> SavedModel:
+def follow(link: Link) -> SavedModel:
     """The model beneath some adapters, or a codec. It must be the one that was trained on."""
     if link.copy and Path(link.copy).is_dir():
         return resolve(link.copy)

@@ -15,7 +15,7 @@ from ..models.base import Denoiser
 from ..models.lora import from_diffusers
 from ..models.weights import completed, read_weights
 from .cards import ModelCard, Parent
-from .pretrained import current_name, encodec_card, part_name
+from .pretrained import codec_card, current_name, part_name
 from .stock_musicgen import CODEC_PART, is_own
 
 
@@ -42,7 +42,7 @@ class SavedModel:
         if not found or found.card.model_family != "musicgen":
             return found
         network = files.read_json(found.weights.with_name("config.json"))["audio_encoder"]
-        card = encodec_card(found.card.name, network, found.weights)
+        card = codec_card(found.card.name, network, found.weights)
         return replace(found, card=card, part=CODEC_PART)
 
     @cached_property
@@ -63,14 +63,16 @@ class SavedModel:
 
     def stored(self) -> Iterator[tuple[str, Tensor]]:
         """Its own tensors, one at a time."""
-        adapted = self.card.model_family in (*ADAPTED, "seanet")
+        adapted = self.card.model_family in (*ADAPTED, "seanet", "higgs")
         for path in hub.shards_of(self.weights):
             for name, tensor in read_weights(path, self._is_own):
                 name = name.removeprefix(self.part)
                 yield self._own_name(name) if adapted else name, tensor
 
     def _is_own(self, name: str) -> bool:
-        return is_own(name) if self.card.model_family == "musicgen" else name.startswith(self.part)
+        if self.card.model_family == "musicgen":
+            return is_own(name)
+        return name.startswith(self.part) and not name.endswith(".masked_spec_embed")  # Higgs's
 
     def _own_name(self, name: str) -> str:
         if self.card.lora:  # an exported adapter has diffusers' names

@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from torch import Tensor
@@ -45,6 +46,8 @@ def waveform(sound: Sound | None, what: str, sample_rate: int, channels: int) ->
         except Exception as error:  # each decoder has kinds of its own
             reason = getattr(error, "strerror", None) or error
             raise UserError(f"Cannot read {sound}: {reason}") from None
+    if not isinstance(sound, Tensor | np.ndarray):
+        raise UserError(f"{what} takes a file, or floats [C, T], not a {type(sound).__name__}.")
     wav = torch.atleast_2d(torch.as_tensor(sound).detach().cpu())
     if wav.ndim > 2 or len(wav) > 8 or not (wav.is_floating_point() and wav.isfinite().all()):
         raise UserError(

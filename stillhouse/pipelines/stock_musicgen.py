@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..base import files, hub
 from ..base.errors import UserError
-from ..base.extras import need
+from ..base.extras import need, quiet_transformers
 from ..base.layout import WEIGHTS
 from ..base.links import Link
 from ..base.rng import CPU
@@ -33,7 +33,8 @@ def is_own(name: str) -> bool:
 def musicgen_card(name: str, folder: Path, weights: Path, revision: str | None) -> ModelCard:
     library = need("transformers", extra="audio")
     try:
-        c = library.AutoConfig.from_pretrained(folder)
+        with quiet_transformers():  # of a pad token beyond the vocabulary, as the releases have
+            c = library.AutoConfig.from_pretrained(folder)
     except Exception as error:  # its checks raise many kinds
         raise UserError(f"Cannot read {folder / 'config.json'}: {error}") from None
     decoder, codec = c.decoder, c.audio_encoder

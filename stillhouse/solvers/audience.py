@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from ..data.audio.described import Described
 from ..data.audio.sidecars import SoundInfo
-from ..data.batch import Rows, fixed_order
+from ..data.batch import Rows, partners
 from ..engine.solver import Scores, Stage
 from ..losses.codebooks import histogram
 from ..metrics.audio import Clip, Measure, scores_of, tallies
@@ -18,8 +17,6 @@ from ..models.audio.lm import AudioLM, Conditions
 from ..pipelines.frontend import Frontend
 from ..pipelines.sounds import write_clips
 from ..sampling.tokens import TokenSampler, drawn
-
-T = TypeVar("T")
 
 _PRIOR = 0.5  # the count that the unigram model adds to each code's
 
@@ -41,21 +38,17 @@ class Audience:
         """Cross-entropy in nats. The baseline knows how often training has seen each code."""
         surprise = -((unigram + _PRIOR) / (unigram + _PRIOR).sum(dim=1, keepdim=True)).log()
 
-        def sums(rows: range, own: bool) -> Tensor:
+        def sums(rows: range) -> list[Tensor]:
             clips = [self._real(stage, row) for row in rows]
             wavs = self.splits[stage.name].stacked([wav for wav, _ in clips])
             stored = Rows(wavs[..., : self._length(stage)], [info for _, info in clips])
             codes, text, *_, melody = self.frontend.inputs(stored)
             assert isinstance(text, Tensor)
             counts = histogram(codes, unigram.shape[1])
-            parts = (
-                errors(codes, Conditions(text, melody)),
-                (counts * surprise).sum(1),
-                counts.sum(1),
-            )
-            return own * torch.stack([part.double().cpu() for part in parts])
+            own = errors(codes, Conditions(text, melody))
+            return [own, (counts * surprise).sum(dim=1), counts.sum(dim=1)]
 
-        ours, baseline, frames = torch.stack(self._share(stage, sums)).sum(dim=0)
+        ours, baseline, frames = self._add_up(stage, sums)
         ce = ours / frames
         scores = {"ce": float(ce.mean()), "ppl": float(ce.mean().exp())}
         scores |= {f"ce_q{k}": float(x) for k, x in enumerate(ce, start=1)}
@@ -69,12 +62,11 @@ class Audience:
         """
         if not self.measures:
             return {}
-        front, order = self.frontend, fixed_order(len(self.splits[stage.name])).tolist()
-        partner = dict(zip(order, order[1:] + order[:1], strict=True))
+        front, partner = self.frontend, partners(len(self.splits[stage.name]))
         wanted = dict.fromkeys(["", "codec", *["unigram"] * bool(unigram.any())], self.measures)
         wanted["shuffled"] = [measure for measure in self.measures if measure.paired]
 
-        def sums(rows: range, own: bool) -> dict[str, list[Tensor]]:
+        def sums(rows: range) -> list[Tensor]:
             reals = [self._clip(stage, row) for row in rows]
             made = self._made(stage, model, rows, reals)
             weights = (unigram + _PRIOR)[:, None]
@@ -84,22 +76,20 @@ class Audience:
                 "codec": (front.encode(real.reference[None])[0] for real in reals),
                 "unigram": (drawn(weights, each) for each in self._uniform(stage, rows)),
             }
-            found = {}
-            for name, measures in wanted.items() if own else ():
+            found = []
+            for name, measures in wanted.items():
                 against = (
                     [self._clip(stage, partner[row]) for row in rows]
                     if name == "shuffled"
                     else reals
                 )
-                found[name] = tallies(measures, list(map(self._decoded, estimates[name], against)))
+                found += tallies(measures, list(map(self._decoded, estimates[name], against)))
             return found
 
-        parts = [part for part in self._share(stage, sums) if part]
-        return {
-            key: value
-            for name, measures in wanted.items()
-            for key, value in scores_of(measures, [part[name] for part in parts], name).items()
-        }
+        totals, scores = iter(self._add_up(stage, sums)), Scores()
+        for name, measures in wanted.items():
+            scores |= scores_of(measures, [next(totals) for _ in measures], name)
+        return scores
 
     def samples(self, stage: Stage, model: AudioLM, folder: Path) -> Path:
         """For each caption: its text, a sample, any real clip of it, and a picture."""
@@ -121,8 +111,8 @@ class Audience:
         stage.share(write, count, self.batch_sizes[stage.name])
         return folder
 
-    def _share(self, stage: Stage, function: Callable[[range, bool], T]) -> list[T]:
-        return stage.share(function, len(self.splits[stage.name]), self.batch_sizes[stage.name])
+    def _add_up(self, stage: Stage, function: Callable[[range], list[Tensor]]) -> list[Tensor]:
+        return stage.add_up(function, len(self.splits[stage.name]), self.batch_sizes[stage.name])
 
     def _length(self, stage: Stage) -> int:
         window = max(round(self.sampler.window_s * self.frontend.codec.sample_rate), 1)

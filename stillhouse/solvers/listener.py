@@ -40,7 +40,7 @@ class Listener:
         measures = self.measures["valid" if baseline else stage.name]
         used: list[Tensor] = []
 
-        def sums(rows: range, own: bool) -> list[list[Tensor]]:
+        def sums(rows: range) -> list[Tensor]:
             clip, played = self._play(stage, player, rows.start, mismatched)
             if any(measure.needs_text for measure in measures):
                 clip = clip._replace(text=segments.transcript(rows.start))
@@ -48,10 +48,9 @@ class Listener:
                 codes = played.codes[0].cpu()
                 seen = torch.zeros(len(codes), played.cardinality, dtype=torch.bool)
                 used[:] = [(used or [seen])[0].scatter(1, codes, True)]
-            return [tallies(measures, [clip])] * own
+            return tallies(measures, [clip])
 
-        parts = [part for own in stage.share(sums, len(segments), stage.world.size) for part in own]
-        scores = scores_of(measures, parts, baseline)
+        scores = scores_of(measures, stage.add_up(sums, len(segments), stage.world.size), baseline)
         if used and not baseline:
             scores["codes_used"] = float(
                 torch.stack(stage.world.gather(used[0])).any(0).double().mean()

@@ -59,8 +59,10 @@ class LMSolver:
     def evaluate(self, stage: Stage) -> Scores:
         scores = self.audience.likelihood(stage, self.summed_errors, self.unigram)
         if stage.name == "evaluate":
-            scores |= self.audience.scores(stage, self.model.module, self.unigram)
+            with self.model.gathered():
+                scores |= self.audience.scores(stage, self.model.module, self.unigram)
         return scores
 
     def generate(self, stage: Stage, stem: Path) -> Path:
-        return self.audience.samples(stage, self.model.module, stem)
+        with self.model.gathered():
+            return self.audience.samples(stage, self.model.module, stem)

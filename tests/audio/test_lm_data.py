@@ -74,6 +74,28 @@ def test_captions_come_from_a_table_a_sidecar_or_a_text_file(source, kind, name,
     assert dataset(source, kind, segment_duration=None).fingerprint() != before
 
 
+def test_a_file_may_have_several_captions_and_a_short_name(source):
+    (source / "inner").mkdir()
+    (source / "c.wav").rename(source / "inner" / "c.wav")
+    (source / "a.csv").write_text("file_name,caption_1,caption_2\nc.wav,one,two\nC,one ,\n")
+    (source / "metadata.json").write_text('[{"file": "inner/c", "text": ["three"]}]')
+    found = {i.description for i in infos(dataset(source, "sound", num_samples=99))}
+    assert found == {"one", "two", "three", None}
+
+
+def test_a_sidecar_that_says_nothing_is_no_caption(source, caplog):
+    for name, text in {"c": " ", "d": [""], "e": "None"}.items():
+        notes = {"description": text, "key": "None", "bpm": "nan"}
+        (source / f"{name}.json").write_text(json.dumps(notes))
+    (source / "c.txt").write_text("a harp")
+    data = dataset(source, "music", segment_duration=None, merge_text_p=1)
+    data.report_captions()
+    assert {i.description for i in infos(data)} == {"a harp", None} and "4 of the 5" in caplog.text
+    (source / "d.json").write_text('{"description": {"en": "a bell"}}')
+    with pytest.raises(UserError, match=r"d\.wav must be a text"):
+        dataset(source, "music").report_captions()
+
+
 def test_a_broken_table_names_its_line(source):
     (source / "captions.csv").write_text("file,text\nc.wav,a harp, plucked\n")
     with pytest.raises(UserError, match="line 2: more cells"):

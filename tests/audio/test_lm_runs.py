@@ -152,6 +152,11 @@ def test_what_does_not_match_a_release_is_refused(releases, codec, text_encoder,
     train(*argv, f"continue_from={reference}", f"compression_model_checkpoint={tmp_path}/the same")
 
 
+def test_a_worse_result_and_a_changed_window_are_said(releases, caplog):
+    train(*TUNING, f"continue_from={releases[False][1]}", "optim.lr=5", "optim.max_updates=2")
+    assert "No checkpoint has a better ce" in caplog.text and "window_s 30.0 -> 0.25" in caplog.text
+
+
 def test_lora_and_the_scores_of_step_0_resume_exactly(releases, tmp_path):
     argv = [*TUNING, f"continue_from={releases[False][1]}", "lora.rank=2"]
     whole = shutil.copytree(run := train(*argv), tmp_path / "whole")
@@ -241,7 +246,14 @@ def test_aliases_recipes_and_idle_keys():
         list(
             idle_keys(
                 compose(
-                    ["solver=lm", "cache.use=false", f"{idle[0]}=1", f"{idle[1]}=a", f"{idle[2]}=b"]
+                    [
+                        "solver=lm",
+                        "cache.use=false",
+                        "model.text_encoder=a",
+                        f"{idle[0]}=1",
+                        f"{idle[1]}=a",
+                        f"{idle[2]}=b",
+                    ]
                 )
             )
         )

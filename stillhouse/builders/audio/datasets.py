@@ -14,6 +14,7 @@ from ...base.extras import need
 from ...base.schema import Count, parse
 from ...data.audio.asterisk import DEBIAN_FOLDER, read_asterisk
 from ...data.audio.described import Described, Kind
+from ...data.audio.letters import letters
 from ...data.audio.loader import AudioLoader
 from ...data.audio.manifest import Recording, manifest_in, read_manifest
 from ...data.audio.segments import Segments
@@ -27,6 +28,7 @@ from .schema import AudioDatasetConfig, AudioSourceConfig, AudioSplitConfig
 logger = logging.getLogger(__name__)
 
 DEFAULT_SAMPLE_RATE = 16_000
+LETTERS = {"train": 6000, "valid": 200}  # utterances
 
 
 class DatasetType(Enum):
@@ -100,15 +102,27 @@ def _recordings(source: AudioSourceConfig, names: Sequence[str]) -> dict[str, li
     if source.kind == "audio":
         read = functools.cache(read_manifest)
         return {name: read(_manifest(source, name, given)) for name in names}
-    if spare := set(given) - ({"train"} if source.kind == "asterisk" else set()):
-        raise UserError(
-            f"datasource.{min(spare)} is set, but this data ({source.kind}) reads no such folder. "
-            "Did you mean dset=audio?"
-        )
+    if source.kind == "speech":
+        raise UserError("dset=speech holds tokens, for solver=tts. Did you mean dset=audio?")
+    refuse_unread(source, ("train",) if source.kind == "asterisk" else ())
+    if source.kind == "letters":
+        return {
+            name: letters(name, LETTERS["train" if name == "train" else "valid"]) for name in names
+        }
     if source.kind == "tones":
         return {name: tones(name) for name in names}
     parts = read_asterisk(Path(source.train or DEBIAN_FOLDER).expanduser())
     return {name: parts[name != "train"] for name in names}
+
+
+def refuse_unread(source: AudioSourceConfig, read: Sequence[str]) -> None:
+    for split in SPLITS:
+        if getattr(source, split) is not None and split not in read:
+            raise UserError(
+                f"datasource.{split} is set, but this data ({source.kind}) reads no such folder."
+                + " Did you mean dset=audio, or for solver=tts dset=speech?"
+                * (source.kind != "speech")
+            )
 
 
 def _manifest(source: AudioSourceConfig, name: str, given: list[str]) -> Path:

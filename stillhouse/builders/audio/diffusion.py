@@ -10,6 +10,7 @@ from torch import Tensor
 from ...base.extras import need
 from ...base.schema import Count, Decay, Natural, NonNegative, Positive, plain
 from ...data.audio.segments import Segments
+from ...models.audio import CODECS
 from ...models.audio.codec import Codec
 from ...sampling.ancestral import AncestralSampler
 from ...solvers.diffusion import DiffusionSolver
@@ -91,7 +92,7 @@ class DiffusionRun(CodedRun):
 def build(cfg: DiffusionRun, shop: AudioWorkshop) -> Assembly:
     bands = need("...models.audio.bands", __package__)
     start = shop.start([_FAMILY], "a diffusion decoder")
-    codec, saved, link = shop.codec(start)
+    codec, saved, link = shop.codec(start, CODECS)
     config = start.card.model_config if start else _fresh_config(cfg, codec)
     model, splits = shop.network(_FAMILY, config, start), shop.splits(codec)
     if saved and not start and not cfg.execute_only:

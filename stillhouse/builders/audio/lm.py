@@ -20,10 +20,11 @@ from ...pipelines.frontend import Frontend
 from ...sampling.tokens import Choice, TokenSampler
 from ...solvers.audience import Audience
 from ...solvers.lm import LMSolver
-from ..schema import GenerateConfig, LoraConfig
+from ..models import Origin
+from ..schema import LoraConfig
 from ..workshop import Assembly
 from .metrics import get_generation_measures
-from .schema import CodedRun
+from .schema import CodedRun, SamplesConfig
 from .workshop import AudioWorkshop
 
 _FAMILY = "musicgen"
@@ -49,11 +50,6 @@ class GuidanceConfig:
 class CacheConfig:
     use: bool
     path: str | None
-
-
-@dataclass(frozen=True)
-class SamplesConfig(GenerateConfig):
-    prompts: tuple[str, ...] | None
 
 
 @dataclass(frozen=True)
@@ -114,9 +110,10 @@ def build(cfg: MusicGenRun, shop: AudioWorkshop) -> Assembly:
         config, codec.module, encoders, *_caches(cfg, codec.module, config, encoders)
     )
     sampler = TokenSampler(**vars(cfg.sampler), window_s=window_s)
+    shop.warn_of_changes(start, plain(sampler))
     measures = get_generation_measures(cfg, bool(config.melody_frames), world.device)
     batch_sizes = {name: max(cfg.dataset.of(name).batch_size, world.size) for name in splits}
-    learner, adapters = shop.large_product(_FAMILY, plain(config), start, cfg.lora)
+    learner, adapters = shop.large_product(Origin(_FAMILY, plain(config), start), cfg.lora)
     unigram = torch.zeros(config.codebooks, config.cardinality, device=world.device).long()
     learner.extras = {"unigram": unigram}
     solver = LMSolver(

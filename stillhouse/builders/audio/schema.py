@@ -6,13 +6,13 @@ from typing import Any, ClassVar, Literal
 from ...base.schema import Count, Natural, parse, plain
 from ...data.audio.described import Describing, Kind
 from ...metrics.audio import ViSQOLConfig
-from ..schema import SPLITS, RunConfig
+from ..schema import SPLITS, GenerateConfig, RunConfig
 from ..workshop import CODEC
 
 
 @dataclass(frozen=True)
 class AudioSourceConfig:
-    kind: Literal["audio", "tones", "asterisk"]
+    kind: Literal["audio", "tones", "asterisk", "letters", "speech"]
     train: str | None
     valid: str | None
     evaluate: str | None
@@ -80,6 +80,11 @@ class MetricsConfig:
     kld: PretrainedConfig
     text_consistency: PretrainedConfig
     chroma_cosine: NoConfig
+
+
+@dataclass(frozen=True)
+class SamplesConfig(GenerateConfig):
+    prompts: tuple[str, ...] | None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The parts that the audio solvers' builders draw on."""
 
+import logging
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from ...data.batch import Rows
 from ...engine import transforms
 from ...engine.learner import Learner
 from ...engine.stream import Stream
-from ...models.audio import CODECS, audio_model
+from ...models.audio import FROZEN_CODECS, audio_model
 from ...models.audio.codec import Codec
 from ...models.weights import digest_of, fill
 from ...pipelines.audio import load_audio_model
@@ -30,6 +31,8 @@ from .codecs import RVQConfig, architecture
 from .datasets import DEFAULT_SAMPLE_RATE, get_splits
 from .metrics import get_measures
 from .schema import AudioRun
+
+logger = logging.getLogger(__name__)
 
 _PRODUCT = "model"
 
@@ -83,9 +86,11 @@ class AudioWorkshop(Workshop[AudioRun]):
             "continue_from", families, what
         )
 
-    def codec(self, start: SavedModel | None) -> FrozenCodec:
+    def codec(
+        self, start: SavedModel | None, families: Collection[str] = FROZEN_CODECS
+    ) -> FrozenCodec:
         """A model that the run starts from brings its own. A MusicGen stands for its codec."""
-        named, device = self.saved(CODEC, (*CODECS, "musicgen"), "a codec"), self.world.device
+        named, device = self.saved(CODEC, (*families, "musicgen"), "a codec"), self.world.device
         named, own = named and (named.codec or named), start and start.codec
         saved = own or named
         module = load_audio_model(saved, device) if saved else self._stand_in().to(device)
@@ -95,6 +100,9 @@ class AudioWorkshop(Workshop[AudioRun]):
             raise UserError(
                 f"n_q={count} is more than the codec's {module.num_codebooks} codebooks."
             )
+        for key in ("sample_rate", "channels"):
+            if (wanted := getattr(self.cfg, key)) not in (None, actual := getattr(module, key)):
+                raise UserError(f"{key}={wanted} would be ignored: the codec has {key}={actual}.")
         if start and start.card.codec and start.card.codec.digest:  # a copy has other bytes
             return FrozenCodec(module, saved, replace(start.card.codec, copy=None))
         return FrozenCodec(module, saved, self.world.on_main(saved.link) if saved else None)
@@ -110,18 +118,29 @@ class AudioWorkshop(Workshop[AudioRun]):
         )
         return codec
 
-    def large_product(
-        self, family: str, config: dict[str, Any], start: SavedModel | None, lora: LoraConfig
-    ) -> tuple[Learner[Any], Adapters]:
-        """One that may be sharded, or adapted by LoRA."""
-        cfg, origin = self.cfg, Origin(family, config, start)
+    def warn_of_changes(self, start: SavedModel | None, sampler: Mapping[str, Any]) -> None:
+        """A recipe follows the data, and not the model that the run starts from."""
+        then = start.card.sampler if start else {}
+        if changes := [f"{k} {then[k]} -> {v}" for k, v in sampler.items() if then.get(k, v) != v]:
+            logger.warning(
+                "This run's settings differ from those of the model it starts from: %s. See "
+                "sampler.*, dataset.segment_duration and recipe=%s_pretrained.",
+                *(", ".join(changes), self.cfg.solver),
+            )
+
+    def large_product(self, origin: Origin, lora: LoraConfig) -> tuple[Learner[Any], Adapters]:
         origin = origin.resumed() if "resume_from" in self.named else origin
-        factory = Factory(cfg, audio_model, self.world.device, self.mesh(), lora, [_PRODUCT])
-        model = factory.network(_PRODUCT, origin, cfg.freeze)
+        model, adapters = self.large_network(origin, lora)
+        return self._averaged(model), adapters
+
+    def large_network(self, origin: Origin, lora: LoraConfig) -> tuple[Any, Adapters]:
+        """One that may be sharded, or adapted by LoRA."""
+        factory = Factory(self.cfg, audio_model, self.world.device, self.mesh(), lora, [_PRODUCT])
+        model = factory.network(_PRODUCT, origin, self.cfg.freeze)
         if not ((adapters := factory.lora(_PRODUCT, model)) and origin.saved):
-            return self._averaged(model), Adapters(None, {})
+            return model, Adapters(None, {})
         fields = {"lora": adapters, "base": self.world.on_main(origin.saved.link)}
-        return self._averaged(model), Adapters(origin.saved, fields)
+        return model, Adapters(origin.saved, fields)
 
     def network(self, family: str, config: Mapping[str, Any], start: SavedModel | None) -> Any:
         model = audio_model(family, config, seed_from(self.cfg.seed, "weights"))

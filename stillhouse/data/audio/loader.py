@@ -8,6 +8,7 @@ import torch.distributed as dist
 from torch.utils.data import DataLoader, Dataset
 
 from ...base.errors import UserError
+from ..batch import as_it_is
 from .segments import Segments
 
 
@@ -44,9 +45,7 @@ class AudioLoader(Dataset[Any]):
         if not self.num_workers:
             return map(self.__getitem__, order)
         return iter(
-            DataLoader(
-                self, None, sampler=order, num_workers=self.num_workers, collate_fn=_as_it_is
-            )
+            DataLoader(self, None, sampler=order, num_workers=self.num_workers, collate_fn=as_it_is)
         )
 
     def __getitem__(self, numbers: list[int]) -> Any:
@@ -55,7 +54,3 @@ class AudioLoader(Dataset[Any]):
         if not self.return_info:
             return batch
         return batch, [replace(info, total_frames=batch.shape[-1]) for info in infos]
-
-
-def _as_it_is(batch: Any) -> Any:
-    return batch

@@ -27,7 +27,7 @@ class Recording:
     amplitude: float | None = None
     weight: float | None = None
     info_path: str | None = None  # its sidecar, as archive.zip:member
-    description: str | None = field(default=None, kw_only=True)  # from the folder's table
+    description: str | list[str] | None = field(default=None, kw_only=True)  # from a table
 
     def read(self, start_s: float, duration_s: float | None) -> tuple[Tensor, int]:
         return read_audio(Path(self.path), start_s, duration_s)
@@ -78,7 +78,7 @@ def _recording(record: Any, where: str, folder: Path) -> Recording:
         *(name, number("duration"), int(number("sample_rate"))),
         *(number("amplitude", optional=True), number("weight", optional=True)),
         None if info_path is None else str(info_path),
-        description=text if isinstance(text := row.get("description"), str) else None,
+        description=text if isinstance(text := row.get("description"), str | list) else None,
     )
 
 

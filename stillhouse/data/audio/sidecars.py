@@ -76,6 +76,20 @@ def read_sidecar(recording: Recording, fallback: Path | None = None) -> dict[str
     return content
 
 
+def sibling_text(path: Path) -> str | None:
+    places = (Path(f"{stem}{end}") for stem in (path.with_suffix(""), path) for end in _TEXTS)
+    return next(map(read_caption, filter(Path.is_file, places)), None)
+
+
+def _cleaned(value: Any) -> Any:
+    """None for what says nothing, such as the "None" in AudioCraft's own examples."""
+    if isinstance(value, list | tuple):
+        return list(filter(None, map(_cleaned, value))) or None
+    if isinstance(value, str | float) and tidy(str(value)).lower() in ("", "none", "nan"):
+        return None
+    return tidy(value) if isinstance(value, str) else value
+
+
 def read_notes(
     kind: str, recording: Recording, required: bool, fallback: Path | None
 ) -> dict[str, Any]:
@@ -83,13 +97,14 @@ def read_notes(
     sidecar, path = read_sidecar(recording, fallback), Path(recording.path)
     if recording.notes() is not None:
         return sidecar or {}
-    notes = dict(sidecar or {})
-    if recording.description:
-        notes["description"] = recording.description
-    elif not notes.get("description"):
-        places = (Path(f"{stem}{end}") for stem in (path.with_suffix(""), path) for end in _TEXTS)
-        if note := next(filter(Path.is_file, places), None):
-            notes["description"] = read_caption(note)
+    notes = {key: _cleaned(value) for key, value in (sidecar or {}).items()}
+    if caption := _cleaned(recording.description) or notes.get("description") or sibling_text(path):
+        if any(
+            isinstance(each, dict | list)
+            for each in (caption if isinstance(caption, list) else [caption])
+        ):
+            raise UserError(f"The description of {path} must be a text, or a list of texts.")
+        notes["description"] = caption
     fields = _MUSIC_FIELDS if kind == "music" else ("description",)
     if required and sidecar is not None and (missing := [f for f in fields if f not in notes]):
         raise UserError(
@@ -110,7 +125,7 @@ def info_of(
     notes = read_notes(kind, info.meta, required, fallback)
     if isinstance(text := notes.get("description"), list) and text:
         text = text[generator.integers(len(text))]
-    description = tidy(str(text or "")) or None
+    description = str(text) if text else None
     if kind == "sound":
         return SoundInfo(**vars(info), description=description)
     values: dict[str, Any] = {key: notes.get(key) or None for key in (*_MUSIC_FIELDS, "keywords")}
@@ -119,7 +134,7 @@ def info_of(
             values[key] = [word.strip() for word in text.split(",") if word.strip()]
     try:
         values["bpm"] = float(values["bpm"] or "")
-    except (TypeError, ValueError):  # such as "None", in AudioCraft's own examples
+    except (TypeError, ValueError):
         values["bpm"] = None
     values["description"] = description
     return MusicInfo(**vars(info), **values)

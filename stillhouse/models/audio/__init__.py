@@ -13,11 +13,14 @@ from ...base.schema import parse
 FAMILIES = {
     "spectral": ("spectral", "SpectralCodec"),
     "seanet": ("seanet", "SEANet"),
+    "higgs": ("higgs", "Higgs"),
     "band_unet": ("band_unet", "BandUNet"),
     "musicgen": ("lm", "AudioLM"),
+    "tts": ("tts", "SpeechModel"),
 }
 CODECS = ("spectral", "seanet")
-LARGE = ("musicgen",)
+FROZEN_CODECS = (*CODECS, "higgs")  # which can encode and decode
+LARGE = ("musicgen", "tts")
 
 
 def audio_model(family: str, config: Mapping[str, Any], seed: int = 0) -> Any:

@@ -1,0 +1,47 @@
+"""The parts of `solver=tts`, for a training loop of one's own."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch.distributed as dist
+
+from ...base.devices import pick_device
+from ...base.errors import UserError
+from ...engine.world import World
+from ...solvers.tts import SpeechBatch, collate
+from ..defaults import Node, as_dict
+from ..solvers import check_config
+from ..workshop import CODEC
+from .speech_schema import TTSRun
+from .tts import SpeechWorkshop
+
+
+def build_model_and_tokenizer(cfg: Node) -> tuple[Any, Any]:
+    """From `model.backbone` or `continue_from`, whole on `device`.
+
+    Where nothing names a codec or its size, the tokens are OmniVoice's: 8 codebooks of 1,024.
+    """
+    shop = _workshop(cfg, shared=False)
+    return shop.large_network(shop.origin, shop.cfg.lora)[0], shop.tokenizer
+
+
+def build_dataloaders(cfg: Node, tokenizer: Any) -> tuple[Iterator[Any], list[SpeechBatch] | None]:
+    """This rank's endless training batches, and all those of dev, if there is one."""
+    shop = _workshop(cfg, shared=True)
+    if shop.frozen and not shop.frozen.saved:
+        raise UserError(f"{CODEC}=auto needs `dora run`, which trains it. Here, name a codec.")
+    shop.tokenizer = tokenizer
+    packer, device = shop.packer(tokenizer), shop.world.device
+    dev = [collate(shop.config, device, 0, [pack], range(1)) for pack in shop.dev_packs(packer)]
+    return (batch for batches in shop.lanes(packer) for batch in batches), dev or None
+
+
+def _workshop(cfg: Node, shared: bool) -> SpeechWorkshop:
+    run = check_config({k: v for k, v in as_dict(cfg).items() if k != "dora"} | {"solver": "tts"})
+    assert isinstance(run, TTSRun)
+    ranks = (dist.get_rank(), dist.get_world_size()) if shared and dist.is_initialized() else (0, 1)
+    shop = SpeechWorkshop(run, World(pick_device(run.device), *ranks), run.solver)
+    if not (shop.has_codec or shop.begun) and run.datasource.kind == "speech":
+        shop.cfg = replace(run, n_q=run.n_q or 8, card=run.card or 1024)
+    return shop

@@ -1,0 +1,234 @@
+"""`solver=tts`. `config/solver/tts.yaml` explains the keys."""
+
+import logging
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+
+from ...base.errors import UserError
+from ...base.links import Link
+from ...base.schema import parse, plain
+from ...data.speech.documents import Document, Speller
+from ...data.speech.packing import Packer, Windows
+from ...data.speech.shards import Corpus, Tokens
+from ...engine.lanes import LaneStream
+from ...engine.world import World
+from ...metrics.audio import Measure
+from ...metrics.letters import LetterErrors, SameVoice
+from ...metrics.words import ExactMatch, WordErrors
+from ...models.audio.packed import TTSConfig
+from ...pipelines.backbones import ids_of, load_tokenizer, network_of, with_backbone
+from ...pipelines.cards import Parent
+from ...pipelines.encoders import folder_of, link_to
+from ...pipelines.prepare_speech import codec_of, name_of
+from ...pipelines.speech import Speaker, SpeechSampler
+from ...sampling.durations import weight_of
+from ...solvers.examiner import Examiner
+from ...solvers.tts import TTSSolver, collate
+from ..models import Origin
+from ..workshop import CODEC, Assembly, Pins
+from .metrics import get_whisper
+from .speech_data import get_corpora, stored_in
+from .speech_schema import TTSRun
+from .workshop import AudioWorkshop, FrozenCodec
+
+logger = logging.getLogger(__name__)
+
+FAMILY = "tts"
+_MEASURED = 1000  # utterances, for the pace of speech
+
+
+class SpeechWorkshop(AudioWorkshop):
+    cfg: TTSRun
+
+    def __init__(self, cfg: TTSRun, world: World, name: str, pins: Pins = None) -> None:
+        super().__init__(cfg, world, name, pins)
+        self.begun = self.start([FAMILY], "a model of speech")
+        self.has_codec = CODEC in self.named or bool(self.begun and self.begun.card.codec)
+        stored = cfg.datasource.kind == "speech" and cfg.datasource.train
+        if stored and not self.has_codec and (own := codec_of(stored_in(cfg))):
+            self.named[CODEC], self.has_codec = own, True
+
+    @staticmethod
+    def data_of(cfg: Any) -> dict[str, Any]:
+        return get_corpora(cfg, Tokens(0, 0, None), None, World())
+
+    @cached_property
+    def frozen(self) -> FrozenCodec | None:
+        """None for tokens that come without one."""
+        built_in = self.cfg.datasource.kind != "speech"
+        if built_in and self.begun and not self.has_codec:
+            raise UserError(f"{self.begun.reference} has no codec for this data. Set {CODEC}.")
+        return self.codec(self.begun) if self.has_codec or built_in else None
+
+    @cached_property
+    def tokens(self) -> Tokens:
+        """As the shards have them."""
+        cfg, own = self.cfg, self.begun.card.model_config if self.begun else {}
+        count, size = cfg.n_q or own.get("codebooks"), cfg.card or own.get("cardinality")
+        if self.frozen:
+            codec = self.frozen.module
+            if size not in (None, codec.cardinality) or (count or 0) > codec.num_codebooks:
+                raise UserError(
+                    f"n_q={count} and card={size} do not fit the codec, which has "
+                    f"{codec.num_codebooks} codebooks of {codec.cardinality}."
+                )
+            return Tokens(codec.num_codebooks, codec.cardinality, name_of(codec))
+        if not (count and size):
+            raise UserError(
+                "This data names no codec. Set n_q and card, which for OmniVoice's tokens are 8 "
+                f"and 1024, or {CODEC}."
+            )
+        return Tokens(count, size, None)
+
+    @cached_property
+    def backbone(self) -> Link | None:
+        """Where the tokenizer is, too."""
+        if self.begun:
+            return self.begun.card.tokenizer
+        return link_to(self.cfg.model.backbone) if self.cfg.model.backbone else None
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        return load_tokenizer(
+            self.backbone, self.begun.card.model_config["token_ids"] if self.begun else None
+        )
+
+    @cached_property
+    def config(self) -> TTSConfig:
+        if self.begun:
+            return parse(TTSConfig, self.begun.card.model_config, "model_config.")
+        model = self.cfg.model
+        network = (
+            network_of(folder_of(self.backbone))
+            if self.backbone
+            else {
+                "model_type": "qwen3",
+                "hidden_size": model.width,
+                "intermediate_size": 2 * model.width,
+                "num_hidden_layers": model.depth,
+                "num_attention_heads": model.heads,
+                "num_key_value_heads": model.heads,
+                "head_dim": model.width // model.heads,
+                "initializer_range": 0.5 / model.width**0.5,
+                "rope_theta": 1000.0,
+            }
+        )
+        size = max(network.get("vocab_size", 0), max(self.tokenizer.get_vocab().values()) + 1)
+        network |= {"vocab_size": size, "pad_token_id": None}  # whose row would never train
+        codebooks = self.cfg.n_q or self.tokens.codebooks
+        return TTSConfig(
+            model.backbone, network, ids_of(self.tokenizer), codebooks, self.tokens.cardinality
+        )
+
+    @cached_property
+    def origin(self) -> Origin:
+        origin = Origin(FAMILY, plain(self.config), self.begun)
+        if self.backbone and not self.begun:
+            return replace(origin, amend=partial(with_backbone, folder_of(self.backbone)))
+        return origin
+
+    @cached_property
+    def corpora(self) -> dict[str, Corpus]:
+        real = self.frozen.module if self.frozen and self.frozen.saved else None
+        return get_corpora(self.cfg, self.tokens, real, self.world)
+
+    def packer(self, tokenizer: Any) -> Packer:
+        spell = Speller(tokenizer, ids_of(tokenizer))
+        return Packer(self.cfg.masking, spell, self.config.codebooks, self.cfg.batch_tokens)
+
+    def lanes(self, packer: Packer) -> LaneStream:
+        cfg, train, corpus = self.cfg, self.cfg.dataset.of("train"), self.corpora["train"]
+        return LaneStream(
+            corpus,
+            Windows(corpus, packer, cfg.shuffle_buffer, (cfg.seed, train.shuffle_seed)),
+            partial(collate, self.config, self.world.device, cfg.batch_tokens),
+            cfg.batch_tokens,
+            train.batch_size,
+            self.world,
+            cfg.optim.accumulate,
+            train.num_workers,
+            cfg.dataset.replicate,
+        )
+
+    def dev_packs(self, packer: Packer) -> list[list[Document]]:
+        """No seed or step changes their masks."""
+        packs, overlong = packer(
+            self.corpora["valid"].some(self.cfg.dataset.of("valid").num_samples), "dev"
+        )
+        if overlong:
+            logger.warning(
+                "Skipping %d of dev that are longer than batch_tokens, such as %s.",
+                len(overlong),
+                overlong[0],
+            )
+        return packs
+
+    def lineage(self) -> dict[str, Parent]:
+        if self.begun or not (link := self.backbone):
+            return super().lineage()
+        return super().lineage() | {
+            "model.backbone": Parent(link.reference, 0, link.digest or "", link.license)
+        }
+
+
+def build(cfg: TTSRun, shop: SpeechWorkshop) -> Assembly:
+    config, codec, packer = shop.config, shop.frozen, shop.packer(shop.tokenizer)
+    weights, train, dev = (
+        _weights(cfg, config.codebooks),
+        shop.corpora["train"],
+        shop.corpora["valid"],
+    )
+    if len(train) and not len(dev):
+        logger.warning("The data has no dev split, so there is no validation.")
+    measured = train.some(_MEASURED)
+    frames, letters = (
+        sum(u.codes.shape[1] for u in measured),
+        sum(weight_of(u.label["text"]) for u in measured),
+    )
+    sampler = SpeechSampler(**vars(cfg.sampler), pace=frames / letters if frames else 1.0)
+    shop.warn_of_changes(shop.begun, plain(cfg.sampler))
+    learner, adapters = shop.large_product(shop.origin, cfg.lora)
+    scored, recalls = cfg.dataset.of("evaluate"), cfg.evaluate.metrics.wer
+    examiner = Examiner(
+        speaker=Speaker(learner.module, packer.spell, sampler, codec and codec.module),
+        measures=_measures(cfg, shop),
+        unseen=dev.some(scored.num_samples),
+        seen=train.some(scored.num_samples) if recalls else [],
+        shown=(dev if len(dev) else train).some(cfg.dataset.of("generate").num_samples),
+        prompts=cfg.generate.prompts,
+        batch_size=max(scored.batch_size, shop.world.size),
+    )
+    solver = TTSSolver(learner, weights.to(shop.world.device), shop.dev_packs(packer), examiner)
+    card = shop.card(
+        model_family=FAMILY,
+        model_config=plain(config),
+        sampler=plain(sampler),
+        tokenizer=shop.backbone and replace(shop.backbone, digest=None),
+        codec=codec and codec.link,
+        embedders={"wer": cfg.metrics.wer.model} if recalls else None,
+        **adapters.fields,
+    )
+    needs = {"codec": codec and codec.saved, "base": adapters.base}
+    return Assembly(solver, shop.lanes(packer), card, shop.corpora, needs)
+
+
+def _weights(cfg: TTSRun, count: int) -> torch.Tensor:
+    weights = torch.tensor(cfg.codebook_weights or [(count - k + 1) // 2 for k in range(count)])
+    if len(weights) != count or not weights.any():
+        raise UserError(f"codebook_weights needs one for each of the {count} codebooks, not all 0.")
+    return weights / weights.sum()
+
+
+def _measures(cfg: TTSRun, shop: SpeechWorkshop) -> list[Measure]:
+    measures: list[Measure] = (
+        [LetterErrors(), SameVoice()] if cfg.datasource.kind == "letters" else []
+    )
+    if cfg.evaluate.metrics.wer:
+        if not shop.frozen:
+            raise UserError(f"evaluate.metrics.wer needs audio, and so {CODEC}.")
+        whisper = get_whisper(cfg.metrics.wer.model, shop.world.device)
+        measures += [WordErrors(whisper), ExactMatch(whisper)]
+    return measures

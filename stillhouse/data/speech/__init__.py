@@ -1,0 +1,1 @@
+"""Utterances with their texts: from users' files to shards of tokens, and on to packs."""

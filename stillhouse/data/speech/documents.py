@@ -1,0 +1,85 @@
+"""From an utterance to what the model is trained on: a style, a text, and partly masked tokens."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...base.schema import Fraction
+from .shards import Utterance
+
+SPECIAL_TOKENS = (
+    *("<|denoise|>", "<|lang_start|>", "<|lang_end|>", "<|instruct_start|>"),
+    *("<|instruct_end|>", "<|text_start|>", "<|text_end|>"),
+)
+
+
+class Document(NamedTuple):
+    text: np.ndarray  # token ids [L]
+    codes: np.ndarray  # [K, T]
+    masked: np.ndarray  # [K, T]: the cells that are hidden, and scored
+
+    @property
+    def length(self) -> int:
+        return len(self.text) + int(self.codes.shape[1])
+
+
+@dataclass(frozen=True)
+class Speller:
+    """Only it writes special tokens: one that a user types stays text."""
+
+    tokenizer: Any
+    token_ids: Mapping[str, int]
+
+    def __call__(
+        self, text: str, language: str | None, instruct: str | None, denoise: bool = False
+    ) -> np.ndarray:
+        ids = [self.token_ids["<|denoise|>"]] * denoise
+        for field, value in (
+            ("lang", language or "None"),
+            ("instruct", instruct or "None"),
+            ("text", text),
+        ):
+            words = self.tokenizer.encode(
+                value, add_special_tokens=False, split_special_tokens=True
+            )
+            ids += [
+                self.token_ids[f"<|{field}_start|>"],
+                *words,
+                self.token_ids[f"<|{field}_end|>"],
+            ]
+        return np.array(ids, dtype=np.int64)
+
+
+@dataclass(frozen=True)
+class Masking:
+    drop_cond_ratio: Fraction
+    prompt_ratio_range: tuple[Fraction, Fraction]
+    mask_ratio_range: tuple[Fraction, Fraction]
+    full_mask_ratio: Fraction
+    language_ratio: Fraction
+    instruct_ratio: Fraction
+    only_instruct_ratio: Fraction
+    use_pinyin_ratio: Fraction
+
+    def __post_init__(self) -> None:
+        if any(low > high for low, high in (self.prompt_ratio_range, self.mask_ratio_range)):
+            raise ValueError("masking's ranges must be [low, high].")
+
+    def __call__(self, utterance: Utterance, spell: Speller, rng: np.random.Generator) -> Document:
+        label, codes = utterance
+        clean_start = label.get("clean_start_token_idx")  # the audio before it is a noisy prompt
+        prompt, text = 0, np.zeros(0, dtype=np.int64)
+        if clean_start is not None or rng.random() >= self.drop_cond_ratio:
+            prompt = int(codes.shape[1] * rng.uniform(*self.prompt_ratio_range))
+            language = label.get("language_id") if rng.random() < self.language_ratio else None
+            instruct = label.get("instruct") if rng.random() < self.instruct_ratio else None
+            if instruct and rng.random() < self.only_instruct_ratio:
+                prompt = 0
+            pinyin = label.get("text_pinyin") if rng.random() < self.use_pinyin_ratio else None
+            text = spell(pinyin or label["text"], language, instruct, clean_start is not None)
+        ratio = 1 if rng.random() < self.full_mask_ratio else rng.uniform(*self.mask_ratio_range)
+        masked = rng.random(codes.shape, dtype=np.float32) < ratio
+        masked[:, : prompt if clean_start is None else clean_start] = False
+        return Document(text, codes, masked)

@@ -1,0 +1,113 @@
+"""Finding the recordings in a user's list or folder, and what each says."""
+
+import logging
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...base import files
+from ...base.errors import UserError
+from ..audio.files import SUFFIXES
+from ..audio.manifest import Recording
+from ..audio.sidecars import sibling_text
+from ..tables import OtherTable, Row, column, columns_of, read_rows, tidy
+from .shards import check_label
+
+logger = logging.getLogger(__name__)
+
+_TABLES = (".jsonl", ".csv", ".tsv")
+_FILE_COLUMNS = ("audio_path", "audio", "path", "file_name", "filename", "file")
+_TEXT_COLUMNS = ("text", "transcript", "transcription", "sentence")
+_OPTIONAL = ("language_id", "instruct", "text_pinyin", "clean_start_token_idx")
+
+
+class Spoken(NamedTuple):
+    label: dict[str, Any]
+    recording: Recording
+
+
+def spoken(recording: Recording, name: str) -> Spoken:
+    """One that is built in."""
+    notes = recording.notes() or {}
+    kept = {key: notes[key] for key in ("text", *_OPTIONAL) if key in notes}
+    return Spoken({"id": name, **kept}, recording)
+
+
+def find_speech(source: Path) -> list[Spoken]:
+    """From a table, from a folder's one table, or else from `.txt` files beside its recordings."""
+    if not source.exists():
+        raise UserError(f"{source} does not exist.")
+    tables = [p for p in sorted(source.glob("[!.]*")) if p.suffix.lower() in _TABLES]
+    tables = (
+        [source]
+        if source.is_file()
+        else [p for p in tables if p.stem.lower() == "metadata"] or tables
+    )
+    if len(tables) > 1:
+        raise UserError(
+            f"{source} has several lists ({', '.join(p.name for p in tables)}). Name one."
+        )
+    found: dict[str, Spoken] = {}
+    for where, label, path in _listed(tables[0]) if tables else _beside(source):
+        check_label(label, where)
+        label["text"] = tidy(label["text"])
+        if not label["text"]:
+            logger.warning("Skipped %s: it has no text.", where)
+        elif (
+            found.setdefault(label["id"], Spoken(label, Recording(str(path), 0, 0))).label
+            is not label
+        ):
+            raise UserError(f"{where} has the id {label['id']!r} a second time.")
+    if not found:
+        raise UserError(
+            f"Found no recording with a text in {source}. It reads a JSONL list, a metadata.csv, "
+            "or audio with sibling .txt files."
+        )
+    return list(found.values())
+
+
+def _beside(folder: Path) -> Iterator[tuple[str, dict[str, Any], Path]]:
+    for path in files.visible_files(folder, SUFFIXES):
+        name = path.relative_to(folder).with_suffix("").as_posix()
+        yield str(path), {"id": name, "text": sibling_text(path) or ""}, path.absolute()
+
+
+def _listed(table: Path) -> Iterator[tuple[str, dict[str, Any], Path]]:
+    try:
+        rows, by_name = read_rows(table, _FILE_COLUMNS), {}
+    except OtherTable:
+        rows = list(_ljspeech(table))
+        paths = files.visible_files(table.parent, SUFFIXES)
+        by_name = {_loose(p.stem): p for p in paths} | {_loose(p.name): p for p in paths}
+    columns = columns_of(rows)
+    of_file, of_text = (column(table, columns, c) for c in (_FILE_COLUMNS, _TEXT_COLUMNS))
+    for where, row in rows:
+        if not isinstance(name := row.get(of_file), str) or not name.strip():
+            raise UserError(f"{where} needs one text as its {of_file}.")
+        given = Path(name.strip().replace("\\", "/")).expanduser()
+        places = (table.parent / given, given, by_name.get(_loose(given.name), given))
+        bare = given.with_suffix("") if given.suffix.lower() in SUFFIXES else given
+        label = {key: row[key] for key in ("id", *_OPTIONAL) if row.get(key) not in (None, "")}
+        if str(start := label.get("clean_start_token_idx")).isdecimal():  # a CSV has only texts
+            label["clean_start_token_idx"] = int(str(start))
+        text = "" if row.get(of_text) is None else row[of_text]
+        label = {"id": bare.as_posix().lstrip("/"), "text": text} | label
+        yield where, label, next(filter(Path.is_file, places), places[0]).absolute()
+
+
+def _ljspeech(table: Path) -> Iterator[Row]:
+    """Lines of `ID|text` or `ID|text|normalised text`, with no header and no quoting."""
+    for number, line in enumerate(files.read_text(table).split("\n"), start=1):
+        if line.strip():
+            name, *texts = line.split("|")
+            if len(texts) not in (1, 2):
+                raise UserError(
+                    f"{table}, line {number} must be ID|text or ID|text|normalised text, unless "
+                    "the file has a header such as audio_path,text."
+                )
+            yield f"{table}, line {number}", {"file": name, "text": texts[-1].strip() or texts[0]}
+
+
+def _loose(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()

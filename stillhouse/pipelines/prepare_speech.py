@@ -1,0 +1,154 @@
+"""From recordings with their texts to shards of a codec's tokens."""
+
+import hashlib
+import logging
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import torch
+
+from ..base import files
+from ..base.errors import UserError
+from ..base.links import Link
+from ..base.rng import seed_from
+from ..data.audio.files import converted
+from ..data.prepared import INDEX, is_prepared, read_index
+from ..data.speech.shards import CONFIG, LIST, Utterance, read_labels, write_shard
+from ..data.speech.sources import Spoken, find_speech
+from ..models.audio.codec import Codec
+from ..models.weights import digest_of
+from .audio import load_audio_model
+from .keeping import SMALL_BYTES, copy_model
+from .prepare import claim
+from .references import follow
+from .saved import SavedModel
+from .speech import encoded
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+SHARD_SIZE = 1000
+_HELD_OUT, _MOST_HELD_OUT = 20, 500  # one in this many, up to
+_CODEC = "codec"
+
+Progress = Callable[[int, int], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpeechIndex:
+    format_version: int = FORMAT_VERSION
+    kind: Literal["speech"] = "speech"
+    source: str  # a fingerprint of the files and their labels
+    codec: Link
+
+
+def name_of(codec: Codec) -> str:
+    """As labels name it."""
+    return digest_of(codec)[:16]
+
+
+def codec_of(prepared: Path) -> SavedModel | None:
+    """Of a prepared folder, or of a config or a list in one."""
+    above = [prepared, *prepared.parents[:2]] if prepared.is_file() else [prepared, prepared.parent]
+    if (folder := next(filter(is_prepared, above), None)) is None:
+        return None
+    link = read_index(folder, SpeechIndex).codec
+    return follow(replace(link, copy=link.copy and str((folder / link.copy).absolute())))
+
+
+def prepare_speech(
+    source: Path,
+    out: Path,
+    saved: SavedModel,
+    device: torch.device,
+    progress: Progress = lambda *_: None,
+) -> dict[str, int]:
+    """Returns the count of each split. Shards that are there already are kept."""
+    found = sorted(find_speech(source), key=lambda each: seed_from(each.label["id"]))
+    codec, small = (
+        load_audio_model(saved, device),
+        not saved.revision and saved.nbytes <= SMALL_BYTES,
+    )
+    link = replace(saved.link(), copy=_CODEC if small else None)
+    claim(out, SpeechIndex(source=fingerprint(found), codec=link), [INDEX, CONFIG])
+    if small and not (out / _CODEC).is_dir():
+        with files.appearing(out / _CODEC) as partial:
+            copy_model(saved, partial)
+    held_out = min(max(len(found) // _HELD_OUT, len(found) > 1), _MOST_HELD_OUT)
+    try:
+        return write_splits(
+            {"train": found[held_out:], "dev": found[:held_out]}, out, codec, progress
+        )
+    except NothingToTrainOn:
+        shutil.rmtree(out)  # `claim` found it empty, so the next try may use it
+        raise
+
+
+class NothingToTrainOn(UserError):
+    pass
+
+
+def fingerprint(utterances: Sequence[Spoken]) -> str:
+    digest = hashlib.sha256()
+    for label, recording in utterances:
+        size = path.stat().st_size if (path := Path(recording.path)).is_file() else None
+        digest.update(ascii((sorted(label.items()), size)).encode())
+    return digest.hexdigest()
+
+
+def write_splits(
+    splits: Mapping[str, Sequence[Spoken]],
+    out: Path,
+    codec: Codec,
+    progress: Progress = lambda *_: None,
+) -> dict[str, int]:
+    """The data config comes last, and marks the end."""
+    name, total, done = name_of(codec), sum(map(len, splits.values())), 0
+    counts = dict.fromkeys(splits, 0)
+    for split, utterances in splits.items():
+        (out / split).mkdir(parents=True, exist_ok=True)
+        lines = []
+        for number, start in enumerate(range(0, len(utterances), SHARD_SIZE)):
+            tar, own = (
+                out / split / f"shard_{number:06d}.tar",
+                utterances[start : start + SHARD_SIZE],
+            )
+            if not tar.exists():
+                kept: list[Utterance] = []
+                for place, each in enumerate(own, start=done):
+                    kept += filter(None, [_utterance(each, codec, name)])
+                    progress(place, total)
+                write_shard(kept, tar)
+            labels, done = read_labels(tar.with_suffix(".jsonl")).values(), done + len(own)
+            seconds = sum(label["audio_duration"] for label in labels)
+            lines.append(f"{tar.name} {tar.stem}.jsonl {len(labels)} {seconds:.2f}\n")
+            counts[split] += len(labels)
+        files.write_text(out / split / LIST, "".join(lines))
+    progress(total, total)
+    if not counts["train"]:
+        raise NothingToTrainOn("None of the recordings for training could be read.")
+    config = {
+        split: [{"manifest_path": [f"{split}/{LIST}"], "repeat": 1}]
+        for split in splits
+        if counts[split]
+    }
+    files.write_json(out / CONFIG, config)
+    return counts
+
+
+def _utterance(spoken: Spoken, codec: Codec, name: str) -> Utterance | None:
+    try:
+        wav = converted(*spoken.recording.read(0, None), codec.sample_rate, codec.channels)
+        if not wav.numel():
+            raise ValueError("it is empty")
+    except UserError:
+        raise
+    except Exception as error:  # each decoder has kinds of its own
+        reason = getattr(error, "strerror", None) or error
+        logger.warning("Skipped %s: %s.", spoken.recording.path, reason)
+        return None
+    about = {"audio_duration": round(wav.shape[1] / codec.sample_rate, 3), "codec": name}
+    return Utterance(spoken.label | about, encoded(codec, wav))

@@ -1,0 +1,227 @@
+"""Inference with a model of speech."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..base.errors import UserError
+from ..base.schema import Positive, parse
+from ..data.speech.documents import Speller
+from ..data.tables import tidy
+from ..models.audio.codec import Codec
+from ..sampling.durations import chunks_of, weight_of
+from ..sampling.unmasking import Request, Unmasking
+from .audio import load_audio_model
+from .autoencoder import frozen_pass
+from .backbones import load_tokenizer
+from .calls import MAX_DURATION_S, changed, keys_of, number
+from .saved import SavedModel
+from .sounds import Sounds, for_each
+
+if TYPE_CHECKING:  # it needs the audio extra
+    from ..models.audio.tts import SpeechModel
+
+_BATCH_SIZE = 8
+_LONGEST_VOICE_S = 60
+
+Texts = str | Sequence[str | None] | None
+
+
+@dataclass(frozen=True)
+class Speaking(Unmasking):
+    denoise: bool = False
+    longest_s: Positive = 30.0
+    chunk_s: Positive = 15.0
+
+
+@dataclass(frozen=True)
+class SpeechSampler(Speaking):
+    pace: Positive = 1.0  # the training data's frames for each letter
+
+
+@dataclass(frozen=True)
+class Line:
+    """Something to say."""
+
+    text: str
+    key: object  # of its randomness
+    frames: int
+    language: str | None = None
+    instruct: str | None = None
+    voice: np.ndarray | None = None  # codes [K, T],
+    voice_text: str = ""  # and what they say
+
+
+@dataclass(frozen=True)
+class Speaker:
+    model: "SpeechModel"
+    spell: Speller
+    sampler: SpeechSampler
+    codec: Codec | None  # None: the model was trained on tokens alone
+
+    def codes(self, lines: Sequence[Line]) -> list[np.ndarray]:
+        silence, requests = np.zeros((self.model.config.codebooks, 0), np.int64), []
+        for line in lines:
+            text, voiced = f"{line.voice_text} {line.text}".strip(), line.voice is not None
+            ids = self.spell(text, line.language, line.instruct, voiced and self.sampler.denoise)
+            requests.append(
+                Request(ids, silence if line.voice is None else line.voice, line.frames, line.key)
+            )
+        return self.sampler(self.model, requests)
+
+    def frames(self, text: str, voice: np.ndarray | None = None, voice_text: str = "") -> float:
+        """At the voice's pace, or else at the training data's."""
+        pace = self.sampler.pace if voice is None else voice.shape[1] / weight_of(voice_text)
+        return pace * weight_of(text)
+
+    def decode(self, codes: np.ndarray) -> Tensor:
+        """[C, T] in [-1, 1]."""
+        assert self.codec
+        with frozen_pass(device := next(self.codec.parameters()).device):
+            return self.codec.decode(torch.tensor(codes[None], device=device).long())[0].clamp(
+                -1, 1
+            )
+
+
+def encoded(codec: Codec, wav: Tensor, codebooks: int | None = None) -> np.ndarray:
+    """[C, T] -> [K, frames]"""
+    wav = wav.to(next(codec.parameters()))
+    with frozen_pass(wav.device):
+        return codec.encode(wav[None], codebooks)[0].cpu().numpy()
+
+
+class SpeechPipeline:
+    def __init__(self, saved: SavedModel, device: torch.device, dtype: torch.dtype) -> None:
+        if not saved.codec:
+            raise UserError(
+                f"{saved.reference} was trained on tokens alone. To hear it, name their codec in "
+                "its card, as in `codec: {reference: //pretrained/HUB_ID_OR_FOLDER}`."
+            )
+        self.card, self.device = saved.card, device
+        self.model, self._codec = (
+            load_audio_model(saved, device, dtype),
+            load_audio_model(saved.codec, device),
+        )
+        c, codec = self.model.config, self._codec
+        if codec.cardinality != c.cardinality or codec.num_codebooks < c.codebooks:
+            raise UserError(
+                f"{saved.reference} needs a codec with {c.codebooks} codebooks of {c.cardinality}."
+            )
+        self.sample_rate, self.channels = codec.sample_rate, codec.channels
+        spell = Speller(load_tokenizer(saved.card.tokenizer, c.token_ids), c.token_ids)
+        self._speaker = Speaker(
+            self.model, spell, parse(SpeechSampler, saved.card.sampler, "sampler."), codec
+        )
+
+    @torch.no_grad()
+    def generate(
+        self,
+        prompts: str | Sequence[str],
+        seed: int = 0,
+        steps: int | None = None,
+        guidance: float | None = None,
+        *,
+        voice: Sounds | None = None,
+        voice_text: Texts = None,
+        language: Texts = None,
+        instruct: Texts = None,
+        speed: float | None = None,
+        duration: float | None = None,
+        temperature: float | None = None,
+    ) -> list[Tensor]:
+        """A clip [C, T] for each text. It does not depend on the other texts."""
+        texts = [prompts] if isinstance(prompts, str) else prompts
+        if (
+            not isinstance(texts, Sequence)
+            or not texts
+            or not all(isinstance(t, str) and t.strip() for t in texts)
+        ):
+            raise UserError("Give at least one text to speak, and no empty one.")
+        if speed is not None and duration is not None:
+            raise UserError("Give a speed or a duration, and not both.")
+        sampler = changed(
+            self._speaker.sampler, steps=steps, guidance=guidance, temperature=temperature
+        )
+        speaker, texts = replace(self._speaker, sampler=sampler), list(map(tidy, texts))
+        voices = for_each(voice, "voice", len(texts), self.sample_rate, self.channels)
+        given = {"voice_text": voice_text, "language": language, "instruct": instruct}
+        columns = (_for_each(value, name, len(texts)) for name, value in given.items())
+        scripts = []
+        for text, key, wav, said, *style in zip(
+            texts, keys_of(texts, seed), voices, *columns, strict=True
+        ):
+            codes, rate = self._voice(wav, said), self._codec.frame_rate
+            frames = speaker.frames(text, codes, said or "") / parse(
+                Positive, number(1 if speed is None else speed), "speed"
+            )
+            frames = (
+                frames if duration is None else rate * parse(Positive, number(duration), "duration")
+            )
+            if frames > MAX_DURATION_S * rate:
+                raise UserError(
+                    f"That would last {frames / rate:.0f} s, and the limit is {MAX_DURATION_S}."
+                )
+            scripts.append(
+                self._script(
+                    Line(text, key, max(round(frames), 1), style[0], style[1], codes, said or "")
+                )
+            )
+        return [
+            clip
+            for start in range(0, len(scripts), _BATCH_SIZE)
+            for clip in _spoken(speaker, scripts[start : start + _BATCH_SIZE])
+        ]
+
+    def _voice(self, wav: Tensor, said: str | None) -> np.ndarray | None:
+        if bool(wav.numel()) != bool(said):
+            raise UserError("A voice needs both its audio and voice_text, which is what it says.")
+        if wav.shape[1] > _LONGEST_VOICE_S * self.sample_rate:
+            raise UserError(f"A voice must be at most {_LONGEST_VOICE_S} s long. A few are enough.")
+        return encoded(self._codec, wav, self.model.config.codebooks) if said else None
+
+    def _script(self, line: Line) -> list[Line]:
+        """A long one in chunks, which share out its frames."""
+        sampler, seconds = self._speaker.sampler, line.frames / self._codec.frame_rate
+        if seconds <= sampler.longest_s:
+            return [line]
+        chunks = chunks_of(line.text, weight_of(line.text) * sampler.chunk_s / seconds + 1e-6)
+        ends = list(accumulate(map(weight_of, chunks), initial=0.0))
+        edges = pairwise(round(line.frames * end / ends[-1]) for end in ends)
+        lines = [
+            replace(line, text=chunk, key=(line.key, n), frames=max(stop - start, 1))
+            for n, (chunk, (start, stop)) in enumerate(zip(chunks, edges, strict=True))
+        ]
+        if (
+            max(each.frames for each in lines)
+            > 2 * max(sampler.longest_s, sampler.chunk_s) * self._codec.frame_rate
+        ):
+            raise UserError(f"{seconds:.0f} s is far too long for the text {line.text[:40]!r}.")
+        return lines
+
+
+def _spoken(speaker: Speaker, scripts: list[list[Line]]) -> list[Tensor]:
+    """Where there is no voice, the first chunk is that of the others."""
+    said: list[list[np.ndarray]] = [[] for _ in scripts]
+    for turn in range(max(map(len, scripts))):
+        rows = [row for row, script in enumerate(scripts) if turn < len(script)]
+        lines = [scripts[row][turn] for row in rows]
+        for place, row in enumerate(rows):
+            if turn and lines[place].voice is None:
+                lines[place] = replace(
+                    lines[place], voice=said[row][0], voice_text=scripts[row][0].text
+                )
+        for row, codes in zip(rows, speaker.codes(lines), strict=True):
+            said[row].append(codes)
+    return [torch.cat(list(map(speaker.decode, chunks)), dim=1) for chunks in said]
+
+
+def _for_each(value: Texts, what: str, count: int) -> list[str | None]:
+    values = list(value) if isinstance(value, list | tuple) else [value] * count
+    if len(values) != count or not all(each is None or isinstance(each, str) for each in values):
+        raise UserError(f"{what} must be one text, or one for each of the {count} prompts.")
+    return [tidy(str(each)) if each else None for each in values]

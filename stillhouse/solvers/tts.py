@@ -1,0 +1,112 @@
+"""Text-to-speech by masked diffusion, as in OmniVoice (Zhu et al., 2026)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..base.rng import Rng, send
+from ..data.batch import Batch
+from ..data.speech.documents import Document
+from ..engine.lanes import LaneStream
+from ..engine.learner import Learner, Loss, Metrics
+from ..engine.solver import Scores, Stage
+from ..models.audio.packed import Packed, TTSConfig, packed
+from .examiner import Examiner
+
+if TYPE_CHECKING:  # it needs the audio extra
+    from ..models.audio.tts import SpeechModel
+
+
+@dataclass(frozen=True)
+class SpeechBatch(Batch):
+    inputs: Packed
+    targets: list[Tensor]  # for each codebook, the codes of its masked cells
+    real_tokens: int
+
+
+def collate(
+    config: TTSConfig,
+    device: torch.device,
+    batch_tokens: int,
+    packs: Sequence[list[Document]],
+    rows: range,
+) -> SpeechBatch:
+    """Some packs, as one row."""
+    documents = sorted((each for pack in packs for each in pack), key=lambda each: each.length)
+    inputs = packed(documents, config, device, batch_tokens * len(packs))
+    codes, masked = (np.hstack(own) for own in list(zip(*documents, strict=True))[1:])
+    targets = [
+        send(torch.from_numpy(x[own]).long(), device) for x, own in zip(codes, masked, strict=True)
+    ]
+    real = sum(each.length for each in documents)
+    return SpeechBatch(inputs.codes, inputs.text, rows, inputs, targets, real)
+
+
+@dataclass
+class TTSSolver:
+    model: Learner["SpeechModel"]
+    weights: Tensor  # [K], which add up to 1
+    dev: Sequence[list[Document]]  # packs, whose masks never change
+    examiner: Examiner
+    best_by = None  # the loss of random masks says little of how it speaks
+
+    @property
+    def learners(self) -> dict[str, Learner["SpeechModel"]]:
+        return {"model": self.model}
+
+    def step(self, data: LaneStream, rng: Rng) -> Metrics:
+        batches: list[Any] = next(data)
+        world, cells = (
+            self.model.world,
+            np.sum([list(map(len, b.targets)) for b in batches], axis=0),
+        )
+        tokens = sum(b.real_tokens for b in batches), sum(len(b.cond) for b in batches)
+        world.sum_(
+            [sums := send(torch.tensor([*cells, *tokens, data.skipped]).float(), world.device)]
+        )
+        per_batch, (real, room, skipped) = (
+            sums[:-3].clamp_min(1) / (len(batches) * world.size),
+            sums[-3:],
+        )
+        metrics = self.model.update(partial(self.loss, per_batch), batches, rng).metrics
+        return metrics | {"padding": 1 - real / room, "overlong": skipped}
+
+    def loss(self, cells: Tensor, batch: SpeechBatch, rng: Rng) -> Loss:
+        """`cells` is each codebook's mean count in a micro-batch, so that all weigh the same."""
+        ce = self.summed_errors(batch) / cells
+        terms = {f"ce_q{k}": x for k, x in enumerate(ce, start=1)}
+        return Loss.from_mean((self.weights * ce).sum(), 1, **terms)
+
+    def summed_errors(self, batch: SpeechBatch) -> Tensor:
+        """[K]: the cross-entropy of the masked cells."""
+        pairs = zip(self.model.module(batch.inputs), batch.targets, strict=True)
+        return torch.stack([F.cross_entropy(*pair, reduction="sum") for pair in pairs])
+
+    def evaluate(self, stage: Stage) -> Scores:
+        def sums(rows: range) -> list[Tensor]:
+            batch = collate(
+                self.model.module.config, stage.world.device, 0, [self.dev[rows.start]], rows
+            )
+            return [self.summed_errors(batch), torch.tensor(list(map(len, batch.targets)))]
+
+        scores = {}
+        if self.dev:
+            errors, cells = stage.add_up(sums, len(self.dev), stage.world.size)
+            ce = errors / cells.clamp_min(1)
+            scores = {"ce": float((self.weights.cpu() * ce).sum())}
+            scores |= {f"ce_q{k}": float(x) for k, x in enumerate(ce, start=1)}
+        if stage.name == "evaluate":
+            with self.model.gathered():
+                scores |= self.examiner.scores(stage)
+        return scores
+
+    def generate(self, stage: Stage, stem: Path) -> Path:
+        with self.model.gathered():
+            return self.examiner.samples(stage, stem)
