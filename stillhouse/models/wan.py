@@ -19,7 +19,8 @@ from ..base.schema import Count, Decay
 from .adapted import arguments
 from .base import Denoiser
 from .causal import KV, Causality, KVCache
-from .wan_block import Block, Pattern, modulated, rope_parts, rope_turns
+from .dit import modulated_norm
+from .wan_block import Block, Pattern, rope_parts, rope_turns
 
 logger = logging.getLogger(__name__)
 
@@ -155,7 +156,7 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
             cache.commit(own_kvs, frames, self.causal)
 
         shift, scale = (self.scale_shift_table + time.float()).chunk(2, dim=2)
-        out: Tensor = self.proj_out(modulated(x, shift, scale, self.config.eps).to(dtype))
+        out: Tensor = self.proj_out(modulated_norm(x, shift, scale, self.config.eps).to(dtype))
         out = rearrange(out, "b f (h w) (p q c) -> b c f (h p) (w q)", h=height // p, p=p, q=p)
         return out.float()
 

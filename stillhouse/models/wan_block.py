@@ -9,6 +9,7 @@ from diffusers.models.transformers.transformer_wan import WanTransformerBlock
 from torch import Tensor, nn
 
 from .causal import KV
+from .dit import modulated_norm
 from .sparse import Grid, sparse_attention
 
 _ROPE_BASE = 10_000.0
@@ -51,10 +52,6 @@ def _rotated(x: Tensor, turns: Tensor) -> Tensor:
     return turned.flatten(-2).to(x.dtype)
 
 
-def modulated(x: Tensor, shift: Tensor, scale: Tensor, eps: float) -> Tensor:
-    return torch.addcmul(shift, F.layer_norm(x, x.shape[-1:], eps=eps), 1 + scale)
-
-
 def _heads(attention: Any, x: Tensor, norm: nn.RMSNorm | None = None) -> Tensor:
     """[B, ..., heads * D] -> [B, L, heads, D]"""
     if norm is not None:
@@ -94,7 +91,7 @@ class Block(WanTransformerBlock):  # type: ignore[misc]
         dtype, eps = self.scale_shift_table.dtype, self.norm1.eps
         shift1, scale1, gate1, shift2, scale2, gate2 = (self.scale_shift_table + time).chunk(6, 2)
         attended, own = self._among_frames(
-            modulated(x, shift1, scale1, eps).to(dtype), pattern, past
+            modulated_norm(x, shift1, scale1, eps).to(dtype), pattern, past
         )
         x = torch.addcmul(x, gate1, self.attn1.to_out[0](attended.reshape(x.shape)))
 
@@ -103,7 +100,7 @@ class Block(WanTransformerBlock):  # type: ignore[misc]
         q = _heads(cross, cross.to_q(self.norm2(x).to(dtype)), cross.norm_q)
         x = x + cross.to_out[0](_attend(q, *text).reshape(x.shape))
 
-        x = torch.addcmul(x, gate2, self.ffn(modulated(x, shift2, scale2, eps).to(dtype)))
+        x = torch.addcmul(x, gate2, self.ffn(modulated_norm(x, shift2, scale2, eps).to(dtype)))
         return x, own, text
 
     def _among_frames(self, x: Tensor, pattern: Pattern, past: tuple[KV, ...]) -> tuple[Tensor, KV]:

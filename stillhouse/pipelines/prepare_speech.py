@@ -83,7 +83,9 @@ def prepare_speech(
             {"train": found[held_out:], "dev": found[:held_out]}, out, codec, progress
         )
     except NothingToTrainOn:
-        shutil.rmtree(out)  # `claim` found it empty, so the next try may use it
+        for name in ("train", "dev", _CODEC):  # so that the next try may use the folder
+            shutil.rmtree(out / name, ignore_errors=True)
+        (out / INDEX).unlink()
         raise
 
 

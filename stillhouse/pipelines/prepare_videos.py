@@ -71,16 +71,16 @@ def prepare_videos(
     mine = range(part[0], index.shards, part[1])
     claim(out, index, [shard_path(out, number).name for number in mine])
     kept = skipped = 0
+    total = sum(len(items[n * each : (n + 1) * each]) for n in mine)
     for number in mine:
         path, own = shard_path(out, number), items[number * each : (number + 1) * each]
         if path.exists():
-            for message in read_notes(path).skipped:
+            for message in (notes := read_notes(path)).skipped:
                 logger.warning("%s", message)
         else:
-            _write_shard(path, own, number * each + len(own), source, index, encoders)
-        notes = read_notes(path)
+            notes = _write_shard(path, own, number * each + len(own), source, index, encoders)
         kept, skipped = kept + len(notes.captions), skipped + len(notes.skipped)
-        progress(kept + skipped, sum(len(items[n * each : (n + 1) * each]) for n in mine))
+        progress(kept + skipped, total)
     if part[1] == 1 and not kept:
         for path in (*(shard_path(out, number) for number in mine), out / INDEX):
             path.unlink()
@@ -99,7 +99,7 @@ def _write_shard(
     source: Path,
     index: VideoIndex,
     encoders: Encoders | None,
-) -> None:
+) -> Notes:
     notes, tensors = Notes([], [], end), dict[str, Tensor]()
     for item in items:
         row, name = len(notes.captions), item.path.relative_to(source)
@@ -118,3 +118,4 @@ def _write_shard(
             tensors[f"text.{row}"] = encoders.embed_one(item.text).clone()
         notes.captions.append(item.text)
     write_shard(path, tensors, notes)
+    return notes

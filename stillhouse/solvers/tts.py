@@ -1,4 +1,4 @@
-"""Text-to-speech by masked diffusion, as in OmniVoice (Zhu et al., 2026)."""
+"""Text-to-speech by masked diffusion, as in OmniVoice."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -110,7 +110,7 @@ def test_preparing_skips_by_name_resumes_and_writes_webdataset(
         table.write_text(text)
         with pytest.raises(UserError, match=named):
             prepared(table, codec, tmp_path / "other")
-        assert not (tmp_path / "other").exists()
+        assert not list(tmp_path.glob("other/*"))
 
 
 def cut_to(count):

@@ -1,4 +1,4 @@
-"""OmniVoice's network (Zhu et al., 2026): a text model, made bidirectional, that fills in the
+"""OmniVoice's network: a text model, made bidirectional, that fills in the
 masked tokens of a codec.
 """
 
