@@ -57,6 +57,8 @@ _RULES: list[Rule] = [
     ("*metrics.wer*", "solver", _but(*_LMS)),
     ("dataset*.segment_* dataset*.min_segment_* dataset*.sample_on_*", "solver", _but("tts")),
     ("dataset*.permutation_* dataset*.shuffle dataset*.max_read_retry", "solver", _but("tts")),
+    ("dataset.[veg]*.shuffle_seed", "solver", _but("tts")),
+    ("dataset.num_samples", "datasource.kind", _but("speech")),
     ("dataset.valid.batch_size dataset.generate.batch_size", "solver", _but("tts")),
     ("dataset.[veg]*_audio_duration datasource.max_*", "solver", _but("tts")),
     ("dataset*_audio_duration", "datasource.kind", _but("speech")),

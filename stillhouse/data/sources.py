@@ -106,28 +106,36 @@ def read_caption(note: Path) -> str:
     return tidy(_TRANSLATION.sub("", files.read_text(note)))
 
 
-def read_captions(table: Path, paths: list[Path]) -> Iterator[tuple[Path, str]]:
-    """Any number for a file: in several rows, in a list, or in columns such as `caption_2`.
+class Finder:
+    """Finds the files that a table may mean: in any case, and without their folder or suffix."""
 
-    A file may be named without its folder or its suffix, where no other has that name.
-    """
-    rows, named = read_rows(table, _FILE_COLUMNS), defaultdict(set)
-    for path in paths:
-        for name in (path, path.with_suffix(""), Path(path.name), Path(path.stem)):
-            named[_loose(str(name))].add(path)
-    columns, exact = columns_of(rows), {_key(path): path for path in paths}
+    def __init__(self, paths: list[Path]) -> None:
+        self._exact = {_key(path): path for path in paths}
+        self._named: dict[str, set[Path]] = defaultdict(set)
+        for path in paths:
+            for name in (path, path.with_suffix(""), path.name, path.stem):
+                self._named[_loose(str(name))].add(path)
+
+    def __call__(self, folder: Path, name: str) -> list[Path]:
+        if (whole := _key(folder / name)) in self._exact:
+            return [self._exact[whole]]
+        return sorted(self._named.get(_loose(whole)) or self._named.get(_loose(name)) or ())
+
+
+def read_captions(table: Path, paths: list[Path]) -> Iterator[tuple[Path, str]]:
+    """Any number for a file: in several rows, in a list, or in columns such as `caption_2`."""
+    rows, find = read_rows(table, _FILE_COLUMNS), Finder(paths)
+    columns = columns_of(rows)
     of_file = column(table, columns, _FILE_COLUMNS)
     numbered = [name for name in columns if re.fullmatch(r"caption_?\d+", name)]
-    of_texts = numbered or [column(table, columns, _CAPTION_COLUMNS)]
+    of_texts = dict.fromkeys([column(table, columns, (*_CAPTION_COLUMNS, *numbered)), *numbered])
     for where, row in rows:
         cells = (row.get(name) for name in of_texts)
         texts = [text for cell in cells for text in (cell if isinstance(cell, list) else [cell])]
         if any(isinstance(text, list | dict) for text in [row.get(of_file), *texts]):
             raise UserError(f"{where}: {of_file} and each caption must be one text.")
         given = str(row.get(of_file)).strip().replace("\\", "/")
-        whole = _key(table.parent / given)
-        found = {exact[whole]} if whole in exact else named[_loose(whole)] or named[_loose(given)]
-        if len(found) != 1:
+        if len(found := find(table.parent, given)) != 1:
             logger.warning("Skipped %s: %d recordings have the name %r.", where, len(found), given)
             continue
         yield from ((min(found), tidy(str(t))) for t in texts if t is not None and tidy(str(t)))

@@ -49,6 +49,8 @@ def network_of(folder: Path) -> dict[str, Any]:
     if not (hub.model_type(folder) and hub.weights_in(folder)):
         raise UserError(f"{folder} is not a model of transformers, with its config and weights.")
     config = files.read_json(folder / "config.json")
+    if "quantization_config" in config:
+        raise UserError(f"{folder} is quantised, and cannot be trained. Name the original.")
     spare = ("architectures", "dtype", "torch_dtype", "auto_map", "transformers.js_config")
     return {k: v for k, v in config.items() if k[:1] != "_" and k not in spare}
 
@@ -62,10 +64,12 @@ def with_backbone(folder: Path, fresh: Weights) -> Iterator[tuple[str, Tensor]]:
     }
     for name, value in fresh:
         if name.startswith("llm."):
-            if (known := stored.get(key := name.removeprefix("llm."))) is None:
+            if (known := stored.pop(key := name.removeprefix("llm."), None)) is None:
                 raise UserError(f"The weights in {folder} lack {key}.")
             if key == _EMBEDDINGS and len(known) < len(value):
                 value[: len(known)], value[len(known) :] = known, known.float().mean(dim=0)
             else:
                 value = known
         yield name, value
+    if spare := [name for name in stored if not name.endswith(".inv_freq")]:  # which is computed
+        raise UserError(f"{spare[0]}, in {folder}, has no place in the backbone.")

@@ -2,8 +2,10 @@
 
 import hashlib
 import logging
+import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -16,7 +18,7 @@ from ..base.links import Link
 from ..base.rng import seed_from
 from ..data.audio.files import converted
 from ..data.prepared import INDEX, is_prepared, read_index
-from ..data.speech.shards import CONFIG, LIST, Utterance, read_labels, write_shard
+from ..data.speech.shards import CONFIG, LIST, Shard, Utterance, read_labels, write_shard
 from ..data.speech.sources import Spoken, find_speech
 from ..models.audio.codec import Codec
 from ..models.weights import digest_of
@@ -33,6 +35,7 @@ FORMAT_VERSION = 1
 SHARD_SIZE = 1000
 _HELD_OUT, _MOST_HELD_OUT = 20, 500  # one in this many, up to
 _CODEC = "codec"
+_SAMPLE_BYTES = 4096
 
 Progress = Callable[[int, int], None]
 
@@ -50,9 +53,9 @@ def name_of(codec: Codec) -> str:
     return digest_of(codec)[:16]
 
 
-def codec_of(prepared: Path) -> SavedModel | None:
-    """Of a prepared folder, or of a config or a list in one."""
-    above = [prepared, *prepared.parents[:2]] if prepared.is_file() else [prepared, prepared.parent]
+def codec_of(shards: Sequence[Shard]) -> SavedModel | None:
+    """That of the first prepared folder among theirs. Their labels show if they all share it."""
+    above = dict.fromkeys(Path(shard.tar).parent.parent for shard in shards)
     if (folder := next(filter(is_prepared, above), None)) is None:
         return None
     link = read_index(folder, SpeechIndex).codec
@@ -96,8 +99,11 @@ class NothingToTrainOn(UserError):
 def fingerprint(utterances: Sequence[Spoken]) -> str:
     digest = hashlib.sha256()
     for label, recording in utterances:
-        size = path.stat().st_size if (path := Path(recording.path)).is_file() else None
-        digest.update(ascii((sorted(label.items()), size)).encode())
+        digest.update(ascii(sorted(label.items())).encode())
+        with suppress(OSError), Path(recording.path).open("rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(size // 2)  # an edit in place may keep the size
+            digest.update(str(size).encode() + file.read(_SAMPLE_BYTES))
     return digest.hexdigest()
 
 

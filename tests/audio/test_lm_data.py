@@ -77,7 +77,7 @@ def test_captions_come_from_a_table_a_sidecar_or_a_text_file(source, kind, name,
 def test_a_file_may_have_several_captions_and_a_short_name(source):
     (source / "inner").mkdir()
     (source / "c.wav").rename(source / "inner" / "c.wav")
-    (source / "a.csv").write_text("file_name,caption_1,caption_2\nc.wav,one,two\nC,one ,\n")
+    (source / "a.csv").write_text("file_name,caption,caption_2\nc.wav,one,two\nC,one ,\n")
     (source / "metadata.json").write_text('[{"file": "inner/c", "text": ["three"]}]')
     found = {i.description for i in infos(dataset(source, "sound", num_samples=99))}
     assert found == {"one", "two", "three", None}

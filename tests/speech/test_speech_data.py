@@ -22,6 +22,7 @@ from stillhouse.builders.defaults import section
 from stillhouse.data.speech.documents import Masking, Speller
 from stillhouse.data.speech.packing import Packer, Windows, packs_of
 from stillhouse.data.speech.shards import Corpus, Tokens, Utterance, read_config
+from stillhouse.data.speech.sources import find_speech
 from stillhouse.engine.lanes import LaneStream
 from stillhouse.engine.world import World
 from stillhouse.pipelines.backbones import ids_of, load_tokenizer
@@ -64,7 +65,7 @@ def test_every_source_gives_the_codecs_tokens(source, codec, form, tmp_path):
             )
             for k, t in SAID.items()
         ],
-        "ljspeech": [f"{k}|raw|{t}" for k, t in SAID.items()],
+        "ljspeech": [f"{k}|{len(t) * 'x'}|{t}" for k, t in SAID.items()],
         "csv": ["ID\tAudio Path\tText", *(f"{k}\t{paths[k]}\t{t}" for k, t in SAID.items())],
     }
     if form == "siblings":
@@ -108,9 +109,41 @@ def test_preparing_skips_by_name_resumes_and_writes_webdataset(
         ('{"audio_path": "gone.wav", "text": "x"}', "None of the recordings"),
     ]:
         table.write_text(text)
+        (tmp_path / "other/.git").mkdir(parents=True, exist_ok=True)
         with pytest.raises(UserError, match=named):
             prepared(table, codec, tmp_path / "other")
-        assert not list(tmp_path.glob("other/*"))
+        assert [path.name for path in tmp_path.glob("other/*")] == [".git"]
+
+
+def test_lists_in_other_layouts_are_read_rightly_or_refused(tmp_path):
+    for name in ("alice/1.wav", "bob/1.wav", "clips/2.wav"):
+        write_sound(tmp_path / name, sine(300, 0.1, 8000), 8000)
+
+    def found(text):
+        (tmp_path / "metadata.csv").write_text(text)
+        return {s.label["text"]: Path(s.recording.path).parent.name for s in find_speech(tmp_path)}
+
+    assert found('alice/1|a|\n||\nbob/1|"b" c\n"2"|"d"') == {
+        "a": "alice",
+        '"b" c': "bob",
+        "d": "clips",
+    }
+    assert found("audio_file|text|speaker_name\n2.wav|Hello there|bob") == {"Hello there": "clips"}
+    for text, named in [
+        ("1|a", "could be"),
+        ("2|Hello there|0", "third column"),
+        ("a,b", "line 1"),
+    ]:
+        with pytest.raises(UserError, match=named):
+            found(text)
+
+
+def test_audio_that_was_edited_in_place_is_not_taken_for_the_old(source, codec, tmp_path):
+    (source / "wavs/a.b.txt").write_text("hi")
+    prepared(source, codec, tmp_path / "out")
+    write_sound(source / "wavs/a.b.wav", sine(300, 0.2, 22_050) / 2, 22_050)
+    with pytest.raises(UserError, match="another source"):
+        prepared(source, codec, tmp_path / "out")
 
 
 def cut_to(count):
@@ -178,6 +211,12 @@ def test_each_ratio_has_its_rate(spell):
         0.5, abs=0.04
     )
     assert {prompt for text, prompt in kept if ">I<" not in text} == set(range(10, 30))
+    bare, draw = (
+        utterance._replace(label={"text": "T"}),
+        masking(drop_cond_ratio=0, full_mask_ratio=1),
+    )
+    unprompted = [draw(bare, spell, rng).masked.all() for _ in range(1000)]
+    assert np.mean(unprompted) == pytest.approx(0.52, abs=0.05)
     draw = masking(drop_cond_ratio=1, full_mask_ratio=0.25, mask_ratio_range=[0.2, 0.6])
     shares = np.array([draw(utterance, spell, rng).masked.mean() for _ in range(2000)])
     assert ((shares == 1).mean(), shares[shares < 1].mean()) == pytest.approx((0.25, 0.4), abs=0.03)

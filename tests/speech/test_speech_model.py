@@ -5,6 +5,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from corpora import write_backbone, write_corpus
+from safetensors.torch import load_file, save_file
+from torch.nn.attention.flex_attention import create_block_mask
 
 from stillhouse.base.errors import UserError
 from stillhouse.base.rng import CPU
@@ -12,7 +14,7 @@ from stillhouse.builders import build_dataloaders, build_model_and_tokenizer, ge
 from stillhouse.data.audio.letters import letters
 from stillhouse.data.speech.documents import SPECIAL_TOKENS, Document
 from stillhouse.metrics.letters import read_letters
-from stillhouse.models.audio.documents import Documents
+from stillhouse.models.audio.documents import Documents, block_mask
 from stillhouse.models.audio.packed import packed
 from stillhouse.models.audio.tts import BACKBONES
 from stillhouse.sampling.durations import chunks_of, weight_of
@@ -71,6 +73,11 @@ def test_what_is_no_usable_backbone_is_refused(tmp_path, text_encoder):
     ]:
         with pytest.raises(UserError, match=named):
             on(folder)
+    write_backbone(tmp_path)
+    tensors = load_file(tmp_path / "model.safetensors") | {"model.norm.scale": torch.ones(1)}
+    save_file(tensors, tmp_path / "model.safetensors")
+    with pytest.raises(UserError, match=r"norm\.scale, in .* has no place"):
+        on(tmp_path)
     with pytest.raises(UserError, match="Did you mean 'batch_tokens'"):
         build_model_and_tokenizer({"batch_token": 9})
 
@@ -105,6 +112,13 @@ def test_flex_attention_equals_attention_by_document(device):
         torch.testing.assert_close(*grads, atol=2e-2, rtol=0)
     half = Documents(lengths, q.device, flex=True).attend(q, k, v.bfloat16(), 0.3)
     assert half.dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("lengths", [[5], [128, 128], [300, 3, 3, 500, 90]])
+def test_the_block_mask_is_torchs_own(lengths):
+    ours, size = block_mask(lengths, CPU), sum(lengths)
+    theirs = create_block_mask(ours.mask_mod, None, None, size, size, "cpu")
+    assert ours.to_dense().equal(theirs.to_dense()) and ours.shape == theirs.shape
 
 
 def test_a_loop_of_ones_own_has_fixed_dev_masks(tmp_path):

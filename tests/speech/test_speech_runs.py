@@ -1,6 +1,7 @@
 """Models of speech, from a run to a pipeline and an export."""
 
 import importlib.util
+import json
 import shutil
 import sys
 
@@ -59,6 +60,11 @@ def test_prepared_speech_names_its_codec_and_refuses_another(codec, finished, st
     other = finished("solver=compression", *SHORT_AUDIO, *SMALL_CODEC, "optim.max_updates=1")
     with pytest.raises(UserError, match=r"shard_000000\.tar holds another codec's tokens"):
         train(*argv, f"compression_model_checkpoint={other}")
+    start(*STILLHOUSE, "prepare", "speech", "in", "second", "--codec", other).succeed()
+    lists = ["moved (1)/train/data.lst", "second/train/data.lst"]
+    (tmp_path / "mix.json").write_text(json.dumps({"train": [{"manifest_path": lists}]}))
+    with pytest.raises(UserError, match=r"second/train/shard_000000\.tar holds another codec's"):
+        train(*STORED, f"datasource.train={tmp_path}/mix.json")
     shutil.rmtree(tmp_path / "moved (1)")
     start(
         *STILLHOUSE,
@@ -88,6 +94,7 @@ def test_tokens_alone_train_given_their_sizes(tmp_path, codec, caplog):
     run = train(*argv, "n_q=3", "card=16")
     assert np.load(run / "samples/step_2/000.npy").shape == (3, 8) and "no dev split" in caplog.text
     assert logged(run)[0]["overlong"] == 4 and "such as a.b 4" in caplog.text
+    assert "will be padding. Raise batch_tokens" in caplog.text
     with pytest.raises(UserError, match="trained on tokens alone"):
         stillhouse.load(run)
     with (run / "model_card.yaml").open("a") as file:

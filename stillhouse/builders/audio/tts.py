@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import cycle, islice
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from ...base.links import Link
 from ...base.schema import parse, plain
 from ...data.speech.documents import Document, Speller
 from ...data.speech.packing import Packer, Windows
-from ...data.speech.shards import Corpus, Tokens
+from ...data.speech.shards import Corpus, Tokens, Utterance, read_config
 from ...engine.lanes import LaneStream
 from ...engine.world import World
 from ...metrics.audio import Measure
@@ -37,7 +38,8 @@ from .workshop import AudioWorkshop, FrozenCodec
 logger = logging.getLogger(__name__)
 
 FAMILY = "tts"
-_MEASURED = 1000  # utterances, for the pace of speech
+_MEASURED = 1000  # utterances, for the pace of speech and the padding
+_MOST_PADDING = 0.02
 
 
 class SpeechWorkshop(AudioWorkshop):
@@ -48,7 +50,7 @@ class SpeechWorkshop(AudioWorkshop):
         self.begun = self.start([FAMILY], "a model of speech")
         self.has_codec = CODEC in self.named or bool(self.begun and self.begun.card.codec)
         stored = cfg.datasource.kind == "speech" and cfg.datasource.train
-        if stored and not self.has_codec and (own := codec_of(stored_in(cfg))):
+        if stored and not self.has_codec and (own := codec_of(read_config(stored_in(cfg))[0])):
             self.named[CODEC], self.has_codec = own, True
 
     @staticmethod
@@ -75,7 +77,7 @@ class SpeechWorkshop(AudioWorkshop):
                     f"n_q={count} and card={size} do not fit the codec, which has "
                     f"{codec.num_codebooks} codebooks of {codec.cardinality}."
                 )
-            return Tokens(codec.num_codebooks, codec.cardinality, name_of(codec))
+            return Tokens(codec.num_codebooks, codec.cardinality, name_of(codec), count)
         if not (count and size):
             raise UserError(
                 "This data names no codec. Set n_q and card, which for OmniVoice's tokens are 8 "
@@ -184,6 +186,7 @@ def build(cfg: TTSRun, shop: SpeechWorkshop) -> Assembly:
     if len(train) and not len(dev):
         logger.warning("The data has no dev split, so there is no validation.")
     measured = train.some(_MEASURED)
+    _warn_of_padding(cfg, packer, measured)
     frames, letters = (
         sum(u.codes.shape[1] for u in measured),
         sum(weight_of(u.label["text"]) for u in measured),
@@ -213,6 +216,18 @@ def build(cfg: TTSRun, shop: SpeechWorkshop) -> Assembly:
     )
     needs = {"codec": codec and codec.saved, "base": adapters.base}
     return Assembly(solver, shop.lanes(packer), card, shop.corpora, needs)
+
+
+def _warn_of_padding(cfg: TTSRun, packer: Packer, utterances: list[Utterance]) -> None:
+    """From their lengths, and the half pack that each buffer leaves empty at its end."""
+    *packs, _ = packer(islice(cycle(utterances), _MEASURED), "padding")[0] or [[]]
+    if not packs:
+        return
+    fill = sum(each.length for pack in packs for each in pack) / len(packs) / cfg.batch_tokens
+    at_the_end = 0.5 * sum(map(len, packs)) / len(packs) / cfg.shuffle_buffer
+    if (padding := 1 - fill + at_the_end) > _MOST_PADDING:
+        key = "shuffle_buffer" if at_the_end > 1 - fill else "batch_tokens"
+        logger.warning("About %.0f%% of the packs will be padding. Raise %s.", 100 * padding, key)
 
 
 def _weights(cfg: TTSRun, count: int) -> torch.Tensor:

@@ -3,6 +3,8 @@
 # OmniVoice's. datasource.valid, in the same forms, takes the place of its dev.
 datasource:
   kind: speech
+batch_tokens: 2048
+shuffle_buffer: 5000
 dataset:
   valid: {num_samples: 500}
   evaluate: {num_samples: 32}

@@ -5,4 +5,3 @@ dataset: {max_audio_duration: 1.5}
 model: {width: 128}
 masking: {drop_cond_ratio: 0.0, prompt_ratio_range: [0.0, 0.0], full_mask_ratio: 0.25}
 sampler: {steps: 16, guidance: 1.0}
-optim: {epochs: 4, updates_per_epoch: 1000}

@@ -27,7 +27,7 @@ masking:  # the chance for each example, or a range to draw from
   full_mask_ratio: 0.0  # all of those are hidden
   language_ratio: 0.8  # these are kept, if it has them
   instruct_ratio: 1.0
-  only_instruct_ratio: 0.5  # an instruction takes the place of the prompt
+  only_instruct_ratio: 0.5  # after that last draw, the prompt goes, even with no instruction
   use_pinyin_ratio: 0.3
 
 lora:

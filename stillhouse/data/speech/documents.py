@@ -74,8 +74,9 @@ class Masking:
         if clean_start is not None or rng.random() >= self.drop_cond_ratio:
             prompt = int(codes.shape[1] * rng.uniform(*self.prompt_ratio_range))
             language = label.get("language_id") if rng.random() < self.language_ratio else None
-            instruct = label.get("instruct") if rng.random() < self.instruct_ratio else None
-            if instruct and rng.random() < self.only_instruct_ratio:
+            instructed = rng.random() < self.instruct_ratio  # whether or not it has an instruction
+            instruct = label.get("instruct") if instructed else None
+            if instructed and rng.random() < self.only_instruct_ratio:
                 prompt = 0
             pinyin = label.get("text_pinyin") if rng.random() < self.use_pinyin_ratio else None
             text = spell(pinyin or label["text"], language, instruct, clean_start is not None)

@@ -45,6 +45,7 @@ class Tokens:
     codebooks: int
     cardinality: int
     codec: str | None  # its digest, which the labels of prepared data name
+    used: int | None = None  # the first so many codebooks, which are enough
 
 
 def write_shard(utterances: Sequence[Utterance], tar: Path) -> None:
@@ -114,7 +115,8 @@ def _arrays(tar: str) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def _misfit(codes: np.ndarray, label: dict[str, Any], tokens: Tokens) -> str | None:
-    if codes.ndim != 2 or len(codes) != tokens.codebooks or codes.dtype.kind not in "iu":
+    counts = range(tokens.used or tokens.codebooks, tokens.codebooks + 1)
+    if codes.ndim != 2 or len(codes) not in counts or codes.dtype.kind not in "iu":
         return (
             f"is {codes.dtype} {list(codes.shape)}, and not integers [{tokens.codebooks}, frames]"
         )

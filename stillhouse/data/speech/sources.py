@@ -1,7 +1,8 @@
 """Finding the recordings in a user's list or folder, and what each says."""
 
+import csv
+import functools
 import logging
-import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,13 +12,23 @@ from ...base.errors import UserError
 from ..audio.files import SUFFIXES
 from ..audio.manifest import Recording
 from ..audio.sidecars import sibling_text
+from ..sources import Finder
 from ..tables import OtherTable, Row, column, columns_of, read_rows, tidy
 from .shards import check_label
 
 logger = logging.getLogger(__name__)
 
 _TABLES = (".jsonl", ".csv", ".tsv")
-_FILE_COLUMNS = ("audio_path", "audio", "path", "file_name", "filename", "file")
+_FILE_COLUMNS = (
+    "audio_path",
+    "audio",
+    "path",
+    "file_name",
+    "filename",
+    "file",
+    "audio_file",
+    "wav_filename",
+)
 _TEXT_COLUMNS = ("text", "transcript", "transcription", "sentence")
 _OPTIONAL = ("language_id", "instruct", "text_pinyin", "clean_start_token_idx")
 
@@ -75,39 +86,48 @@ def _beside(folder: Path) -> Iterator[tuple[str, dict[str, Any], Path]]:
 
 def _listed(table: Path) -> Iterator[tuple[str, dict[str, Any], Path]]:
     try:
-        rows, by_name = read_rows(table, _FILE_COLUMNS), {}
+        rows = read_rows(table, _FILE_COLUMNS)
     except OtherTable:
-        rows = list(_ljspeech(table))
-        paths = files.visible_files(table.parent, SUFFIXES)
-        by_name = {_loose(p.stem): p for p in paths} | {_loose(p.name): p for p in paths}
+        rows = _ljspeech(table)
+    nearby = functools.cache(lambda: Finder(files.visible_files(table.parent, SUFFIXES)))
     columns = columns_of(rows)
     of_file, of_text = (column(table, columns, c) for c in (_FILE_COLUMNS, _TEXT_COLUMNS))
     for where, row in rows:
         if not isinstance(name := row.get(of_file), str) or not name.strip():
             raise UserError(f"{where} needs one text as its {of_file}.")
         given = Path(name.strip().replace("\\", "/")).expanduser()
-        places = (table.parent / given, given, by_name.get(_loose(given.name), given))
+        found = [path for path in (table.parent / given, given) if path.is_file()][:1]
+        if len(found := found or nearby()(table.parent, str(given))) > 1:
+            raise UserError(f"{where}: {name!r} could be {found[0]} or {found[1]}.")
         bare = given.with_suffix("") if given.suffix.lower() in SUFFIXES else given
         label = {key: row[key] for key in ("id", *_OPTIONAL) if row.get(key) not in (None, "")}
         if str(start := label.get("clean_start_token_idx")).isdecimal():  # a CSV has only texts
             label["clean_start_token_idx"] = int(str(start))
         text = "" if row.get(of_text) is None else row[of_text]
         label = {"id": bare.as_posix().lstrip("/"), "text": text} | label
-        yield where, label, next(filter(Path.is_file, places), places[0]).absolute()
+        yield where, label, (found[0] if found else table.parent / given).absolute()
 
 
-def _ljspeech(table: Path) -> Iterator[Row]:
-    """Lines of `ID|text` or `ID|text|normalised text`, with no header and no quoting."""
+def _ljspeech(table: Path) -> list[Row]:
+    """Lines of `ID|text` or `ID|text|normalised text`, with no header. Quotes are the text's."""
+    rows, lengths = list[Row](), [0, 0]
     for number, line in enumerate(files.read_text(table).split("\n"), start=1):
-        if line.strip():
-            name, *texts = line.split("|")
-            if len(texts) not in (1, 2):
-                raise UserError(
-                    f"{table}, line {number} must be ID|text or ID|text|normalised text, unless "
-                    "the file has a header such as audio_path,text."
-                )
-            yield f"{table}, line {number}", {"file": name, "text": texts[-1].strip() or texts[0]}
-
-
-def _loose(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).casefold()
+        if not (line := line.strip().rstrip("|")):
+            continue
+        name, *texts = (
+            next(csv.reader([line], delimiter="|")) if line[0] == '"' else line.split("|")
+        )
+        if len(texts) > 2 or ("|" not in line and not rows):
+            raise UserError(
+                f"{table}, line {number} must be ID|text or ID|text|normalised text, unless the "
+                "file has a header such as audio_path,text."
+            )
+        if len(texts) == 2:
+            lengths = [total + len(text) for total, text in zip(lengths, texts, strict=True)]
+        rows.append((f"{table}, line {number}", {"file": name, "text": "".join(texts[-1:])}))
+    if not lengths[0] / 2 <= lengths[1] or lengths[0] * 4 < lengths[1]:
+        raise UserError(
+            f"The third column of {table} is no normalised form of the second. Say which is the "
+            "text with a header, such as audio_path|text|speaker."
+        )
+    return rows

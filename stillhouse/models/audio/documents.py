@@ -8,11 +8,12 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.attention.flex_attention import BlockMask, create_block_mask, flex_attention
+from torch.nn.attention.flex_attention import BlockMask, flex_attention
 
 from ...base.rng import send
 
 _LEAST_FLEX_WIDTH = 16
+_BLOCK = 128
 
 
 class Documents:
@@ -44,12 +45,21 @@ class Documents:
 
 
 def block_mask(lengths: Sequence[int], device: torch.device) -> BlockMask:
-    ids = send(torch.arange(len(lengths)).repeat_interleave(torch.tensor(lengths)), device)
+    """From each block's first and last document: a mask of all pairs would take gigabytes."""
+    ids = torch.arange(len(lengths)).repeat_interleave(torch.tensor(lengths))
+    first, last = torch.stack([block[[0, -1]] for block in ids.split(_BLOCK)]).T
+    shared = (first[:, None] <= last) & (first <= last[:, None])
+    counts, order = shared.sum(dim=1), shared.argsort(dim=1, descending=True, stable=True)
+    ids, counts, order = (
+        send(x.int(), device) for x in (ids, counts[None, None], order[None, None])
+    )
 
     def same(batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
         return ids[query] == ids[key]
 
-    return create_block_mask(same, None, None, len(ids), len(ids), device=device)
+    return BlockMask.from_kv_blocks(
+        counts, order, BLOCK_SIZE=_BLOCK, mask_mod=same, seq_lengths=(len(ids), len(ids))
+    )
 
 
 @functools.cache
