@@ -101,6 +101,7 @@ def test_packed_loss_and_gradients_equal_the_unpacked(tmp_path):
     )
 
 
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_flex_attention_equals_attention_by_document(device):
     lengths, trains = [70, 70, 3, 113], device == "cuda"

@@ -1,7 +1,9 @@
 """Models of speech, from a run to a pipeline and an export."""
 
 import importlib.util
+import itertools
 import json
+import random
 import shutil
 import sys
 
@@ -28,6 +30,7 @@ from stillhouse.base.errors import UserError
 from stillhouse.base.rng import CPU
 from stillhouse.builders.compose import compose
 from stillhouse.builders.idle import idle_keys
+from stillhouse.data.speech.shards import Utterance, write_shard
 from stillhouse.launch.parents import parents_of
 from stillhouse.models.audio.packed import packed
 from stillhouse.pipelines.export import export
@@ -248,3 +251,22 @@ def test_higgs_tokens_are_decoded_with_its_extra(start, tmp_path):
     if not importlib.util.find_spec("torchaudio"):
         with pytest.raises(UserError, match=r"\[higgs\]"):
             train(*argv)
+
+
+def test_a_small_model_learns_to_read_unseen_words(tmp_path):
+    """Each letter is one frame, whose code is its place in the alphabet."""
+    words = ["".join(word) for word in itertools.product("abcdefgh", repeat=4)]
+    random.Random(0).shuffle(words)
+    for split, own in {"train": words[40:2040], "valid": words[:40]}.items():
+        rows = [Utterance({"id": w, "text": w}, np.array([[ord(c) - 97 for c in w]])) for w in own]
+        write_shard(rows, tmp_path / f"{split}.tar")
+        (tmp_path / f"{split}.lst").write_text(f"{split}.tar {split}.jsonl {len(own)} 1")
+    run = train(
+        *("solver=tts", "dset=speech", "n_q=1", "card=8", "device=cpu", "batch_tokens=176"),
+        *(f"datasource.{split}={tmp_path}/{split}.lst" for split in ("train", "valid")),
+        *("model.width=32", "model.depth=2", "optim.max_updates=250", "optim.lr=1e-2"),
+        *("schedule.cosine.warmup=10", "shuffle_buffer=800", "dataset.generate.num_samples=40"),
+    )
+    made = [np.load(run / f"samples/step_250/{n:03d}.npy")[0] for n in range(40)]
+    asked = np.array([[ord(c) - 97 for c in word] for word in words[:40]])
+    assert (made == asked).mean() > 0.95 and (made == np.roll(asked, 1, axis=0)).mean() < 0.25
