@@ -27,12 +27,14 @@ test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 # Every CPU figure in docs/results.md. It needs Debian's dataset-fashion-mnist, singularity-music,
-# tuxpaint-stamps-default, asterisk-core-sounds-en and asterisk-core-sounds-en-wav.
+# sonic-pi-samples, tuxpaint-stamps-default, asterisk-core-sounds-en and asterisk-core-sounds-en-wav.
 # Finished runs are reused: set STILLHOUSE_DIR to start afresh.
 RUN := OMP_NUM_THREADS=1 $(BIN)/dora run
 CIFAR := //pretrained/google/ddpm-cifar10-32
 STAMPS := $(or $(STILLHOUSE_DIR),outputs)/stamps
 MUSIC := $(or $(STILLHOUSE_DIR),outputs)/music
+SOUNDS := $(or $(STILLHOUSE_DIR),outputs)/sounds
+FAD := dset=audio evaluate.metrics.fad=true metrics.fad.model=openai/whisper-tiny
 
 reproduce: install
 	$(BIN)/python benchmarks/default_run.py
@@ -54,4 +56,21 @@ reproduce: install
 	$(RUN) recipe=compression_asterisk_seanet evaluate.metrics.visqol=true
 	$(BIN)/stillhouse prepare audio /usr/share/games/singularity/music "$(MUSIC)"
 	$(RUN) recipe=compression_adversarial "datasource.train=$(MUSIC)"
+	$(RUN) recipe=compression_adversarial "datasource.train=$(MUSIC)" losses.adv=0 losses.feat=0 \
+		schedule.lr_scheduler=null optim.max_updates=300 logging.every=20
 	$(RUN) solver=diffusion
+	$(RUN) solver=diffusion dset=asterisk optim.epochs=3 dataset.evaluate.num_samples=20
+	OMP_NUM_THREADS=1 $(BIN)/stillhouse grid bands --local
+	$(RUN) solver=musicgen evaluate.metrics.chroma_cosine=true
+	$(RUN) solver=musicgen model.melody=true
+	$(RUN) solver=audiogen
+	$(RUN) solver=musicgen $(FAD) "datasource.train=$(MUSIC)"
+	mkdir -p "$(SOUNDS)_captioned" && cp /usr/share/sonic-pi/samples/*.flac "$(SOUNDS)_captioned"
+	cd "$(SOUNDS)_captioned" && for f in *.flac; do basename $$f .flac | tr _ ' ' > $${f%flac}txt; done
+	$(BIN)/stillhouse prepare audio "$(SOUNDS)_captioned" "$(SOUNDS)"
+	$(RUN) solver=audiogen $(FAD) "datasource.train=$(SOUNDS)"
+	$(RUN) solver=tts
+	$(RUN) solver=tts dset=asterisk
+	$(BIN)/python benchmarks/lm_generation.py
+	$(BIN)/python benchmarks/packing.py
+	$(BIN)/python benchmarks/packing.py --longest-s 1.5

@@ -54,12 +54,13 @@ def video_teacher_arguments(text_encoder):
 def lm_arguments(solver, codec, text_encoder):
     own = {
         "musicgen": ["model.melody=true", "dataset.train.word_dropout=0.2", "cache.use=true"],
-        "audiogen": ["dataset.train.aug_p=0.5", "cache.use=false", "optim.ema.use=true"],
+        "audiogen": ["dataset.train.aug_p=0.5", "cache.use=false"],
     }
     return [
         *(f"solver={solver}", *SHORT_AUDIO, f"compression_model_checkpoint={codec}", *own[solver]),
         *(f"model.text_encoder={text_encoder}", "model.width=16", "model.depth=2", "model.heads=2"),
         *("dataset.batch_size=8", "dataset.train.min_segment_ratio=0.1"),  # some are padded
+        "optim.ema.use=true",
     ]
 
 

@@ -163,6 +163,7 @@ def test_a_grid_passes_any_path_through(path):
 @pytest.mark.parametrize("dset", options("dset"))
 def test_every_dset_composes(dset):
     solver = "compression" if dset in ("asterisk", "audio", "tones") else "flow"
+    solver = "tts" if dset in ("letters", "speech") else solver
     assert compose([f"solver={solver}", f"dset={dset}"]).delta == {"solver": solver, "dset": dset}
 
 

@@ -29,8 +29,10 @@ def write_musicgen(folder, text_encoder, melody=False, **decoder):
         for part in (model.decoder, model.enc_to_dec_proj):
             for parameter in part.parameters():
                 parameter.add_(0.3 * torch.randn_like(parameter))
-        for layer in model.audio_encoder.quantizer.layers:
-            layer.codebook.embed.normal_(std=0.05)
+        latents = model.audio_encoder.encoder(0.3 * torch.randn(1, 1, 64 * 160))[0].T
+        for layer in model.audio_encoder.quantizer.layers:  # so that the codes vary
+            layer.codebook.embed.copy_(latents[:16])
+            latents = latents[16:] - layer.codebook.decode(layer.codebook.encode(latents[16:]))
     model.generation_config.update(decoder_start_token_id=16, **special)
     model.save_pretrained(folder)
     t.AutoTokenizer.from_pretrained(text_encoder).save_pretrained(folder)

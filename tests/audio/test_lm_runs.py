@@ -66,7 +66,7 @@ def assert_same_logits(reference, theirs, tokenizer):
         expected = theirs(**inputs, decoder_input_ids=tokens[0]).logits[:, -11:]
         codes = theirs.audio_encoder.encode(wav := 0.3 * torch.randn(1, 1, 3000)).audio_codes[0]
     torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-4)
-    assert pipe._frontend.encode(wav).equal(codes)
+    assert pipe._frontend.encode(wav).equal(codes) and len(codes[0, 0].unique()) > 3
     return ours
 
 
