@@ -129,6 +129,7 @@ def test_lists_in_other_layouts_are_read_rightly_or_refused(tmp_path):
         "d": "clips",
     }
     assert found("audio_file|text|speaker_name\n2.wav|Hello there|bob") == {"Hello there": "clips"}
+    assert found("2|7|seven") == {"seven": "clips"}
     for text, named in [
         ("1|a", "could be"),
         ("2|Hello there|0", "third column"),

@@ -30,7 +30,9 @@ from stillhouse.base.errors import UserError
 from stillhouse.base.rng import CPU
 from stillhouse.builders.compose import compose
 from stillhouse.builders.idle import idle_keys
+from stillhouse.builders.solvers import assemble
 from stillhouse.data.speech.shards import Utterance, write_shard
+from stillhouse.engine.world import World
 from stillhouse.launch.parents import parents_of
 from stillhouse.models.audio.packed import packed
 from stillhouse.pipelines.export import export
@@ -172,6 +174,12 @@ def test_a_long_text_is_spoken_in_chunks_in_the_first_ones_voice(pipe, monkeypat
         ("kl", "abc de", 9),
     ]
     assert clip.shape == (1, 160 * 48)
+
+
+def test_weights_are_counted_against_the_real_codec_and_not_its_stand_in(codec):
+    assemble(compose(["solver=tts", "codebook_weights=[4,3,2,1]"]).cfg, World(), "checked first")
+    with pytest.raises(UserError, match="each of the 3 codebooks"):
+        train(*solver_arguments("tts", codec), "codebook_weights=[4,3,2,1]")
 
 
 def test_settings_that_speech_does_not_use_are_not_ignored():

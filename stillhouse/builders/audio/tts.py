@@ -179,7 +179,7 @@ class SpeechWorkshop(AudioWorkshop):
 def build(cfg: TTSRun, shop: SpeechWorkshop) -> Assembly:
     config, codec, packer = shop.config, shop.frozen, shop.packer(shop.tokenizer)
     weights, train, dev = (
-        _weights(cfg, config.codebooks),
+        _weights(cfg, config.codebooks, known=not codec or bool(codec.saved)),
         shop.corpora["train"],
         shop.corpora["valid"],
     )
@@ -230,9 +230,10 @@ def _warn_of_padding(cfg: TTSRun, packer: Packer, utterances: list[Utterance]) -
         logger.warning("About %.0f%% of the packs will be padding. Raise %s.", 100 * padding, key)
 
 
-def _weights(cfg: TTSRun, count: int) -> torch.Tensor:
+def _weights(cfg: TTSRun, count: int, known: bool) -> torch.Tensor:
+    """The count is not known while the codec is yet to be trained."""
     weights = torch.tensor(cfg.codebook_weights or [(count - k + 1) // 2 for k in range(count)])
-    if len(weights) != count or not weights.any():
+    if (known and len(weights) != count) or not weights.any():
         raise UserError(f"codebook_weights needs one for each of the {count} codebooks, not all 0.")
     return weights / weights.sum()
 

@@ -125,7 +125,7 @@ def _ljspeech(table: Path) -> list[Row]:
         if len(texts) == 2:
             lengths = [total + len(text) for total, text in zip(lengths, texts, strict=True)]
         rows.append((f"{table}, line {number}", {"file": name, "text": "".join(texts[-1:])}))
-    if not lengths[0] / 2 <= lengths[1] or lengths[0] * 4 < lengths[1]:
+    if lengths[1] < lengths[0] / 2:  # such as the name of a speaker
         raise UserError(
             f"The third column of {table} is no normalised form of the second. Say which is the "
             "text with a header, such as audio_path|text|speaker."
