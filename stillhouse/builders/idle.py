@@ -89,9 +89,8 @@ def idle_keys(run: Composed) -> dict[str, str]:
             ruled = key != switch and switch in values and matches(key, patterns.split())
             if ruled and not counts(value := values[switch]):
                 idle[key] = f"{switch}={value if isinstance(value, str) else written(value)}"
-    fresh = not (run.cfg.continue_from or run.cfg.resume_from)
     key = "classifier_free_guidance.melody_dropout"
-    if fresh and key in run.overrides and not values["model.melody"]:
+    if run.cfg.is_fresh and key in run.overrides and not values["model.melody"]:
         idle[key] = "model.melody=false"
     return idle
 

@@ -149,10 +149,14 @@ class RunConfig:
         """The released model whose size it is."""
         return None
 
+    @property
+    def is_fresh(self) -> bool:
+        """It starts from no saved model of its own kind."""
+        return not (self.continue_from or self.resume_from)
+
     def brought(self) -> tuple[str, ...]:
         """The parents that need no `auto`: a model that the run starts from is, or names, them."""
-        started = self.continue_from or self.resume_from
-        return ("student", "compression_model_checkpoint") if started else ()
+        return () if self.is_fresh else ("student", "compression_model_checkpoint")
 
     def fixed_by(self, family: str, config: dict[str, Any]) -> dict[str, Any]:
         """The keys that a model with this card decides, for a run that starts from it."""

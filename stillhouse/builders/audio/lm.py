@@ -64,14 +64,13 @@ class MusicGenRun(CodedRun):
     generate: SamplesConfig
 
     def downloads(self) -> list[str]:
-        fresh = not (self.continue_from or self.resume_from)
         wanted = (
             name
             for name in ("fad", "kld", "text_consistency")
             if getattr(self.evaluate.metrics, name)
         )
         return [
-            *[self.model.text_encoder] * fresh,
+            *[self.model.text_encoder] * self.is_fresh,
             *(getattr(self.metrics, n).model for n in wanted),
         ]
 

@@ -32,9 +32,9 @@ def build_dataloaders(cfg: Node, tokenizer: Any) -> tuple[Iterator[Any], list[Sp
     if shop.frozen and not shop.frozen.saved:
         raise UserError(f"{CODEC}=auto needs `dora run`, which trains it. Here, name a codec.")
     shop.tokenizer = tokenizer
-    packer, device = shop.packer(tokenizer), shop.world.device
-    dev = [collate(shop.config, device, 0, [pack], range(1)) for pack in shop.dev_packs(packer)]
-    return (batch for batches in shop.lanes(packer) for batch in batches), dev or None
+    device = shop.world.device
+    dev = [collate(shop.config, device, 0, [pack], range(1)) for pack in shop.dev_packs()]
+    return (batch for batches in shop.lanes() for batch in batches), dev or None
 
 
 def _workshop(cfg: Node, shared: bool) -> SpeechWorkshop:

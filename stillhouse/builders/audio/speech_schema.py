@@ -50,9 +50,8 @@ class TTSRun(CodedRun):
         return (CODEC,) if self.datasource.kind == "speech" else super().brought()
 
     def downloads(self) -> list[str]:
-        fresh = not (self.continue_from or self.resume_from)
         return super().downloads() + (
-            [self.model.backbone] if fresh and self.model.backbone else []
+            [self.model.backbone] if self.is_fresh and self.model.backbone else []
         )
 
     def fixed_by(self, family: str, config: dict[str, Any]) -> dict[str, Any]:

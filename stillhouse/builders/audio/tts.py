@@ -137,15 +137,16 @@ class SpeechWorkshop(AudioWorkshop):
         real = self.frozen.module if self.frozen and self.frozen.saved else None
         return get_corpora(self.cfg, self.tokens, real, self.world)
 
-    def packer(self, tokenizer: Any) -> Packer:
-        spell = Speller(tokenizer, ids_of(tokenizer))
+    @cached_property
+    def packer(self) -> Packer:
+        spell = Speller(self.tokenizer, ids_of(self.tokenizer))
         return Packer(self.cfg.masking, spell, self.config.codebooks, self.cfg.batch_tokens)
 
-    def lanes(self, packer: Packer) -> LaneStream:
+    def lanes(self) -> LaneStream:
         cfg, train, corpus = self.cfg, self.cfg.dataset.of("train"), self.corpora["train"]
         return LaneStream(
             corpus,
-            Windows(corpus, packer, cfg.shuffle_buffer, (cfg.seed, train.shuffle_seed)),
+            Windows(corpus, self.packer, cfg.shuffle_buffer, (cfg.seed, train.shuffle_seed)),
             partial(collate, self.config, self.world.device, cfg.batch_tokens),
             cfg.batch_tokens,
             train.batch_size,
@@ -155,9 +156,9 @@ class SpeechWorkshop(AudioWorkshop):
             cfg.dataset.replicate,
         )
 
-    def dev_packs(self, packer: Packer) -> list[list[Document]]:
+    def dev_packs(self) -> list[list[Document]]:
         """No seed or step changes their masks."""
-        packs, overlong = packer(
+        packs, overlong = self.packer(
             self.corpora["valid"].some(self.cfg.dataset.of("valid").num_samples), "dev"
         )
         if overlong:
@@ -177,7 +178,7 @@ class SpeechWorkshop(AudioWorkshop):
 
 
 def build(cfg: TTSRun, shop: SpeechWorkshop) -> Assembly:
-    config, codec, packer = shop.config, shop.frozen, shop.packer(shop.tokenizer)
+    config, codec, packer = shop.config, shop.frozen, shop.packer
     weights, train, dev = (
         _weights(cfg, config.codebooks, known=not codec or bool(codec.saved)),
         shop.corpora["train"],
@@ -204,7 +205,7 @@ def build(cfg: TTSRun, shop: SpeechWorkshop) -> Assembly:
         prompts=cfg.generate.prompts,
         batch_size=max(scored.batch_size, shop.world.size),
     )
-    solver = TTSSolver(learner, weights.to(shop.world.device), shop.dev_packs(packer), examiner)
+    solver = TTSSolver(learner, weights.to(shop.world.device), shop.dev_packs(), examiner)
     card = shop.card(
         model_family=FAMILY,
         model_config=plain(config),
@@ -215,7 +216,7 @@ def build(cfg: TTSRun, shop: SpeechWorkshop) -> Assembly:
         **adapters.fields,
     )
     needs = {"codec": codec and codec.saved, "base": adapters.base}
-    return Assembly(solver, shop.lanes(packer), card, shop.corpora, needs)
+    return Assembly(solver, shop.lanes(), card, shop.corpora, needs)
 
 
 def _warn_of_padding(cfg: TTSRun, packer: Packer, utterances: list[Utterance]) -> None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ...base.rng import seed_from
@@ -29,10 +28,8 @@ class Spelled(Recording):
         t = np.arange(round(LETTER_S * _SAMPLE_RATE)) / _SAMPLE_RATE
         angles = 2 * np.pi * np.array([HERTZ.get(c, 0) for c in f"{self.text} "])[:, None] * t
         tones = np.sin(angles) + 0.5 * np.sin((VOICES[self.voice] or 0) * angles)
-        wav = (_LEVEL * tones * np.minimum(np.minimum(t, t[::-1]) / _FADE_S, 1)).reshape(1, -1)
-        first = round(start_s * _SAMPLE_RATE)
-        last = None if duration_s is None else first + round(duration_s * _SAMPLE_RATE)
-        return torch.tensor(wav[:, first:last], dtype=torch.float32), _SAMPLE_RATE
+        wav = (_LEVEL * tones * np.minimum(np.minimum(t, t[::-1]) / _FADE_S, 1)).ravel()
+        return self._part(wav, start_s, duration_s)
 
     def notes(self) -> dict[str, Any]:
         return {"text": self.text, "description": self.text, "instruct": self.voice}

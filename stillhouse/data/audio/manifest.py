@@ -9,6 +9,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from ...base import files
@@ -31,6 +33,14 @@ class Recording:
 
     def read(self, start_s: float, duration_s: float | None) -> tuple[Tensor, int]:
         return read_audio(Path(self.path), start_s, duration_s)
+
+    def _part(
+        self, wav: np.ndarray, start_s: float, duration_s: float | None
+    ) -> tuple[Tensor, int]:
+        """What `read` gives of mono samples that were generated whole."""
+        first = round(start_s * self.sample_rate)
+        last = None if duration_s is None else first + round(duration_s * self.sample_rate)
+        return torch.tensor(wav[None, first:last], dtype=torch.float32), self.sample_rate
 
     def notes(self) -> dict[str, Any] | None:
         """What takes the place of a sidecar, for a recording that is built in."""

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ...base.rng import seed_from
@@ -32,9 +31,7 @@ class Tone(Recording):
         levels = generator.uniform(0.2, 0.5) * np.array([1, *generator.uniform(0, [0.3, 0.15])])
         wav = levels @ np.sin(np.arange(1, 4)[:, None] * angle)
         wav *= np.minimum(np.minimum(t, t[::-1]) / _FADE_S, 1)
-        first = round(start_s * self.sample_rate)
-        last = None if duration_s is None else first + round(duration_s * self.sample_rate)
-        return torch.tensor(wav[None, first:last], dtype=torch.float32), self.sample_rate
+        return self._part(wav, start_s, duration_s)
 
     def notes(self) -> dict[str, Any]:
         return {"description": f"a {self.pitch} {self.sweep} tone"}
