@@ -22,8 +22,8 @@ def seed_from(*key: object) -> int:
 def send(tensor: Tensor, device: torch.device) -> Tensor:
     """Copy from the CPU without waiting for the device's queue."""
     if device.type == "cuda" and tensor.is_cpu:
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=tensor.is_cpu)
 
 
 class Rng:

@@ -25,6 +25,7 @@ Datasets = dict[str, Examples]  # by split
 
 _HELD_OUT = 12  # one training image in this many validates, unless datasource.valid is set
 _ENOUGH_TO_HOLD_OUT = 3000
+_DUMMY_TOKENS = 77
 
 
 def get_datasets(cfg: VisionRun, lead: SavedModel | None = None) -> Datasets:
@@ -120,7 +121,8 @@ def _dummy(cfg: VisionRun, lead: SavedModel | None) -> Datasets:
     shape = (model.shape[0], *(size or model.shape[1:]))
     if model.makes_video:
         shape = wished_shape(cfg, lead)
-    return _built_in(cfg, Dummy(count, shape, lead.card.classes, model.text_width, text_length=77))
+    length = min(config.get("text_length", _DUMMY_TOKENS), _DUMMY_TOKENS)
+    return _built_in(cfg, Dummy(count, shape, lead.card.classes, model.text_width, length))
 
 
 def _latents(cfg: VisionRun, lead: SavedModel | None) -> Datasets:

@@ -1,7 +1,9 @@
 """Completes a partial config from the shipped YAML, the one place where defaults are written."""
 
 import functools
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,6 +20,9 @@ CONFIG_DIR = Path(__file__).parent.parent / "config"
 
 
 def as_dict(node: Node) -> dict[str, Any]:
+    with suppress(TypeError):  # OmegaConf is slow, and most trees have nothing for it to resolve
+        if type(node) is dict and "${" not in (text := json.dumps(node)) and "???" not in text:
+            return dict(json.loads(text))
     try:
         node = node if isinstance(node, DictConfig) else DictConfig(dict(node))
         data: Any = OmegaConf.to_container(node, resolve=True, throw_on_missing=True)

@@ -11,6 +11,7 @@ from ..base.errors import UserError
 from ..base.extras import need
 
 _BUFFER_BYTES = 1 << 20
+_KEPT_FOOTERS = 64
 
 
 def parquet_files(source: Path) -> list[Path]:
@@ -19,10 +20,10 @@ def parquet_files(source: Path) -> list[Path]:
     return files.visible_files(source, (".parquet",))
 
 
-def open_parquet(path: Path, columns: Sequence[str] = ()) -> Any:
+def open_parquet(path: Path, columns: Sequence[str] = (), metadata: Any = None) -> Any:
     reader = need("pyarrow.parquet").ParquetFile
     try:
-        file = reader(path, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        file = reader(path, metadata=metadata, buffer_size=_BUFFER_BYTES, pre_buffer=False)
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot read {path}: {error}") from None
     if missing := [name for name in columns if name not in file.schema_arrow.names]:
@@ -46,13 +47,14 @@ class ParquetRows:
                 self.starts.append(self.starts[-1] + count)
         if not len(self):
             raise UserError(f"Found no Parquet rows in {source}.")
+        self._footers: dict[Path, Any] = {}
         self._cursor: tuple[int, int, Iterator[Any]] | None = None  # the group, and its next row
 
     def __len__(self) -> int:
         return self.starts[-1]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_cursor": None}
+        return vars(self) | {"_cursor": None, "_footers": {}}
 
     def __getitem__(self, index: int) -> tuple[str, dict[str, Any]]:
         """Where the row is, for messages, and its cells."""
@@ -60,7 +62,11 @@ class ParquetRows:
         (path, number, first), row = self.groups[group], index - self.starts[group]
         where = f"{path}, row {first + row}"
         if self._cursor is None or self._cursor[0] != group or self._cursor[1] > row:
-            rows = open_parquet(path).iter_batches(1, [number], self.columns, use_threads=False)
+            file = open_parquet(path, metadata=self._footers.get(path))
+            self._footers[path] = file.metadata  # which grows with the file, and is slow to parse
+            if len(self._footers) > _KEPT_FOOTERS:
+                del self._footers[next(iter(self._footers))]
+            rows = file.iter_batches(1, [number], self.columns, use_threads=False)
             self._cursor = (group, 0, rows)
         (_, position, rows), self._cursor = self._cursor, None
         try:

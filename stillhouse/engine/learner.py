@@ -14,6 +14,7 @@ from ..base.rng import Rng
 from ..data.batch import Batch
 from ..models.weights import whole
 from ..optim.ema import EMA
+from ..optim.muon import Muon
 from ..optim.schedules import Schedule
 from .world import World
 
@@ -80,7 +81,7 @@ class Learner(Generic[M]):
 
     def update(self, loss_fn: Callable[[B, Rng], Loss], batches: Sequence[B], rng: Rng) -> Update:
         """One optimizer step on this rank's micro-batches. A non-finite gradient skips it."""
-        self.optimizer.zero_grad()
+        self.optimizer.zero_grad()  # another learner's loss may have passed through
         sums, count, outputs = [], 0, []
         for batch in batches:
             if isinstance(self.module, FSDPModule):
@@ -101,11 +102,12 @@ class Learner(Generic[M]):
         if sharded:
             divisor = divisor / self.world.size  # FSDP has taken the mean over the ranks
 
-        norm = whole(nn.utils.get_total_norm(grads, foreach=True)) / divisor
+        norm = whole(nn.utils.get_total_norm(grads)) / divisor
         if self.max_norm:
             divisor = divisor * (norm / self.max_norm).clamp_min(1)
         metrics |= {"grad_norm": norm, "lr": self.optimizer.param_groups[0]["lr"]}
         self._step(grads, divisor, skip=(~norm.isfinite()).float())
+        self.optimizer.zero_grad()  # so that no two learners hold gradients at once
         return Update(metrics, outputs)
 
     def _step(self, grads: list[Tensor], divisor: Tensor, skip: Tensor) -> None:
@@ -113,6 +115,9 @@ class Learner(Generic[M]):
             # The kernel's inputs for loss scaling: it divides, or skips, without the host looking.
             vars(self.optimizer).update(grad_scale=divisor, found_inf=skip)
             self.optimizer.step()
+        elif isinstance(self.optimizer, Muon) and not skip.is_cpu:
+            torch._foreach_div_(grads, divisor)
+            self.optimizer.step(skip=skip.bool())
         elif not skip:
             torch._foreach_div_(grads, float(divisor))
             self.optimizer.step()

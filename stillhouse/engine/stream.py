@@ -113,10 +113,10 @@ class Stream:
             order = ([start + row for row in self.rows] for start in starts)
         if not self.num_workers:
             return map(self.examples.read, order)
-        return self._in_workers(self.examples.read, order)
+        return self._in_workers(self.examples.read, order, pin=self.device.type == "cuda")
 
     def _in_workers(
-        self, read: Callable[[Any], Any], order: Iterator[Any], ahead: int = 2
+        self, read: Callable[[Any], Any], order: Iterator[Any], ahead: int = 2, pin: bool = False
     ) -> Iterator[Any]:
         loader: DataLoader[Any] = DataLoader(
             _Reader(read),
@@ -124,6 +124,7 @@ class Stream:
             sampler=order,
             num_workers=self.num_workers,
             prefetch_factor=ahead,
+            pin_memory=pin,
             collate_fn=as_it_is,
             multiprocessing_context="spawn",  # a fork would copy the locks of the saving thread
             worker_init_fn=_ignore_signals,

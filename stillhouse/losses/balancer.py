@@ -10,6 +10,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from ..base.rng import send
+
 Gradients = Mapping[str, Tensor]  # by loss, each [B, ...]
 
 
@@ -61,7 +63,7 @@ class Balancer(nn.Module):
         sound = norms.isfinite().all()  # one bad batch must not spoil the means for ever
         self.norms.copy_((self.ema_decay * self.norms + norms).where(sound, self.norms))
         self.count.copy_((self.ema_decay * self.count + 1).where(sound, self.count))
-        scales = norms.new_tensor(list(self.weights.values()))
+        scales = send(torch.tensor(list(self.weights.values()), dtype=norms.dtype), norms.device)
         if self.balance_grads:
             scales = self.total_norm * scales / scales.sum() / (1e-12 + self.norms / self.count)
         shares = scales * norms / (scales * norms).sum().clamp_min(1e-30)

@@ -1,6 +1,5 @@
 """Distances between the spectrograms of waveforms. Each takes (estimate, target), [B, C, T]."""
 
-import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -8,10 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..base.constants import constant
+from ..base.rng import send
 from ..base.schema import Count, Natural, NonNegative, Positive
 
 
-@functools.lru_cache(maxsize=64)
+@constant
 def mel_filters(
     sample_rate: int, n_fft: int, n_mels: int, f_min: float, f_max: float, device: torch.device
 ) -> Tensor:
@@ -23,7 +24,7 @@ def mel_filters(
     falling = (corners[2:] - hertz) / (corners[2:] - corners[1:-1])
     triangles = torch.minimum(rising, falling).clamp_min(0)
     filters: Tensor = triangles[triangles.amax(dim=1) > 1e-9]
-    return filters.float().to(device)
+    return send(filters.float(), device)
 
 
 def check_windows(name: str, lengths: Iterable[int], n_ffts: Iterable[int]) -> None:

@@ -4,9 +4,9 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from sklearn.svm import SVC
 from torch import Tensor
 
+from ..base.extras import need
 from ..data.digits import read_digits
 from ..data.moving_digits import DIGIT, DIRECTIONS, MARGIN, PLACES, SPEED, rolled
 from .distances import frechet_distance
@@ -52,4 +52,4 @@ class MotionScorer:
 
     @cached_property
     def _classifier(self) -> Any:
-        return SVC().fit(self._images.numpy(), self._labels.numpy())
+        return need("sklearn.svm").SVC().fit(self._images.numpy(), self._labels.numpy())

@@ -4,12 +4,9 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from sklearn.decomposition import PCA
-from sklearn.dummy import DummyClassifier
-from sklearn.pipeline import make_pipeline
-from sklearn.svm import SVC
 from torch import Tensor
 
+from ..base.extras import need
 from ..data.images import LabelledImages
 from .distances import coverage, frechet_distance, nearest_distances
 
@@ -46,7 +43,8 @@ class PixelScorer:
         sample = self.train.spread(_CLASSIFIER_IMAGES)
         rows = sample.read(list(range(len(sample))))
         features, labels = self.embed(rows.x).numpy(), torch.as_tensor(rows.cond)
-        steps = [SVC() if len(labels.unique()) > 1 else DummyClassifier()]
+        svm, dummy = need("sklearn.svm"), need("sklearn.dummy")  # late, as it is slow to import
+        steps = [svm.SVC() if len(labels.unique()) > 1 else dummy.DummyClassifier()]
         if min(features.shape) > _CLASSIFIER_FEATURES:
-            steps.insert(0, PCA(_CLASSIFIER_FEATURES, random_state=0))
-        return make_pipeline(*steps).fit(features, labels.numpy())
+            steps.insert(0, need("sklearn.decomposition").PCA(_CLASSIFIER_FEATURES, random_state=0))
+        return need("sklearn.pipeline").make_pipeline(*steps).fit(features, labels.numpy())

@@ -33,12 +33,16 @@ class Causality:
         first = min(self.chunk_size + frames % self.chunk_size, frames)
         return [range(*ends) for ends in pairwise([0, *range(first, frames + 1, self.chunk_size)])]
 
-    def seen_by(self, chunk: range) -> list[int]:
-        """The sinks, then the latest frames, which always include the whole chunk."""
+    def span_of(self, chunk: range) -> tuple[int, int, int]:
+        """How many sinks it sees, and the ends of the latest frames, which include all its own."""
         if self.local_attn_size == -1:
-            return list(range(chunk.stop))
+            return 0, 0, chunk.stop
         latest = max(min(chunk.stop - self.local_attn_size + self.sink_size, chunk.start), 0)
-        return [*range(min(self.sink_size, latest)), *range(latest, chunk.stop)]
+        return min(self.sink_size, latest), latest, chunk.stop
+
+    def seen_by(self, chunk: range) -> list[int]:
+        sinks, *ends = self.span_of(chunk)
+        return [*range(sinks), *range(*ends)]
 
 
 class KVCache:
@@ -55,9 +59,7 @@ class KVCache:
 
     def commit(self, layers: list[KV], count: int, causality: Causality) -> None:
         """Add a chunk of `count` frames, and evict what the next will not see."""
-        by_layer = [
-            zip(*(t.detach().chunk(count, dim=1) for t in kv), strict=True) for kv in layers
-        ]
+        by_layer = [zip(*(t.chunk(count, dim=1) for t in kv), strict=True) for kv in layers]
         known = self.frames | dict(enumerate(zip(*by_layer, strict=True), start=self.length))
         self.length += count
         needed = causality.seen_by(range(self.length, self.length + causality.chunk_size))

@@ -4,7 +4,6 @@ Tokens are grouped into 4x4x4 tiles. A coarse stage attends between the tiles' m
 key tiles that each query tile's own tokens then attend to.
 """
 
-import functools
 import math
 from dataclasses import dataclass
 from fractions import Fraction
@@ -14,6 +13,8 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
+from ..base.constants import constant
+from ..base.rng import send
 from .tile_kernels import TILE, flex_attend, gathered_attend
 
 Grid = tuple[int, int, int]  # frames, rows and columns of tokens
@@ -29,15 +30,14 @@ class Tiling:
     real: Tensor | None  # [N, 64], false for the empty slots; None if there are none
 
     @staticmethod
-    @functools.lru_cache(maxsize=8)
+    @constant
     def of(grid: Grid, device: torch.device) -> "Tiling":
         raster = torch.arange(math.prod(grid)).view(grid)
         padded = F.pad(raster, [n for side in grid[::-1] for n in (0, -side % _SIDE)], value=-1)
         token = rearrange(padded, "(t a) (h b) (w c) -> (t h w a b c)", a=_SIDE, b=_SIDE, c=_SIDE)
         slot, real = token.argsort()[-raster.numel() :], token.view(-1, TILE) >= 0
-        return Tiling(
-            token.clamp_min(0).to(device), slot.to(device), None if real.all() else real.to(device)
-        )
+        token, slot = send(token.clamp_min(0), device), send(slot, device)
+        return Tiling(token, slot, None if real.all() else send(real, device))
 
     def tiles(self, x: Tensor) -> Tensor:
         """[B, L, heads, D] -> [B, heads, N, 64, D]"""

@@ -6,66 +6,87 @@ tiles. `real` [N, 64] marks the slots that hold a token; None means all.
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention.flex_attention import BlockMask, flex_attention
+from torch.utils.flop_counter import register_flop_formula
+
+from .flex import LEAST_WIDTH, listed
 
 TILE = 64
 _LOG_2 = math.log(2)
 _GATHERED_BYTES = 1 << 20  # of keys at a time, for each thread, to stay in its core's cache
-_LEAST_FLEX_WIDTH = 16
 _FLEX_BLOCKS = {"BLOCK_M": TILE, "BLOCK_N": TILE}
 
 
 def gathered_attend(q: Tensor, k: Tensor, v: Tensor, chosen: Tensor, real: Tensor | None) -> Tensor:
     """For CPUs, where FlexAttention has no backward."""
-    count, heads, tiles, _ = chosen.shape
-    rows = chosen + tiles * torch.arange(count * heads).view(count, heads, 1, 1)
+    (count, heads, tiles, _), device = chosen.shape, q.device
+    rows = chosen + tiles * torch.arange(count * heads, device=device).view(count, heads, 1, 1)
     bias = None if real is None else torch.where(real, 0.0, -torch.inf).repeat(count * heads, 1)
     queries, keys, values = (t.flatten(0, 2).float() for t in (q, k, v))
     queries = queries / (q.shape[-1] ** 0.5 * _LOG_2)
-    out: Tensor = _Gathered.apply(queries, keys, values, rows.flatten(0, 2), bias)
+    out: Tensor = _forward(queries, keys, values, rows.flatten(0, 2), bias)[0]
     return out.view(q.shape).to(q.dtype)
 
 
-class _Gathered(torch.autograd.Function):
-    """A few query tiles at a time. The backward pass computes their weights again.
+@torch.library.custom_op("stillhouse::gathered", mutates_args=())
+def _forward(
+    q: Tensor, k: Tensor, v: Tensor, rows: Tensor, bias: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """A few query tiles at a time. Scores are in units of log 2, whose power is the cheaper."""
+    out, log_total = torch.empty_like(q), q.new_empty(len(q), TILE, 1)
+    for these, _, _, values, scores, _ in _pieces(q, k, v, rows, bias):
+        top = scores.amax(dim=-1, keepdim=True)
+        total = scores.sub_(top).exp2_().sum(dim=-1, keepdim=True)
+        torch.bmm(scores, values, out=out[these]).div_(total)
+        torch.add(top, total.log2_(), out=log_total[these])
+    return out, log_total
 
-    Scores are in units of log 2, whose power is the cheaper to take.
-    """
 
-    @staticmethod
-    def forward(
-        ctx: Any, q: Tensor, k: Tensor, v: Tensor, rows: Tensor, bias: Tensor | None
-    ) -> Tensor:
-        out, log_total = torch.empty_like(q), q.new_empty(len(q), TILE, 1)
-        for these, _, _, values, scores, _ in _pieces(q, k, v, rows, bias):
-            top = scores.amax(dim=-1, keepdim=True)
-            total = scores.sub_(top).exp2_().sum(dim=-1, keepdim=True)
-            torch.bmm(scores, values, out=out[these]).div_(total)
-            torch.add(top, total.log2_(), out=log_total[these])
-        ctx.save_for_backward(out, log_total, q, k, v, rows, bias)
-        return out
+@torch.library.custom_op("stillhouse::gathered_backward", mutates_args=())
+def _backward(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    rows: Tensor,
+    bias: Tensor | None,
+    out: Tensor,
+    log_total: Tensor,
+    d_out: Tensor,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """It computes the weights again."""
+    d_out, d_q = d_out.contiguous(), torch.empty_like(q)
+    d_k, d_v = torch.zeros_like(k), torch.zeros_like(v)
+    expected = (d_out * out).sum(dim=-1, keepdim=True)  # of d_weights, under the weights
+    for these, picked, keys, values, scores, spare in _pieces(q, k, v, rows, bias):
+        weights = scores.sub_(log_total[these]).exp2_()
+        d_weights = torch.bmm(d_out[these], values.mT, out=spare)
+        d_scores = d_weights.sub_(expected[these]).mul_(weights)
+        torch.bmm(d_scores, keys, out=d_q[these])
+        for total, left, right in ((d_k, d_scores, q), (d_v, weights, d_out)):
+            part = torch.bmm(left.mT, right[these], out=keys)
+            total.index_add_(0, picked, part.view(-1, *k.shape[1:]))
+    return d_q.mul_(_LOG_2), d_k.mul_(_LOG_2), d_v
 
-    @staticmethod
-    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
-        out, log_total, q, k, v, rows, bias = ctx.saved_tensors
-        d_out, d_q = d_out.contiguous(), torch.empty_like(q)
-        d_k, d_v = torch.zeros_like(k), torch.zeros_like(v)
-        expected = (d_out * out).sum(dim=-1, keepdim=True)  # of d_weights, under the weights
-        for these, picked, keys, values, scores, spare in _pieces(q, k, v, rows, bias):
-            weights = scores.sub_(log_total[these]).exp2_()
-            d_weights = torch.bmm(d_out[these], values.mT, out=spare)
-            d_scores = d_weights.sub_(expected[these]).mul_(weights)
-            torch.bmm(d_scores, keys, out=d_q[these])
-            for total, left, right in ((d_k, d_scores, q), (d_v, weights, d_out)):
-                part = torch.bmm(left.mT, right[these], out=keys)
-                total.index_add_(0, picked, part.view(-1, *k.shape[1:]))
-        return d_q.mul_(_LOG_2), d_k.mul_(_LOG_2), d_v, None, None
+
+def _counted(products: int) -> Callable[..., int]:
+    return lambda q, k, v, rows, *_, **__: 2 * products * math.prod(q) * rows[1] * TILE
+
+
+_forward.register_autograd(
+    lambda ctx, d_out, _: (*_backward(*ctx.saved_tensors, d_out), None, None),
+    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs, *output),
+)
+# What `stillhouse plan` needs to know of them.
+_forward.register_fake(lambda q, *_: (torch.empty_like(q), q.new_empty(len(q), TILE, 1)))
+_backward.register_fake(lambda *given: tuple(map(torch.empty_like, given[:3])))
+register_flop_formula(torch.ops.stillhouse.gathered)(_counted(2))
+register_flop_formula(torch.ops.stillhouse.gathered_backward)(_counted(5))
 
 
 def _pieces(
@@ -109,16 +130,12 @@ def flex_attend(q: Tensor, k: Tensor, v: Tensor, chosen: Tensor, real: Tensor | 
     def allowed(b: Tensor, h: Tensor, query: Tensor, key: Tensor) -> Tensor:
         return used[b, h, query // TILE, key // TILE] & slots[key]
 
-    def listed(blocks: Tensor) -> tuple[Tensor, Tensor]:
-        order = blocks.to(torch.int8).argsort(dim=-1, descending=True, stable=True)
-        return blocks.sum(dim=-1, dtype=torch.int32), order.to(torch.int32)
-
     mask = BlockMask.from_kv_blocks(
         *listed(used & ~whole), *listed(used & whole), BLOCK_SIZE=TILE, mask_mod=allowed
     )
     flat = [t.flatten(2, 3) for t in (q, k, v)]
-    if width < _LEAST_FLEX_WIDTH:
-        flat = [F.pad(t, (0, _LEAST_FLEX_WIDTH - width)) for t in flat]
+    if width < LEAST_WIDTH:
+        flat = [F.pad(t, (0, LEAST_WIDTH - width)) for t in flat]
     with torch.compiler.set_stance("default"):  # uncompiled, it would hold every score
         out: Tensor = _compiled_flex(q.element_size() == 2)(
             *flat, block_mask=mask, scale=width**-0.5, kernel_options=_FLEX_BLOCKS

@@ -14,12 +14,16 @@ import torch.nn.functional as F
 from diffusers import WanTransformer3DModel
 from einops import rearrange
 from torch import Tensor, nn
+from torch.nn.attention.flex_attention import BlockMask
 
+from ..base.constants import constant
+from ..base.rng import send
 from ..base.schema import Count, Decay
 from .adapted import arguments
 from .base import Denoiser
 from .causal import KV, Causality, KVCache
 from .dit import modulated_norm
+from .flex import span_mask, trains_by_flex
 from .wan_block import Block, Pattern, rope_parts, rope_turns
 
 logger = logging.getLogger(__name__)
@@ -141,19 +145,16 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
         texts: Sequence[Tensor | KV] | None = cache.text if cache else None
         if texts is None or torch.is_grad_enabled():
             texts = [embedder.text_embedder(self._padded(cond).to(dtype))] * self.depth
-        own_kvs, text_kvs = [], []
+        kept = []
         for i, (block, text) in enumerate(zip(self.blocks, texts, strict=True)):
-            x, own_kv, text_kv = block(x, times, text, pattern, tuple(kvs[i] for kvs in past))
+            x, pairs = block(x, times, text, pattern, tuple(kvs[i] for kvs in past))
+            kept.append(pairs if commit else pairs[1:])
             if features is not None:
                 features.append(x.flatten(1, 2))
-            if cache and not torch.is_grad_enabled():
-                text_kvs.append(text_kv)
-            if commit:
-                own_kvs.append(own_kv)
-        if cache and text_kvs:
-            cache.text = text_kvs
+        if cache and not torch.is_grad_enabled():
+            cache.text = [pairs[-1] for pairs in kept]
         if cache and commit and self.causal:
-            cache.commit(own_kvs, frames, self.causal)
+            cache.commit([pairs[0] for pairs in kept], frames, self.causal)
 
         shift, scale = (self.scale_shift_table + time.float()).chunk(2, dim=2)
         out: Tensor = self.proj_out(modulated_norm(x, shift, scale, self.config.eps).to(dtype))
@@ -161,7 +162,10 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
         return out.float()
 
     def _padded(self, cond: Tensor) -> Tensor:
-        if cond.shape[1] > self.text_length and cond[:, self.text_length :].any():
+        """To look at a GPU's texts would be to wait for it, so there a long row is a long text."""
+        if cond.shape[1] > self.text_length and (
+            not cond.is_cpu or cond[:, self.text_length :].any()
+        ):
             _warn_of_long_texts(self.text_length)
         return F.pad(cond, (0, 0, 0, self.text_length - cond.shape[1]))
 
@@ -177,10 +181,13 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
             drift = max(chunk.stop - max(self._trained_frames, len(seen)), 0)
             places = [f + drift * (f < min(causal.sink_size, chunk.start)) for f in seen]
             turns = _turns(tuple(f - places[0] for f in places), *grid[1:], width, device)
-            return Pattern(grid, turns), [cache.frames[f] for f in seen if f < chunk.start]
+            past = [cache.frames[f] for f in seen if f < chunk.start]
+            return Pattern(grid, turns, cached=True), past
         if cache:
             raise ValueError("Only a causal model takes a cache.")
         turns = _turns(tuple(range(grid[0])), *grid[1:], width, device)
+        if causal and trains_by_flex(device, width):
+            return Pattern(grid, turns, mask=_causal_mask(causal, grid, device)), []
         if causal:
             spans = tuple((chunk, tuple(causal.seen_by(chunk))) for chunk in causal.chunks(grid[0]))
             return Pattern(grid, turns, spans), []
@@ -189,12 +196,19 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
         return Pattern(grid, turns, sparsity=level), []
 
 
-@functools.lru_cache(maxsize=16)
+@constant
+def _causal_mask(causal: Causality, grid: tuple[int, int, int], device: torch.device) -> BlockMask:
+    frames = [causal.span_of(chunk) for chunk in causal.chunks(grid[0]) for _ in chunk]
+    tokens = grid[1] * grid[2]
+    return span_mask(tokens * torch.tensor(frames).repeat_interleave(tokens, dim=0), device)
+
+
+@constant
 def _turns(
     frames: tuple[int, ...], rows: int, columns: int, width: int, device: torch.device
 ) -> Tensor:
     """RoPE sees only differences, so windows that are numbered from zero share these."""
-    return rope_turns(list(frames), rows, columns, width).to(device)
+    return send(rope_turns(list(frames), rows, columns, width), device)
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """One block of Wan, on diffusers' layers. Its own pass takes no mask, cache or position offset."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,12 +8,16 @@ import torch
 import torch.nn.functional as F
 from diffusers.models.transformers.transformer_wan import WanTransformerBlock
 from torch import Tensor, nn
+from torch.nn.attention.flex_attention import BlockMask
+from torch.utils.checkpoint import checkpoint
 
 from .causal import KV
 from .dit import modulated_norm
+from .flex import flex
 from .sparse import Grid, sparse_attention
 
 _ROPE_BASE = 10_000.0
+_LARGEST_POWER = 60  # of 2, whose square float32 still holds
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,8 @@ class Pattern:
     grid: Grid  # of the queries
     turns: Tensor  # RoPE, for the cached keys and then the new ones
     seen: tuple[tuple[range, tuple[int, ...]], ...] = ()  # frames of queries, and of their keys
+    mask: BlockMask | None = None  # the same, for FlexAttention
+    cached: bool = False
     sparsity: Tensor | None = None  # as a float, each value of a ramp would compile anew
 
 
@@ -50,6 +57,19 @@ def _rotated(x: Tensor, turns: Tensor) -> Tensor:
     else:
         turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(turns))
     return turned.flatten(-2).to(x.dtype)
+
+
+def _gelu(x: Tensor) -> Tensor:
+    """Its tanh form. Compiled, (1 + tanh u) / 2 is far quicker as 1 / (1 + e^-2u)."""
+
+    def by_a_power(y: Tensor) -> Tensor:
+        power = y * (1 + 0.044715 * y * y) * (-2 * math.sqrt(2 / math.pi) / math.log(2))
+        return y / (1 + power.clamp_max(_LARGEST_POWER).exp2())
+
+    if not torch.compiler.is_compiling():
+        return F.gelu(x, approximate="tanh")
+    out: Tensor = checkpoint(by_a_power, x.float(), use_reentrant=False)  # or the power is kept
+    return out.to(x.dtype)
 
 
 def _heads(attention: Any, x: Tensor, norm: nn.RMSNorm | None = None) -> Tensor:
@@ -83,10 +103,10 @@ class Block(WanTransformerBlock):  # type: ignore[misc]
         text: Tensor | KV,
         pattern: Pattern,
         past: tuple[KV, ...] = (),
-    ) -> tuple[Tensor, KV, KV]:
+    ) -> tuple[Tensor, tuple[KV, ...]]:
         """`x` [B, F, tokens, D] in float32, under `time` [B, F or 1, 6, D].
 
-        Also returns the keys and values of these frames, and those of the text.
+        For a cache, it also returns the keys and values of these frames, and those of the text.
         """
         dtype, eps = self.scale_shift_table.dtype, self.norm1.eps
         shift1, scale1, gate1, shift2, scale2, gate2 = (self.scale_shift_table + time).chunk(6, 2)
@@ -100,8 +120,10 @@ class Block(WanTransformerBlock):  # type: ignore[misc]
         q = _heads(cross, cross.to_q(self.norm2(x).to(dtype)), cross.norm_q)
         x = x + cross.to_out[0](_attend(q, *text).reshape(x.shape))
 
-        x = torch.addcmul(x, gate2, self.ffn(modulated_norm(x, shift2, scale2, eps).to(dtype)))
-        return x, own, text
+        up, _, down = self.ffn.net
+        hidden = _gelu(up.proj(modulated_norm(x, shift2, scale2, eps).to(dtype)))
+        kept = tuple((k.detach(), v.detach()) for k, v in (own, text)) if pattern.cached else ()
+        return torch.addcmul(x, gate2, down(hidden)), kept
 
     def _among_frames(self, x: Tensor, pattern: Pattern, past: tuple[KV, ...]) -> tuple[Tensor, KV]:
         attention, tokens = self.attn1, x.shape[2]
@@ -113,6 +135,9 @@ class Block(WanTransformerBlock):  # type: ignore[misc]
         if pattern.sparsity is not None:
             gate = _heads(attention, self.to_gate_compress(x))
             return sparse_attention(q, k, v, gate, pattern.grid, pattern.sparsity), own
+        if pattern.mask is not None:
+            q, k, v = (t.transpose(1, 2) for t in (q, k, v))
+            return flex(q, k, v, pattern.mask).transpose(1, 2), own
         if not pattern.seen:
             return _attend(q, k, v), own
         # The block-causal mask, a chunk at a time: what it hides is never computed.

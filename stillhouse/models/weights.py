@@ -63,7 +63,8 @@ def completed(weights: Weights, zeros: Mapping[str, tuple[int, ...]]) -> Weights
 
 def materialise(module: nn.Module, device: torch.device) -> None:
     """Give memory to the tensors that have none, and move the rest."""
-    module._apply(lambda t: torch.empty_like(t, device=device) if t.is_meta else t.to(device))
+    if any(tensor.device != device for tensor in (*module.parameters(), *module.buffers())):
+        module._apply(lambda t: torch.empty_like(t, device=device) if t.is_meta else t.to(device))
 
 
 @torch.no_grad()

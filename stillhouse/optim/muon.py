@@ -7,7 +7,7 @@ only emulate.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -42,6 +42,10 @@ def _in_stacks(alike: dict[Shape, list[Tensor]]) -> Iterator[tuple[Shape, list[T
         yield from ((shape, parameters[i : i + size]) for i in range(0, len(parameters), size))
 
 
+def _unless(skip: Tensor | None, new: Sequence[Tensor], old: Sequence[Tensor]) -> list[Tensor]:
+    return [a if skip is None else torch.where(skip, b, a) for a, b in zip(new, old, strict=True)]
+
+
 class Muon(torch.optim.Optimizer):
     """`betas[0]` is the momentum of both parts."""
 
@@ -58,7 +62,8 @@ class Muon(torch.optim.Optimizer):
         )
 
     @torch.no_grad()
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
+    def step(self, closure: None = None, skip: Tensor | None = None) -> None:  # type: ignore[override]
+        """Where the scalar `skip` is true, no tensor changes, and the host need not look at it."""
         for group in self.param_groups:
             alike: dict[Shape, list[Tensor]] = defaultdict(list)
             for p in group["params"]:
@@ -67,10 +72,15 @@ class Muon(torch.optim.Optimizer):
             for shape, parameters in _in_stacks(alike):
                 grads: list[Any] = [p.grad for p in parameters]
                 means = self._slots(parameters, "exp_avg")
+                grads = _unless(skip, grads, means)
                 torch._foreach_lerp_(means, grads, 1 - group["betas"][0])
-                steps = (self._muon if shape else self._adam)(parameters, grads, means, group)
-                torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
-                torch._foreach_add_(parameters, steps, alpha=-group["lr"])
+                if shape:
+                    steps = self._muon(parameters, grads, means, group)
+                else:
+                    steps = self._adam(parameters, grads, means, group, skip)
+                moved = torch._foreach_mul(parameters, 1 - group["lr"] * group["weight_decay"])
+                torch._foreach_add_(moved, steps, alpha=-group["lr"])
+                torch._foreach_copy_(parameters, _unless(skip, moved, parameters))
 
     def _slots(self, parameters: list[Tensor], name: str) -> list[Tensor]:
         for p in parameters:
@@ -94,10 +104,17 @@ class Muon(torch.optim.Optimizer):
         ]
 
     def _adam(
-        self, parameters: list[Tensor], grads: list[Tensor], means: list[Tensor], group: Any
+        self,
+        parameters: list[Tensor],
+        grads: list[Tensor],
+        means: list[Tensor],
+        group: Any,
+        skip: Tensor | None,
     ) -> list[Tensor]:
         (first, second), squares = group["betas"], self._slots(parameters, "exp_avg_sq")
-        torch._foreach_lerp_(squares, torch._foreach_mul(grads, grads), 1 - second)
+        torch._foreach_lerp_(
+            squares, _unless(skip, torch._foreach_mul(grads, grads), squares), 1 - second
+        )
         for p in parameters:
             self.state[p]["count"] = self.state[p].get("count", 0) + 1
         counts = [self.state[p]["count"] for p in parameters]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..base.errors import UserError
+from ..base.rng import send
 
 WAN = "AutoencoderKLWan"
 _PIXELS_PER_PASS = 1 << 20
@@ -75,7 +76,7 @@ class Autoencoder:
 
     def encode(self, pixels: Tensor) -> Tensor:
         """The mean of the posterior."""
-        mean, deviation = (t.to(self.device) for t in self.statistics(pixels.ndim - 1))
+        mean, deviation = (send(t, self.device) for t in self.statistics(pixels.ndim - 1))
         latents = self._in_passes(lambda x: self._network.encode(x).latent_dist.mode(), pixels, 1)
         return (latents - mean) / deviation
 
@@ -103,7 +104,7 @@ class Autoencoder:
         stills = self._is_3d and x.ndim == 4
         batches = x.split(max(_PIXELS_PER_PASS // (x[0, 0].numel() * factor**2), 1))
         with frozen_pass(self.device):
-            parts = [function((b[:, :, None] if stills else b).to(self.device)) for b in batches]
+            parts = [function(send(b[:, :, None] if stills else b, self.device)) for b in batches]
         return torch.cat(parts)[:, :, 0] if stills else torch.cat(parts)
 
     @cached_property

@@ -13,6 +13,7 @@ from ..base import files, hub
 from ..base.errors import UserError
 from ..base.extras import need, quiet_transformers
 from ..base.links import PRETRAINED, Link
+from ..base.rng import send
 from ..data.batch import padded
 from ..models.weights import fill, read_weights
 from .autoencoder import WAN, Autoencoder, frozen_pass
@@ -121,7 +122,7 @@ class Encoders:
 
     def embed(self, prompts: Sequence[str]) -> Tensor:
         """[B, L, D], with rows of zeros as padding."""
-        return padded([self.embed_one(prompt) for prompt in prompts]).to(self.device)
+        return send(padded([self.embed_one(prompt) for prompt in prompts]), self.device)
 
     def embed_one(self, prompt: str) -> Tensor:
         """[L, D] on the CPU. Each text is embedded alone, so no batch changes its last bits."""

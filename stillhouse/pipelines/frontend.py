@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..base.rng import send
 from ..data.audio.files import converted
 from ..data.audio.manifest import Recording
 from ..data.audio.sidecars import SoundInfo
@@ -23,6 +24,13 @@ from .encoders import Encoders
 
 _TEXT_MULTIPLE = 8  # so that a compiled model meets few shapes
 _PIECE_S, _MARGIN_S = 60, 2  # in which a long recording is encoded
+_SAMPLES_PER_PASS = 1 << 21
+
+
+def encode_in_passes(codec: Codec, wav: Tensor, codebooks: int) -> Tensor:
+    """A SEANet holds a kilobyte for each sample that it encodes."""
+    parts = wav.split(max(_SAMPLES_PER_PASS // wav.shape[2], 1))
+    return torch.cat([codec.encode(part, codebooks) for part in parts])
 
 
 @dataclass(frozen=True)
@@ -50,18 +58,19 @@ class Frontend:
             else:
                 whole.append(row)
                 continue
-            codes[row, :, : own.shape[1]] = own
-        if whole:
-            codes[whole] = self.encode(wavs[whole])
+            codes[row, :, : own.shape[1]] = send(own, codes.device)
+        for row, own in zip(whole, self.encode(wavs[whole]), strict=True):
+            codes[row] = own
         text = self.text([info.description for info in infos], [not i.reworded for i in infos])
         return Rows(codes, text, melody=self.melody(self.pitches(clips)))
 
     def encode(self, wav: Tensor) -> Tensor:
-        wav = wav.to(next(self.codec.parameters()))
+        weight = next(self.codec.parameters())
+        wav = send(wav, weight.device).to(weight.dtype)
         if not wav.numel():
             return wav.new_zeros(len(wav), self.config.codebooks, 0).long()
         with frozen_pass(wav.device):
-            return self.codec.encode(wav, self.config.codebooks)
+            return encode_in_passes(self.codec, wav, self.config.codebooks)
 
     def decode(self, codes: Tensor) -> Tensor:
         """[K, frames] -> [C, T] in [-1, 1]."""
@@ -79,7 +88,7 @@ class Frontend:
             return self.encoders.embed_one(caption)
 
         text = padded([embedded(*each) for each in enumerate(captions)])
-        return F.pad(text, (0, 0, 0, -text.shape[1] % _TEXT_MULTIPLE)).to(self.encoders.device)
+        return send(F.pad(text, (0, 0, 0, -text.shape[1] % _TEXT_MULTIPLE)), self.encoders.device)
 
     def pitches(self, clips: Sequence[Tensor]) -> list[Tensor]:
         """Nothing, for a model without melodies."""
@@ -92,9 +101,8 @@ class Frontend:
             return None
         first = round(start * self.codec.hop / chroma_hop(self.codec.sample_rate))
         places = first + torch.arange(self.config.melody_frames)
-        return torch.stack([own.cpu()[places % len(own)] for own in pitches]).to(
-            self.encoders.device
-        )
+        tunes = torch.stack([own.cpu()[places % len(own)] for own in pitches])
+        return send(tunes, self.encoders.device)
 
     def sample(
         self,

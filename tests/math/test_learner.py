@@ -61,7 +61,8 @@ def test_a_skipped_update_leaves_weights_and_moments_alone(fused, bad):
 
 def test_under_autocast_a_pass_without_gradients_does_not_starve_the_next():
     model = nn.Linear(3, 1)
-    learner = Learner(model, torch.optim.SGD(model.parameters()), World(), autocast=True)
+    learner = Learner(model, torch.optim.SGD(model.parameters(), 1), World(), autocast=True)
+    before = model.weight.detach().clone()
 
     def loss(batch, rng):
         with torch.no_grad():
@@ -69,4 +70,5 @@ def test_under_autocast_a_pass_without_gradients_does_not_starve_the_next():
         return Loss(model(batch.x).float().sum(), 1)
 
     learner.update(loss, [Batch(torch.ones(1, 3), torch.ones(1), range(1))], Rng())
-    assert model.weight.grad.tolist() == [[1, 1, 1]]
+    torch.testing.assert_close(before - model.weight, torch.ones(1, 3))
+    assert model.weight.grad is None

@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from corpora import write_backbone, write_corpus
 from safetensors.torch import load_file, save_file
-from torch.nn.attention.flex_attention import create_block_mask
 
 from stillhouse.base.errors import UserError
 from stillhouse.base.rng import CPU
@@ -14,7 +13,7 @@ from stillhouse.builders import build_dataloaders, build_model_and_tokenizer, ge
 from stillhouse.data.audio.letters import letters
 from stillhouse.data.speech.documents import SPECIAL_TOKENS, Document
 from stillhouse.metrics.letters import read_letters
-from stillhouse.models.audio.documents import Documents, block_mask
+from stillhouse.models.audio.documents import Documents
 from stillhouse.models.audio.packed import packed
 from stillhouse.models.audio.tts import BACKBONES
 from stillhouse.sampling.durations import chunks_of, weight_of
@@ -111,15 +110,8 @@ def test_flex_attention_equals_attention_by_document(device):
     if trains:
         grads = (torch.autograd.grad(out.square().sum(), (q, k, v)) for out in outs)
         torch.testing.assert_close(*grads, atol=2e-2, rtol=0)
-    half = Documents(lengths, q.device, flex=True).attend(q, k, v.bfloat16(), 0.3)
+    half = Documents(lengths, q.device, by_flex=True).attend(q, k, v.bfloat16(), 0.3)
     assert half.dtype == torch.bfloat16
-
-
-@pytest.mark.parametrize("lengths", [[5], [128, 128], [300, 3, 3, 500, 90]])
-def test_the_block_mask_is_torchs_own(lengths):
-    ours, size = block_mask(lengths, CPU), sum(lengths)
-    theirs = create_block_mask(ours.mask_mod, None, None, size, size, "cpu")
-    assert ours.to_dense().equal(theirs.to_dense()) and ours.shape == theirs.shape
 
 
 def test_a_loop_of_ones_own_has_fixed_dev_masks(tmp_path):

@@ -27,6 +27,21 @@ class Verdict(NamedTuple):
     features: list[list[Tensor]]
 
 
+class Dilated(nn.Conv2d):
+    """Dilated and padded by d along time. That is an ordinary convolution of each of d interleaved
+    sequences, for whose backward pass there are far quicker kernels.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        if (d := self.dilation[0]) == 1:
+            return super().forward(x)
+        length, padding = x.shape[2], (1, int(self.padding[1]))
+        rows = F.pad(x.permute(0, 2, 3, 1), (0, 0, 0, 0, 0, -length % d))
+        apart = rearrange(rows, "b (t d) f c -> (b d) t f c", d=d).permute(0, 3, 1, 2)
+        out = F.conv2d(apart, self.weight, self.bias, self.stride, padding).permute(0, 2, 3, 1)
+        return rearrange(out, "(b d) t f c -> b (t d) f c", d=d)[:, :length].permute(0, 3, 1, 2)
+
+
 class Network(nn.Module):
     """Layers with an activation after all but the last, which gives the logits."""
 
@@ -86,7 +101,7 @@ class MultiSTFT(Adversary):
 
     def __init__(self, c: MultiSTFTConfig, channels: int) -> None:
         def network(n: int = c.filters) -> Network:
-            strided = (nn.Conv2d(n, n, (3, 9), (1, 2), (d, 4), (d, 1)) for d in (1, 2, 4))
+            strided = (Dilated(n, n, (3, 9), (1, 2), (d, 4), (d, 1)) for d in (1, 2, 4))
             later = [*strided, nn.Conv2d(n, n, 3, padding=1), nn.Conv2d(n, 1, 3, padding=1)]
             return Network(
                 [nn.Conv2d(2 * channels, n, (3, 9), padding=(1, 4)), *map(weight_norm, later)]
@@ -103,7 +118,8 @@ class MultiSTFT(Adversary):
             rows = F.pad(wav, (0, max(n_fft - wav.shape[-1], 0))).flatten(0, 1).float()
             z = torch.stft(rows, n_fft, hop, length, window, center=False, return_complex=True)
             parts = torch.view_as_real(z) / window.norm()
-            yield rearrange(parts, "(b c) f t z -> b (z c) t f", b=len(wav))
+            picture = rearrange(parts, "(b c) f t z -> b (z c) t f", b=len(wav))
+            yield picture.contiguous(memory_format=torch.channels_last)
 
 
 @dataclass(frozen=True)

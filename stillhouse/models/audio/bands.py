@@ -1,15 +1,15 @@
 """Splitting a waveform into mel-spaced bands, and changing their levels."""
 
-import functools
-
 import julius
 import torch
 from torch import Tensor, nn
 
+from ...base.constants import constant
+
 _QUIETEST = 1e-6
 
 
-@functools.lru_cache(maxsize=16)
+@constant
 def _filters(sample_rate: int, count: int, device: torch.device) -> nn.Module:
     splitter: nn.Module = julius.SplitBands(sample_rate, n_bands=count)
     return splitter.to(device)

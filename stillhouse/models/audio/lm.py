@@ -18,6 +18,8 @@ from ...base.schema import Count
 from ..base import Network, text_mask
 from .chroma import CLASSES
 
+_FEW_ROWS = 8
+
 
 @dataclass(frozen=True)
 class LMConfig:
@@ -75,12 +77,23 @@ class Cache:
         return keys[:, :, :end], values[:, :, :end]
 
 
+class Projection(nn.Linear):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """For the few rows of sampling, a CPU computes the transpose twice as fast."""
+        if x.is_cpu and x.shape[1] == 1 and len(x) <= _FEW_ROWS:
+            return torch.mm(self.weight, x[:, 0].T).T.contiguous()[:, None]
+        return F.linear(x, self.weight)
+
+
 class Attention(nn.Module):
     def __init__(self, c: LMConfig) -> None:
         super().__init__()
         self.heads = c.heads
         self.q_proj, self.k_proj, self.v_proj, self.out_proj = (
-            nn.Linear(c.width, c.width, bias=False) for _ in range(4)
+            Projection(c.width, c.width) for _ in range(4)
         )
 
     def _split(self, x: Tensor) -> Tensor:
@@ -112,8 +125,8 @@ class Block(nn.Module):
         if not c.melody_frames:
             self.encoder_attn_layer_norm, self.encoder_attn = nn.LayerNorm(c.width), Attention(c)
         self.final_layer_norm = nn.LayerNorm(c.width)
-        self.fc1 = nn.Linear(c.width, c.ffn, bias=False)
-        self.fc2 = nn.Linear(c.ffn, c.width, bias=False)
+        self.fc1 = Projection(c.width, c.ffn)
+        self.fc2 = Projection(c.ffn, c.width)
 
     def forward(self, x: Tensor, text: Tensor | None, mask: Tensor, cache: Cache | None) -> Tensor:
         """The mask is over `text`, or with none over the sequence itself."""
@@ -151,7 +164,7 @@ class AudioLM(Network):
             "layers": nn.ModuleList(Block(c) for _ in range(c.depth)),
             "layer_norm": nn.LayerNorm(c.width),
         }
-        heads = nn.ModuleList(nn.Linear(c.width, c.cardinality, bias=False) for _ in books)
+        heads = nn.ModuleList(Projection(c.width, c.cardinality) for _ in books)
         self.decoder: Any = nn.ModuleDict(
             {"model": nn.ModuleDict({"decoder": nn.ModuleDict(trunk)}), "lm_heads": heads}
         )

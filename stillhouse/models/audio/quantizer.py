@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...base.rng import send
+
 _SMOOTHING = 1e-5
 _REVIVED_SHARE = 0.5  # of the mean count, which gives a new code time to be found
 
@@ -39,7 +41,7 @@ class Codebook(nn.Module):
     def _drawn(self, x: Tensor, generator: torch.Generator) -> Tensor:
         """A vector for each code; different ones, as far as there are any."""
         order = torch.randperm(max(len(x), len(self.embed)), generator=generator)
-        return x[(order[: len(self.embed)] % len(x)).to(x.device)]
+        return x[send(order[: len(self.embed)] % len(x), x.device)]
 
     def start(self, x: Tensor, iterations: int, generator: torch.Generator) -> None:
         """k-means on `x` [N, D]. An empty cluster keeps its centre."""

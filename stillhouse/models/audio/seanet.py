@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 from transformers import EncodecConfig
 from transformers.models.encodec import modeling_encodec as stock
 
@@ -14,6 +14,13 @@ from .codec import Codec
 @dataclass(frozen=True)
 class SEANetConfig:
     network: dict[str, Any]  # the config.json of transformers' model
+
+
+class Conv(stock.EncodecConv1d):
+    """With its sizes as integers. As buffers, each padding would wait for the device."""
+
+    def _get_extra_padding_for_conv1d(self, hidden_states: Tensor) -> Any:
+        return -hidden_states.shape[-1] % self.stride
 
 
 class SEANet(Codec):
@@ -29,6 +36,11 @@ class SEANet(Codec):
         )
         self.config = c
         self.encoder, self.decoder = stock.EncodecEncoder(c), stock.EncodecDecoder(c)
+        for layer in self.modules():
+            if type(layer) is stock.EncodecConv1d:
+                layer.__class__ = Conv
+                for name in ("stride", "kernel_size", "padding_total"):
+                    vars(layer)[name] = int(layer._buffers.pop(name))  # type: ignore[arg-type]
 
     def units(self) -> Sequence[nn.Module]:
         return [module for module in self.modules() if isinstance(module, stock.EncodecResnetBlock)]

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ...base.rng import seed_from
 from ..base import Network
+from ..flex import trains_by_flex
 from .documents import Documents
 from .packed import Packed, TTSConfig
 
@@ -70,8 +71,8 @@ class SpeechModel(Network):
         tables = zip(self.audio_embeddings, x.codes.unbind(1), strict=True)
         audio = torch.stack([table(own) for table, own in tables]).sum(dim=0)
         embedded = self.llm.embed_tokens(x.text).index_copy(0, x.frames, audio)
-        # FlexAttention has no backward on a CPU, and would compile for each of sampling's lengths.
-        documents = Documents(x.lengths, audio.device, audio.is_cuda and torch.is_grad_enabled())
+        by_flex = trains_by_flex(audio.device, self.llm.layers[0].self_attn.head_dim)
+        documents = Documents(x.lengths, audio.device, by_flex)
         hidden = self.llm(
             inputs_embeds=embedded[None],
             position_ids=x.positions[None],
