@@ -15,6 +15,8 @@ from stillhouse.launch.run import launch
 
 REPO = Path(__file__).parent.parent
 
+MEASURED = ("duration", "samples_per_s", "peak_memory_gb")  # which no two runs share
+
 # Twenty updates in two epochs.
 SHORT = [
     "dset=debug",
@@ -129,7 +131,10 @@ def logged(run):
 def history(run):
     entries = json.loads((run / "history.json").read_text())
     return [
-        {stage: {k: v for k, v in values.items() if k != "duration"} for stage, values in e.items()}
+        {
+            stage: {k: v for k, v in values.items() if k not in MEASURED}
+            for stage, values in e.items()
+        }
         for e in entries
     ]
 

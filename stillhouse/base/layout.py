@@ -12,6 +12,7 @@ COUNTERS = "state.json"  # in a checkpoint
 DONE = ".done"  # there once the last stage is over
 CHECKPOINTS = "checkpoints"
 RENDERED = "weights"  # what is left of the pruned checkpoints that have samples
+PROFILER = "profiler"
 SAMPLES = "samples"
 
 

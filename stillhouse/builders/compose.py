@@ -27,17 +27,10 @@ from .solvers import ALIASES, SOLVERS, check_config
 
 # How a run is executed. These stay out of its signature, and may change when it resumes.
 EXECUTION_KEYS = (
-    *("device", "num_threads", "compile", "activation_checkpointing", "fsdp.*"),
-    *("optim.accumulate", "optim.ema.device", "dataset*.num_workers"),
-    *("checkpoint.*", "logging.*", "wandb.*", "generate.*", "dataset.generate.*"),
-    *(
-        "execute_only",
-        "allow_changes",
-        "score_start",
-        "cache.path",
-        "evaluate.metrics.*",
-        "metrics.*",
-    ),
+    *("device", "num_threads", "tf32", "compile", "activation_checkpointing", "fsdp.*"),
+    *("optim.accumulate", "optim.ema.device", "dataset*.num_workers", "cache.path"),
+    *("checkpoint.*", "logging.*", "wandb.*", "profiler.*", "generate.*", "dataset.generate.*"),
+    *("execute_only", "allow_changes", "score_start", "evaluate.metrics.*", "metrics.*"),
 )
 # Lists whose default is null.
 _LIST_KEYS = (
@@ -157,8 +150,13 @@ def _default_recipe(groups: dict[str, str], overrides: dict[str, str]) -> dict[s
 
 def options(group: str) -> list[str]:
     """A group's choices, shipped and the user's."""
-    names = [*_yaml_files(CONFIG_DIR), *_own_files()]
+    names = [*_shipped_names(), *_own_files()]
     return sorted(n.removeprefix(f"{group}/") for n in names if n.startswith(f"{group}/"))
+
+
+@functools.cache
+def _shipped_names() -> tuple[str, ...]:
+    return tuple(_yaml_files(CONFIG_DIR))
 
 
 def _yaml_files(folder: Path) -> dict[str, Path]:

@@ -22,6 +22,8 @@ def get_plan(cfg: RunConfig, name: str) -> Plan:
         save_in_background=cfg.checkpoint.background,
         generate_every=cfg.generate.every,
         score_start=cfg.score_start,
+        profile_after=cfg.profiler.wait,
+        profiled=cfg.profiler.updates if cfg.profiler.enabled else 0,
     )
 
 

@@ -27,6 +27,7 @@ _RULES: list[Rule] = [
     ("vsa.ramp_every", "vsa.ramp_by", bool),
     ("vsa.*", "vsa.sparsity", bool),
     ("fsdp.*", "fsdp.use", bool),
+    ("profiler.*", "profiler.enabled", bool),
     ("wandb.*", "logging.log_wandb", bool),
     ("dmd.gan.*", "dmd.gan.weight", bool),
     ("dmd.last_step_only", "dmd.rollout", _kinds("simulate")),

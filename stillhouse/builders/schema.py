@@ -104,6 +104,13 @@ class FSDPConfig:
 
 
 @dataclass(frozen=True)
+class ProfilerConfig:
+    enabled: bool
+    wait: Natural
+    updates: Count
+
+
+@dataclass(frozen=True)
 class LoraConfig:
     rank: Count | None
     alpha: Positive | None
@@ -128,6 +135,7 @@ class RunConfig:
     device: str
     num_threads: Count | None
     autocast: bool
+    tf32: bool
     compile: bool
     activation_checkpointing: bool
     continue_from: str | None
@@ -143,6 +151,7 @@ class RunConfig:
     logging: LoggingConfig
     wandb: WandbConfig
     fsdp: FSDPConfig
+    profiler: ProfilerConfig
 
     @property
     def pretrained(self) -> str | None:

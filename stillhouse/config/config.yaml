@@ -11,6 +11,7 @@ seed: 0
 device: auto  # CUDA if there is any, else the CPU; or cpu, cuda, cuda:N
 num_threads: null  # null: torch's choice, shared between the processes of one machine
 autocast: false  # bfloat16
+tf32: true  # on a GPU, products in float32 round their inputs to 10 bits
 compile: false
 activation_checkpointing: false
 
@@ -70,6 +71,11 @@ wandb:
   name: null
   group: null
   mode: null  # online or offline; null leaves it to WANDB_MODE
+
+profiler:  # writes profiler/trace.RANK.json in the run's folder, for Perfetto
+  enabled: false
+  wait: 5  # updates after each start or resume, which compile and warm up; fewer in a short run
+  updates: 5
 
 fsdp:
   use: false

@@ -14,6 +14,8 @@ from rich.console import Console
 
 logger = logging.getLogger(__name__)
 
+_LATEST = "loss {loss:.4f} | {samples_per_s:.1f} samples/s | peak memory {peak_memory_gb:.2f} GB | "
+
 
 class _Plain(logging.Formatter):
     def __init__(self) -> None:
@@ -85,7 +87,7 @@ class Progress:
 
     def update(self, step: int, metrics: Mapping[str, float] | None) -> None:
         if metrics:
-            self._loss = f"loss {metrics['loss']:.4f} | "
+            self._loss = _LATEST.format_map(metrics)
         if not self._bar.disable:
             self._bar.update(self._task, completed=step, description=self._loss + self._left(step))
         elif metrics:

@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..base import files
 from ..base.errors import UserError
-from ..base.layout import CARD, DONE, HISTORY, SAMPLES, WEIGHTS, saved_steps, step_folder
+from ..base.layout import CARD, DONE, HISTORY, PROFILER, SAMPLES, WEIGHTS, saved_steps, step_folder
 from ..base.rng import Rng, seed_from
 from ..models.weights import fill, read_weights, whole
 from .checkpoints import TENSORS, Checkpoints, Snapshot, damage, read_counters, staged
@@ -25,6 +25,7 @@ from .interrupts import Interrupts, Stopped
 from .learner import MAX_SKIPPED
 from .meter import Meter
 from .solver import Card, Preparing, Scores, Solver, Stage
+from .speed import Profiler, Speedometer
 from .state import load_tensors, saved_shapes
 from .stream import Stream
 from .trackers import Tracker
@@ -48,6 +49,8 @@ class Plan:
     save_in_background: bool
     generate_every: int | None  # epochs
     score_start: bool
+    profile_after: int  # updates of each start or resume
+    profiled: int  # updates
 
 
 class Experiment(flashy.BaseSolver):  # type: ignore[misc]
@@ -129,6 +132,7 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
                 tracker.open(self.step)
                 stack.callback(tracker.close)
             stack.callback(self.data.close)
+            self.profiler = stack.enter_context(closing(self._profiler()))
             self.progress = stack.enter_context(
                 Progress(self.plan.name, self.step, self.plan.total_updates, self.world.is_main)
             )
@@ -140,6 +144,12 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
                 self._finish_saving()
                 logger.info("Stopped at step %d. The same command resumes.", self.step)
                 raise
+
+    def _profiler(self) -> Profiler:
+        plan, path = self.plan, self.folder / PROFILER / f"trace.{self.world.rank}.json"
+        last = min(self.step + plan.profile_after + plan.profiled, plan.total_updates)
+        steps = range(max(last - plan.profiled, self.step) + 1, last + 1)
+        return Profiler(steps, path, self.world.device)
 
     def _score_start(self) -> None:
         """An entry for step 0. The first checkpoint keeps it."""
@@ -174,27 +184,33 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
         # A run that was saved at an epoch's end and not scored has nothing left to train in it.
         epochs = math.ceil(max(self.step, self.scored_step + 1) / plan.updates_per_epoch)
         end = min(epochs * plan.updates_per_epoch, plan.total_updates)
+        lately, overall = (
+            Speedometer(self.step, self.data.batch_size, self.world.device) for _ in range(2)
+        )
         while self.step < end:
             self.interrupts.check()
-            self._update()
+            self._update(lately)
             if plan.save_every and self.step % plan.save_every == 0:
                 self.save()
             elif self.checkpoints.just_finished:
                 self._finish_saving()
         self.save()
-        return {"step": self.step, **self.meter.take_means()}
+        return {"step": self.step, **self.meter.take_means(), **overall.take(self.step)}
 
-    def _update(self) -> None:
+    def _update(self, speedometer: Speedometer) -> None:
         self.step += 1
         self._seed_torch("train", self.step)
         rng = Rng(self.plan.seed, "train", self.step, device=self.world.device)
-        self.meter.add(self.solver.step(self.data, rng))
+        with self.profiler.watching(self.step):
+            self.meter.add(self.solver.step(self.data, rng))
         metrics = None
         if self.step % self.plan.log_every == 0 or self.step == self.plan.total_updates:
-            metrics = self.meter.take_latest()
+            metrics, speed = self.meter.take_latest(), speedometer.take(self.step)
             for tracker in self.trackers:
                 tracker.log("update", metrics, self.step)
+                tracker.log("speed", speed, self.step)
             self._check_gradients()
+            metrics |= speed
         self.progress.update(self.step, metrics)
 
     def _seed_torch(self, *key: object) -> None:

@@ -90,6 +90,7 @@ def _set_up_torch(cfg: RunConfig, device: torch.device) -> None:
         torch.set_num_threads(max(threads, 1))
     if device.type == "cuda":
         torch.cuda.set_device(device)
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = cfg.tf32
     elif cfg.compile:
         # Otherwise compiled backward passes add up their threads' parts in any order.
         torch.use_deterministic_algorithms(True)
