@@ -41,15 +41,8 @@ def locate(name: str, revision: str | None = None) -> tuple[Path, str | None]:
     tried = f"{path} is not a folder, and"
     if not is_id(name):
         raise UserError(f"Found no pretrained model {name!r}: {tried} that is not a hub id.")
-    hub = need("huggingface_hub")
-    with suppress(OSError, ValueError):
-        folder = Path(
-            hub.snapshot_download(
-                name, revision=revision, local_files_only=True, allow_patterns=["*config.json"]
-            )
-        )
-        if _is_complete(folder):
-            return folder, folder.name
+    if folder := cached(name, revision):
+        return folder, folder.name
     try:
         logger.info("Downloading %s.", name)
         folder = download(name, revision)
@@ -61,6 +54,15 @@ def locate(name: str, revision: str | None = None) -> tuple[Path, str | None]:
             "`stillhouse fetch` with the same overrides where there is a network."
         ) from None
     return folder, folder.name
+
+
+def cached(name: str, revision: str | None = None) -> Path | None:
+    """The folder of a hub id, if all of it is here."""
+    find = need("huggingface_hub").snapshot_download
+    with suppress(OSError, ValueError):
+        here = find(name, revision=revision, local_files_only=True, allow_patterns=["*config.json"])
+        return Path(here) if _is_complete(Path(here)) else None
+    return None
 
 
 def is_id(name: str) -> bool:

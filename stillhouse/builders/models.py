@@ -104,21 +104,36 @@ class Factory(Generic[N]):
         if self.mesh:
             transforms.shard(root, model.units(), self.mesh)
 
-        key, additions = str(saved.weights) if saved else "", model.additions()
-        shared = self.shared.get(key, {}) if frozen and saved else {}
+        key = str(saved.weights) if saved else ""
+        shared = self.shared.get(key, {}) if frozen and (saved or origin.stand_in) else {}
         for name in shared.keys() & homes.keys():
             setattr(*homes[name], nn.Parameter(shared[name], requires_grad=False))
-        materialise(root, self.device)
+        self._materialise(root)
         base = {name: getattr(*home).detach() for name, home in homes.items()}
-        if not saved and not origin.restored:
-            plain = self.empty(origin.family, origin.config)
-            fill(base, origin.amend(plain.initial_weights(seed_from(cfg.seed, "weights"))))
-        elif saved and not shared:
-            fill(base, completed(saved.tensors(), additions), saved.weights)
-        elif saved:
-            for name in base.keys() - shared.keys():  # additions, all of them
-                base[name].zero_()
+        self._fill(origin, base, shared, model.additions())
         if frozen:
             self.shared[key] = base
         if lora:
-            fill(model, initial_adapters(model, seed_from(cfg.seed, "lora", role)))
+            self._start_adapters(model, role)
+
+    def _start_adapters(self, model: N, role: str | None) -> None:
+        fill(model, initial_adapters(model, seed_from(self.cfg.seed, "lora", role)))
+
+    def _materialise(self, root: nn.Module) -> None:
+        materialise(root, self.device)
+
+    def _fill(
+        self,
+        origin: Origin,
+        base: dict[str, Tensor],
+        shared: Collection[str],
+        additions: Mapping[str, tuple[int, ...]],
+    ) -> None:
+        if shared:
+            for name in base.keys() - set(shared):  # additions, all of them
+                base[name].zero_()
+        elif origin.saved:
+            fill(base, completed(origin.saved.tensors(), additions), origin.saved.weights)
+        elif not origin.restored:
+            plain = self.empty(origin.family, origin.config)
+            fill(base, origin.amend(plain.initial_weights(seed_from(self.cfg.seed, "weights"))))

@@ -42,8 +42,8 @@ _INDEXES: dict[str, Any] = {"images": Index, "videos": VideoIndex}
 class VisionWorkshop(Workshop[VisionRun]):
     def __init__(self, cfg: VisionRun, world: World, name: str, pins: Pins = None) -> None:
         super().__init__(cfg, world, name, pins)
-        lead = next(iter(self.named.values()), None)
-        self.datasets = get_datasets(cfg, lead)
+        cfg, lead = self.cfg, next(iter(self.named.values()), None)
+        self.datasets = self.splits(lead)
         self.fit = Fit(self.datasets["train"], cfg, lead, world.device)
         self._origins = {key: self.fit.saved(key, saved) for key, saved in self.named.items()}
         self.judge = get_judge(cfg, self.datasets, self.fit)
@@ -51,6 +51,9 @@ class VisionWorkshop(Workshop[VisionRun]):
             cfg, empty_model, world.device, self.mesh(), cfg.lora, cfg.lora.roles or cfg.ROLES
         )
         self._embedded = functools.cache(self._embed)
+
+    def splits(self, lead: SavedModel | None) -> Datasets:
+        return get_datasets(self.cfg, lead)
 
     @staticmethod
     def data_of(cfg: VisionRun) -> Datasets:

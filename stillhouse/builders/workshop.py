@@ -72,7 +72,10 @@ class Workshop(Generic[C]):
         if cfg.resume_from:  # which has taken those in
             starts: dict[str, Any] = {key: None for key in STARTS if key in cfg.REFERENCES}
             cfg = replace(cfg, **starts)
-        self.named = named_models(cfg, pins)
+        self.named = self.models_of(cfg, pins)
+
+    def models_of(self, cfg: C, pins: Pins) -> dict[str, SavedModel]:
+        return named_models(cfg, pins)
 
     @staticmethod
     def data_of(cfg: C) -> Mapping[str, Examples]:

@@ -21,6 +21,7 @@ Ref = Annotated[
     str, typer.Argument(help="A run's folder, a checkpoint, a card, //sig/SIG or //pretrained/ID.")
 ]
 Step = Annotated[int | None, typer.Option(help="A checkpoint other than the best.")]
+Overrides = Annotated[list[str] | None, typer.Argument(help="As for `dora run`.")]
 _CARDS = "Default: the card's."
 
 
@@ -178,9 +179,7 @@ def export(
 
 
 @app.command()
-def fetch(
-    overrides: Annotated[list[str] | None, typer.Argument(help="As for `dora run`.")] = None,
-) -> None:
+def fetch(overrides: Overrides = None) -> None:
     """Download every model that a run needs, for offline nodes."""
     from ..builders.compose import compose
     from ..builders.fetch import fetch
@@ -191,6 +190,19 @@ def fetch(
     with logging_to(None):
         found = dict(item for each in (run, *parents_of(run).values()) for item in fetch(each.cfg))
     print("\n".join(f"{name}: {folder}" for name, folder in found.items()) or "It needs no model.")
+
+
+@app.command()
+def plan(
+    overrides: Overrides = None,
+    gpus: Annotated[int, typer.Option(min=1)] = 1,
+    gpu_memory: Annotated[float, typer.Option(min=1e-6, help="Of each, in GB.")] = 80,
+) -> None:
+    """Predict a run's memory and FLOPs, with no weights and no GPU."""
+    from ..planning.advice import describe
+
+    for line in describe(overrides or [], gpus, gpu_memory):
+        print(line, flush=True)
 
 
 @app.command()

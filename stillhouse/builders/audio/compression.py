@@ -8,6 +8,7 @@ from ...base.schema import NonNegative, plain
 from ...models.audio import CODECS
 from ...models.audio.adversaries import MultiPeriodConfig, MultiScaleConfig, MultiSTFTConfig
 from ...models.audio.quantizer import CodebookRule
+from ...models.weights import materialise
 from ...solvers.compression import AdversarialLoss, CompressionSolver
 from ..losses import LOSSES, get_loss
 from ..workshop import Assembly
@@ -72,7 +73,7 @@ def build(cfg: CompressionRun, shop: AudioWorkshop) -> Assembly:
     weights = {n: weight for n in LOSSES if (weight := getattr(cfg.losses, n)) is not None}
     losses, adversaries = {name: get_loss(name, settings) for name in weights}, {}
     for name in cfg.adversarial.adversaries:
-        module = get_adversary(name, settings).to(shop.world.device)
+        materialise(module := get_adversary(name, settings), shop.world.device)
         own = shop.learner(module, cfg.optim, cfg.optim.total_updates // cfg.adversarial.every)
         adversaries[name] = AdversarialLoss(own, cfg.adversarial)
         weights |= {f"adv_{name}": cfg.losses.adv, f"feat_{name}": cfg.losses.feat}

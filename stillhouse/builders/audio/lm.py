@@ -27,7 +27,7 @@ from .metrics import get_generation_measures
 from .schema import CodedRun, SamplesConfig
 from .workshop import AudioWorkshop
 
-_FAMILY = "musicgen"
+FAMILY = "musicgen"
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class AudioGenRun(MusicGenRun):
 
 
 def build(cfg: MusicGenRun, shop: AudioWorkshop) -> Assembly:
-    start, world = shop.start([_FAMILY], "a language model of music or sounds"), shop.world
+    start, world = shop.start([FAMILY], "a language model of music or sounds"), shop.world
     codec, window_s = shop.codec(start), cfg.dataset.of("train").segment_duration
     link = start.card.encoders if start else link_to(cfg.model.text_encoder)
     assert link and window_s
@@ -95,7 +95,7 @@ def build(cfg: MusicGenRun, shop: AudioWorkshop) -> Assembly:
     if start:
         config = parse(LMConfig, start.card.model_config, "model_config.")
     else:
-        config = _fresh_config(cfg, codec.module, encoders, window_s)
+        config = fresh_config(cfg, codec.module, encoders.embed_one("").shape[1])
     if (most := config.melody_frames) and _melody_frames(codec.module, window_s) > most:
         raise UserError(
             f"dataset.segment_duration={window_s:g} is longer than this model's melodies, "
@@ -112,7 +112,7 @@ def build(cfg: MusicGenRun, shop: AudioWorkshop) -> Assembly:
     shop.warn_of_changes(start, plain(sampler))
     measures = get_generation_measures(cfg, bool(config.melody_frames), world.device)
     batch_sizes = {name: max(cfg.dataset.of(name).batch_size, world.size) for name in splits}
-    learner, adapters = shop.large_product(Origin(_FAMILY, plain(config), start), cfg.lora)
+    learner, adapters = shop.large_product(Origin(FAMILY, plain(config), start), cfg.lora)
     unigram = torch.zeros(config.codebooks, config.cardinality, device=world.device).long()
     learner.extras = {"unigram": unigram}
     solver = LMSolver(
@@ -125,7 +125,7 @@ def build(cfg: MusicGenRun, shop: AudioWorkshop) -> Assembly:
         ),
     )
     card = shop.card(
-        model_family=_FAMILY,
+        model_family=FAMILY,
         model_config=plain(config),
         sampler=plain(sampler),
         encoders=link,
@@ -141,14 +141,14 @@ def _melody_frames(codec: Codec, seconds: float) -> int:
     return 1 + round(seconds * codec.sample_rate) // chroma_hop(codec.sample_rate)
 
 
-def _fresh_config(cfg: MusicGenRun, codec: Codec, encoders: Encoders, window_s: float) -> LMConfig:
-    model = cfg.model
+def fresh_config(cfg: MusicGenRun, codec: Codec, text_width: int) -> LMConfig:
+    model, window_s = cfg.model, cfg.dataset.of("train").segment_duration or 0
     sizes = {
         **{key: getattr(codec, key) for key in ("sample_rate", "channels", "cardinality")},
         **{key: getattr(model, key) for key in ("width", "depth", "heads", "text_encoder")},
         "codebooks": cfg.n_q or codec.num_codebooks,
         "ffn": 4 * model.width,
-        "text_width": encoders.embed_one("").shape[1],
+        "text_width": text_width,
         "melody_frames": _melody_frames(codec, window_s) if model.melody else None,
     }
     return parse(LMConfig, sizes)

@@ -14,7 +14,7 @@ from ..defaults import Node, as_dict
 from ..solvers import check_config
 from ..workshop import CODEC
 from .speech_schema import TTSRun
-from .tts import SpeechWorkshop
+from .tts import USUAL_TOKENS, SpeechWorkshop
 
 
 def build_model_and_tokenizer(cfg: Node) -> tuple[Any, Any]:
@@ -43,5 +43,5 @@ def _workshop(cfg: Node, shared: bool) -> SpeechWorkshop:
     ranks = (dist.get_rank(), dist.get_world_size()) if shared and dist.is_initialized() else (0, 1)
     shop = SpeechWorkshop(run, World(pick_device(run.device), *ranks), run.solver)
     if not (shop.has_codec or shop.begun) and run.datasource.kind == "speech":
-        shop.cfg = replace(run, n_q=run.n_q or 8, card=run.card or 1024)
+        shop.cfg = replace(run, n_q=run.n_q or USUAL_TOKENS[0], card=run.card or USUAL_TOKENS[1])
     return shop

@@ -32,12 +32,13 @@ from ..models import Origin
 from ..workshop import CODEC, Assembly, Pins
 from .metrics import get_whisper
 from .speech_data import get_corpora, stored_in
-from .speech_schema import TTSRun
+from .speech_schema import BackboneConfig, TTSRun
 from .workshop import AudioWorkshop, FrozenCodec
 
 logger = logging.getLogger(__name__)
 
 FAMILY = "tts"
+USUAL_TOKENS = (8, 1024)  # OmniVoice's codebooks, and their size
 _MEASURED = 1000  # utterances, for the pace of speech and the padding
 _MOST_PADDING = 0.02
 
@@ -103,21 +104,7 @@ class SpeechWorkshop(AudioWorkshop):
         if self.begun:
             return parse(TTSConfig, self.begun.card.model_config, "model_config.")
         model = self.cfg.model
-        network = (
-            network_of(folder_of(self.backbone))
-            if self.backbone
-            else {
-                "model_type": "qwen3",
-                "hidden_size": model.width,
-                "intermediate_size": 2 * model.width,
-                "num_hidden_layers": model.depth,
-                "num_attention_heads": model.heads,
-                "num_key_value_heads": model.heads,
-                "head_dim": model.width // model.heads,
-                "initializer_range": 0.5 / model.width**0.5,
-                "rope_theta": 1000.0,
-            }
-        )
+        network = network_of(folder_of(self.backbone)) if self.backbone else fresh_network(model)
         size = max(network.get("vocab_size", 0), max(self.tokenizer.get_vocab().values()) + 1)
         network |= {"vocab_size": size, "pad_token_id": None}  # whose row would never train
         codebooks = self.cfg.n_q or self.tokens.codebooks
@@ -175,6 +162,20 @@ class SpeechWorkshop(AudioWorkshop):
         return super().lineage() | {
             "model.backbone": Parent(link.reference, 0, link.digest or "", link.license)
         }
+
+
+def fresh_network(model: BackboneConfig) -> dict[str, Any]:
+    return {
+        "model_type": "qwen3",
+        "hidden_size": model.width,
+        "intermediate_size": 2 * model.width,
+        "num_hidden_layers": model.depth,
+        "num_attention_heads": model.heads,
+        "num_key_value_heads": model.heads,
+        "head_dim": model.width // model.heads,
+        "initializer_range": 0.5 / model.width**0.5,
+        "rope_theta": 1000.0,
+    }
 
 
 def build(cfg: TTSRun, shop: SpeechWorkshop) -> Assembly:

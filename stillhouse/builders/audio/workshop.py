@@ -17,7 +17,7 @@ from ...engine.learner import Learner
 from ...engine.stream import Stream
 from ...models.audio import FROZEN_CODECS, audio_model
 from ...models.audio.codec import Codec
-from ...models.weights import digest_of, fill
+from ...models.weights import digest_of, fill, materialise
 from ...pipelines.audio import load_audio_model
 from ...pipelines.cards import ModelCard
 from ...pipelines.saved import SavedModel
@@ -56,6 +56,8 @@ def _splits(cfg: AudioRun, form: tuple[int, int]) -> dict[str, Segments]:
 
 
 class AudioWorkshop(Workshop[AudioRun]):
+    Factory: type[Factory[Any]] = Factory
+
     @staticmethod
     def data_of(cfg: AudioRun) -> dict[str, Segments]:
         return _splits(cfg, (1, 1))  # no fingerprint depends on the rate or the channels
@@ -135,7 +137,9 @@ class AudioWorkshop(Workshop[AudioRun]):
 
     def large_network(self, origin: Origin, lora: LoraConfig) -> tuple[Any, Adapters]:
         """One that may be sharded, or adapted by LoRA."""
-        factory = Factory(self.cfg, audio_model, self.world.device, self.mesh(), lora, [_PRODUCT])
+        factory = self.Factory(
+            self.cfg, audio_model, self.world.device, self.mesh(), lora, [_PRODUCT]
+        )
         model = factory.network(_PRODUCT, origin, self.cfg.freeze)
         if not ((adapters := factory.lora(_PRODUCT, model)) and origin.saved):
             return model, Adapters(None, {})
@@ -146,7 +150,8 @@ class AudioWorkshop(Workshop[AudioRun]):
         model = audio_model(family, config, seed_from(self.cfg.seed, "weights"))
         if start:
             fill(model, start.tensors(), start.weights)
-        return model.to(self.world.device)
+        materialise(model, self.world.device)
+        return model
 
     def product(self, model: Any, freeze: Collection[str]) -> Learner[Any]:
         """A small one, which every rank holds whole."""

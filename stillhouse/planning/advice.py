@@ -1,0 +1,108 @@
+"""`stillhouse plan`: a forecast in words, and the settings that would make a run fit."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..builders.compose import compose
+from .forecast import Forecast, batch_size_of
+
+GB = 1e9
+USABLE = 0.9  # of a GPU's memory; the rest is for CUDA, fragments and the encoders
+_MOST_GPUS = 1024
+
+
+def count(number: float) -> str:
+    """As 14.3B."""
+    for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "K")):
+        if number >= 0.99995 * size:
+            return f"{number / size:.1f}{letter}"
+    return f"{number:.0f}"
+
+
+def in_bytes(number: float) -> str:
+    return f"{number / GB:.1f} GB" if number >= GB else f"{number / 1e6:.1f} MB"
+
+
+def laid_out(argv: Sequence[str], gpus: int) -> list[str]:
+    """The overrides without which some micro-batch of these GPUs would be empty."""
+    cfg: Any = compose(argv).cfg
+    ranks, size = 1 if cfg.dataset.replicate else gpus, batch_size_of(cfg)
+    needed = [f"dataset.batch_size={ranks}"] if size < ranks else []
+    most = max(size // ranks, 1)
+    return needed + ([f"optim.accumulate={most}"] if cfg.optim.accumulate > most else [])
+
+
+def describe(argv: Sequence[str], gpus: int, memory_gb: float) -> Iterator[str]:
+    """Line by line, since each setting that it tries takes some seconds."""
+    logging.getLogger("stillhouse.builders.fit").disabled = True  # it would speak of our stand-ins
+    if needed := laid_out(argv, gpus):
+        yield f"On {gpus} GPUs it needs {' '.join(needed)}, which this plan assumes."
+    plan = Forecast(compose(argv := [*argv, *needed]), gpus)
+    yield (
+        f"solver={plan.cfg.solver} on {gpus} GPU(s) of {memory_gb:g} GB. Each takes "
+        f"{plan.per_gpu} sample(s) of {plan.sketch.sample}, {plan.micro_batch} at a time."
+    )
+    yield "\nParameters"
+    for name, role in plan.roles.items():
+        trained = {0: "frozen", role.parameters: ""}.get(
+            role.trained, f"{count(role.trained)} train"
+        )
+        yield f"  {name:<12}{count(role.parameters):>10}  {trained}".rstrip()
+    yield "\nMemory per GPU"
+    for name, value in vars(plan.memory).items():
+        note = "  (they do not all peak at once)" if name == "peak" else ""
+        yield f"  {name.replace('ema', 'EMA'):<12}{in_bytes(value):>10}{note}"
+    yield f"\nFLOPs per update: {plan.flops:.2e}"
+    room = USABLE * memory_gb * GB
+    verdict = "It fits in" if plan.memory.peak <= room else "It does not fit in"
+    yield f"\n{verdict} the {in_bytes(room)} that are left after {1 - USABLE:.0%} for the rest."
+    if plan.memory.peak > room:
+        yield "Each of these helps, on top of those before it:"
+        yield from _remedies(argv, plan, room)
+    yield "This is a prediction. It leaves out text encoders, VAEs and validation."
+
+
+def _remedies(argv: Sequence[str], plan: Forecast, room: float) -> Iterator[str]:
+    for settings in _candidates(plan):
+        tried = Forecast(compose([*argv, *settings]), plan.gpus)
+        if tried.memory.peak < 0.98 * plan.memory.peak:
+            argv, plan = [*argv, *settings], tried
+            yield f"  {' '.join(settings)}: {in_bytes(plan.memory.peak)}"
+            if plan.memory.peak <= room:
+                yield "Then it fits."
+                return
+    memory = plan.memory
+    shardable = memory.weights + memory.gradients + memory.optimizer + memory.ema
+    if plan.shards == plan.gpus and plan.cfg.fsdp.use and memory.activations < room:
+        gpus = plan.gpus * max(2, math.ceil(shardable / (room - memory.activations)))
+        gpus = 1 << (gpus - 1).bit_length()
+        if gpus <= _MOST_GPUS:
+            more = Forecast(compose([*argv, *laid_out(argv, gpus)]), gpus).memory.peak
+            yield f"  --gpus {gpus}: {in_bytes(more)}"
+            if more <= room:
+                yield "Then it fits."
+                return
+    yield "  a smaller model, or smaller samples (dataset.latent_frames, .segment_duration)"
+
+
+def _candidates(plan: Forecast) -> Iterator[list[str]]:
+    """First those that change no result."""
+    cfg = plan.cfg
+    large = hasattr(cfg, "lora")  # the others cannot be sharded either
+    if plan.micro_batch > 1:
+        ranks = 1 if cfg.dataset.replicate else plan.gpus
+        yield [f"optim.accumulate={batch_size_of(cfg) // ranks}"]
+    if not cfg.activation_checkpointing:
+        yield ["activation_checkpointing=true"]
+    if large and plan.shards < plan.gpus:
+        own = ["fsdp.shard_size=null"] if cfg.fsdp.shard_size else []
+        own += ["optim.optimizer=adamw", "optim.lr=1e-4"] * (cfg.optim.optimizer == "dadam")
+        yield ["fsdp.use=true", *own]
+    if plan.memory.ema:
+        yield ["optim.ema.device=cpu"]
+    if not cfg.autocast:
+        yield ["autocast=true"]
+    if large and not cfg.lora.rank and (not cfg.is_fresh or hasattr(cfg, "teacher")):
+        yield ["lora.rank=32"]

@@ -1,0 +1,167 @@
+"""The audio and speech solvers, with no weights and no data."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..base.links import PRETRAINED
+from ..base.schema import parse, plain
+from ..builders.audio import lm, tts
+from ..builders.audio.codecs import architecture
+from ..builders.audio.compression import CompressionRun
+from ..builders.audio.schema import AudioRun
+from ..builders.audio.speech_schema import TTSRun
+from ..builders.audio.workshop import AudioWorkshop, FrozenCodec
+from ..builders.compose import Composed
+from ..builders.models import Origin
+from ..builders.solvers import SOLVERS
+from ..builders.workshop import CODEC, Pins
+from ..data.batch import Batch
+from ..data.dummy import Dummy
+from ..data.speech.documents import Document
+from ..engine.world import World
+from ..launch.parents import parents_of
+from ..models.audio import FROZEN_CODECS
+from ..models.audio.lm import LMConfig
+from ..models.audio.packed import TTSConfig
+from ..pipelines.frontend import encode_in_passes
+from ..pipelines.saved import SavedModel
+from ..solvers.lm import LMSolver
+from ..solvers.tts import TTSSolver, collate
+from .hollow import HollowFactory, Sketch, hollow, hollow_models
+from .releases import CODEC_OF_MUSICGEN, text_model, text_width
+
+_CAPTION_TOKENS = 32
+_UTTERANCE_TOKENS = 256  # of which a quarter are text
+_LEAST_IN_A_PACK = 8
+_BYTE_TOKENS = 266
+_UNUSED: Any = None  # by an update
+
+
+class _Workshop(AudioWorkshop):
+    Factory = HollowFactory
+
+    def __init__(self, run: Composed, cfg: AudioRun, world: World) -> None:
+        self.run = run
+        super().__init__(cfg, world, "plan")
+
+    def models_of(self, cfg: AudioRun, pins: Pins) -> dict[str, SavedModel]:
+        return hollow_models(cfg)
+
+    def network(self, family: str, config: Mapping[str, Any], start: SavedModel | None) -> Any:
+        return super().network(family, config, None)
+
+    def codec(self, start: SavedModel | None, families: Any = FROZEN_CODECS) -> FrozenCodec:
+        """That of `start`, the one that is named, or the one that `auto` would train."""
+        if saved := start or self.saved(CODEC, (*families, "musicgen"), "a codec"):
+            if saved.card.model_family not in families:
+                saved = saved.codec or hollow(PRETRAINED + CODEC_OF_MUSICGEN)
+            family, config = saved.card.model_family, saved.card.model_config
+        else:
+            parent = parents_of(self.run)[CODEC].cfg
+            assert isinstance(parent, CompressionRun)
+            form = (parent.sample_rate or self.format[0], parent.channels or 1)
+            family, config = (
+                parent.model["family"],
+                architecture(parent.model).config(*form, parent.rvq),
+            )
+        return FrozenCodec(self.network(family, config, None).requires_grad_(False), None, None)
+
+    def samples(self, codec: Any) -> tuple[int, int]:
+        duration_s = self.cfg.dataset.of("train").segment_duration or 0
+        return codec.channels, round(duration_s * codec.sample_rate)
+
+    def splits(self, codec: Any) -> dict[str, Any]:
+        return {"train": Dummy(1024, self.samples(codec))}
+
+    def listener(self, *_: Any) -> Any:
+        return _UNUSED
+
+
+@dataclass
+class _Repeated:
+    """In place of a stream."""
+
+    batches: list[Any]
+    skipped: int = 0
+
+    def __next__(self) -> list[Any]:
+        return self.batches
+
+
+def sketch_audio(run: Composed, cfg: AudioRun, world: World) -> Sketch:
+    """Call it where new tensors are fake."""
+    train = cfg.dataset.train | {"num_workers": 0}
+    shop = _Workshop(run, cfg := replace(cfg, dataset=replace(cfg.dataset, train=train)), world)
+    if isinstance(cfg, TTSRun):
+        return _speech(cfg, shop)
+    sample = f"{cfg.dataset.of('train').segment_duration:g} s of audio"
+    if isinstance(cfg, lm.MusicGenRun):
+        return _language_model(cfg, shop, sample)
+    parts: Any = SOLVERS[cfg.solver][1](cfg, shop)
+    frozen = {} if isinstance(cfg, CompressionRun) else {"codec": parts.solver.codec}
+    return Sketch(parts.solver, parts.data, frozen, sample)
+
+
+def _micro_batches(cfg: AudioRun) -> Iterator[range]:
+    size = cfg.dataset.of("train").batch_size // cfg.optim.accumulate
+    return itertools.repeat(range(size), cfg.optim.accumulate)
+
+
+def _language_model(cfg: lm.MusicGenRun, shop: _Workshop, sample: str) -> Sketch:
+    start, device = shop.start([lm.FAMILY], "a language model"), shop.world.device
+    codec = shop.codec(start).module
+    channels, length = shop.samples(codec)
+    if start:
+        c = parse(LMConfig, start.card.model_config, "model_config.")
+    else:
+        c = lm.fresh_config(cfg, codec, text_width(cfg.model.text_encoder))
+    learner, _ = shop.large_product(Origin(lm.FAMILY, plain(c), start), cfg.lora)
+
+    def zeros(*shape: int) -> torch.Tensor:
+        return torch.zeros(shape, dtype=torch.int64, device=device)
+
+    def batch(rows: range) -> Batch:
+        text = zeros(len(rows), _CAPTION_TOKENS, c.text_width).float()
+        melody = zeros(len(rows), c.melody_frames) if c.melody_frames else None
+        return Batch(
+            zeros(len(rows), c.codebooks, -(-length // codec.hop)), text, rows, melody=melody
+        )
+
+    def load(samples: int) -> None:
+        if not cfg.cache.use:
+            encode_in_passes(
+                codec, torch.zeros(samples, channels, length, device=device), c.codebooks
+            )
+
+    solver = LMSolver(learner, 0, 0, zeros(c.codebooks, c.cardinality), _UNUSED)
+    data = _Repeated(list(map(batch, _micro_batches(cfg))))
+    return Sketch(solver, data, {"codec": codec}, sample, load)
+
+
+def _speech(cfg: TTSRun, shop: _Workshop) -> Sketch:
+    start, device = shop.start([tts.FAMILY], "a model of speech"), shop.world.device
+    coded = start.card.codec if start else CODEC in shop.named or cfg.datasource.kind != "speech"
+    frozen = {"codec": shop.codec(start).module} if coded else {}
+    if start:
+        c = parse(TTSConfig, start.card.model_config, "model_config.")
+    else:
+        name, codec = cfg.model.backbone, frozen.get("codec")
+        network = text_model(name) if name else tts.fresh_network(cfg.model)
+        books, size = (codec.num_codebooks, codec.cardinality) if codec else tts.USUAL_TOKENS
+        network = {"vocab_size": _BYTE_TOKENS} | network
+        c = TTSConfig(name, network, {"pad": 0}, cfg.n_q or books, cfg.card or size)
+    learner, _ = shop.large_product(Origin(tts.FAMILY, plain(c), start), cfg.lora)
+    length = min(_UTTERANCE_TOKENS, -(-cfg.batch_tokens // _LEAST_IN_A_PACK))
+    codes = np.zeros((c.codebooks, length - length // 4), np.int64)
+    half = np.broadcast_to(np.arange(codes.shape[1]) % 2 == 0, codes.shape)
+    pack = [Document(np.zeros(length // 4, np.int64), codes, half)] * (cfg.batch_tokens // length)
+    batches = [
+        collate(c, device, cfg.batch_tokens, [pack] * len(r), r) for r in _micro_batches(cfg)
+    ]
+    solver = TTSSolver(learner, torch.ones(c.codebooks, device=device), [], _UNUSED)
+    return Sketch(solver, _Repeated(batches), frozen, f"{cfg.batch_tokens} packed tokens")

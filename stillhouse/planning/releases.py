@@ -1,0 +1,79 @@
+"""The sizes of the released models that the recipes name, so that a plan downloads nothing."""
+
+from pathlib import Path
+from typing import Any
+
+from ..base import files, hub
+from ..base.errors import UserError
+from ..base.schema import plain
+from ..builders.architectures import fresh_config
+from ..builders.audio.codecs import RVQConfig, architecture
+from ..builders.compose import compose
+from ..builders.defaults import shipped
+from ..models.audio.lm import LMConfig
+from ..pipelines.cards import ModelCard
+
+VAE_FACTOR = 8  # of Wan's and Qwen-Image's
+_WAN_LATENTS, _WAN_TEXT_WIDTH = (16, 21, 60, 104), 4096
+_TEXT_MODELS: dict[str, dict[str, Any]] = {  # as much of their config.json as bears on size
+    "google-t5/t5-small": {"d_model": 512},
+    "google-t5/t5-base": {"d_model": 768},
+    "google-t5/t5-large": {"d_model": 1024},
+    "sentence-transformers/all-MiniLM-L6-v2": {"hidden_size": 384},
+    "Qwen/Qwen3-0.6B": {
+        **{"model_type": "qwen3", "vocab_size": 151_936, "hidden_size": 1024, "head_dim": 128},
+        **{"intermediate_size": 3072, "num_hidden_layers": 28},
+        **{"num_attention_heads": 16, "num_key_value_heads": 8},
+    },
+}
+_MUSICGEN = {"small": "small", "medium": "medium", "large": "large", "melody": "medium"}
+_MELODY_FRAMES = 235
+CODEC_OF_MUSICGEN = "facebook/encodec_32khz"
+
+
+def released_card(name: str) -> ModelCard | None:
+    """None for a model whose size is not known here."""
+
+    def card(family: str, config: dict[str, Any], **sampler: float) -> ModelCard:
+        return ModelCard(name=name, model_family=family, model_config=config, sampler=sampler)
+
+    for size in ("wan/1.3b", "wan/14b"):
+        if name == shipped(f"model/{size}")["pretrained"]:
+            model = getattr(compose([f"model={size}"]).cfg, "model")  # noqa: B009
+            return card("wan", fresh_config(model, _WAN_LATENTS, 0, _WAN_TEXT_WIDTH), guidance=5)
+    if name == "Qwen/Qwen-Image":  # diffusers' defaults are its sizes
+        return card("qwen_image", {"network": {}, "scheduler": {}}, guidance=4)
+    if name in ("facebook/encodec_24khz", CODEC_OF_MUSICGEN):
+        own = shipped(f"model/seanet/{name[-5:]}")
+        rvq = RVQConfig(**shipped("solver/compression")["rvq"], **own["rvq"])
+        return card("seanet", architecture(own["model"]).config(own["sample_rate"], 1, rvq))
+    if size := _MUSICGEN.get(name.removeprefix("facebook/musicgen-"), ""):
+        own = shipped(f"model/lm/{size}")
+        sizes = (own["width"], own["depth"], own["heads"], 4 * own["width"], own["text_encoder"])
+        melody = _MELODY_FRAMES if name.endswith("melody") else None
+        config = LMConfig(32_000, 1, 2048, 4, *sizes, text_width(own["text_encoder"]), melody)
+        return card("musicgen", plain(config))
+    return None
+
+
+def at_hand(name: str) -> Path:
+    """The folder of a model that is local, or in the hub's cache."""
+    if (path := Path(name).expanduser()).is_dir():
+        return path
+    if hub.is_id(name) and (cached := hub.cached(name)):
+        return cached
+    raise UserError(
+        f"The size of {name} is not known: it is no folder, and not in the hub's cache. Run "
+        "`stillhouse fetch` with the same overrides first."
+    )
+
+
+def text_model(name: str) -> dict[str, Any]:
+    return dict(_TEXT_MODELS.get(name) or files.read_json(at_hand(name) / "config.json"))
+
+
+def text_width(name: str) -> int:
+    config = text_model(name)
+    if not (width := config.get("d_model") or config.get("hidden_size")):
+        raise UserError(f"The config.json of {name} gives neither d_model nor hidden_size.")
+    return int(width)

@@ -1,0 +1,116 @@
+"""A network's blocks are alike, and fake tensors are slow. So one block is run for each shape of
+input, and every call then takes that much memory and counts that much arithmetic.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.graph import get_gradient_edge
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from .tally import Tally
+
+Form = tuple[torch.Size, torch.dtype]
+
+
+@dataclass
+class _Trace:
+    structure: Any  # of the result
+    results: list[Form]
+    flops: int
+    scratch: float  # bytes, at the most
+    kept: float = 0  # for the backward pass
+    back_flops: int = 0
+    back_scratch: float = 0
+
+
+def replay(units: Sequence[nn.Module], tally: Tally) -> None:
+    traces: dict[object, _Trace] = {}
+    for unit in units:
+        unit.forward = partial(_call, traces, tally, unit.forward, list(unit.parameters()))
+
+
+def _call(
+    traces: dict[object, _Trace],
+    tally: Tally,
+    forward: Callable[..., Any],
+    parameters: list[Tensor],
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    leaves, structure = tree_flatten((args, kwargs))
+    inputs = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+    wanted = torch.is_grad_enabled()
+    key = (wanted, *((t.shape, t.dtype, t.requires_grad) for t in (*inputs, *parameters)))
+
+    def run(tensors: list[Tensor]) -> Any:
+        own = iter(tensors)
+        a, b = tree_unflatten(
+            [next(own) if isinstance(x, Tensor) else x for x in leaves], structure
+        )
+        return forward(*a, **b)
+
+    if key not in traces:
+        traces[key] = _traced(tally, run, inputs, parameters)
+    trace = traces[key]
+    given = (*inputs, *(parameters if wanted else ()))
+    return tree_unflatten(_Replayed.apply(trace, tally, len(inputs), *given), trace.structure)
+
+
+def _traced(
+    tally: Tally, run: Callable[..., Any], inputs: list[Tensor], parameters: list[Tensor]
+) -> _Trace:
+    inputs = [x.detach().requires_grad_(x.requires_grad) for x in inputs]
+    with tally.apart() as ledger:
+        results, structure = tree_flatten(run(inputs))
+        forms = [(x.shape, x.dtype) for x in results]
+        trace = _Trace(structure, forms, ledger.flops, ledger.peak(activations=1))
+        ends = [(get_gradient_edge(x), x.shape, x.dtype) for x in results if x.grad_fn]
+        del results
+        if ends:
+            trace.kept = ledger.levels(activations=1)[-1]
+            given = [torch.empty(shape, dtype=dtype) for _, shape, dtype in ends]
+            sources, start = (
+                [t for t in (*inputs, *parameters) if t.requires_grad],
+                len(ledger.changes),
+            )
+            with torch.autocast("cpu", enabled=False):
+                grads = torch.autograd.grad([e[0] for e in ends], sources, given, allow_unused=True)
+            ledger.mark(grads[sum(x.requires_grad for x in inputs) :], "gradients")
+            levels = ledger.levels(activations=1)[start:]
+            trace.back_flops, trace.back_scratch = (
+                ledger.flops - trace.flops,
+                max(levels) - levels[0],
+            )
+    return trace
+
+
+def _memory(nbytes: float) -> Tensor:
+    return torch.empty(int(nbytes), dtype=torch.uint8)
+
+
+class _Replayed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, trace: _Trace, tally: Tally, count: int, *given: Tensor) -> Any:
+        tally.ledger.flops += trace.flops
+        _memory(trace.scratch)
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(_memory(trace.kept), *given[:count])
+        ctx.trace, ctx.tally, ctx.parameters = trace, tally, given[count:]
+        return tuple(torch.empty(f[0], dtype=f[1]) for f in trace.results)
+
+    @staticmethod
+    def backward(ctx: Any, *_: Tensor | None) -> tuple[Tensor | None, ...]:
+        ctx.tally.ledger.flops += ctx.trace.back_flops
+        _memory(ctx.trace.back_scratch)
+        inputs = [x if x.requires_grad else None for x in ctx.saved_tensors[1:]]
+        for parameter in ctx.parameters:
+            if parameter.requires_grad and parameter.grad is None:
+                parameter.grad = torch.empty_like(parameter)
+        grads = (x if x is None else torch.empty_like(x) for x in inputs)
+        return None, None, None, *grads, *[None] * len(ctx.parameters)

@@ -1,0 +1,99 @@
+"""The image and video solvers, from their own builders, with no weights and no data."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+from ..base.errors import UserError
+from ..builders.datasets import Datasets, get_datasets
+from ..builders.distillation import DistillationRun
+from ..builders.models import Origin
+from ..builders.schema import SPLITS
+from ..builders.solvers import SOLVERS
+from ..builders.videos import encoders_of
+from ..builders.vision import VisionWorkshop
+from ..builders.vision_schema import VisionRun
+from ..builders.workshop import Assembly, Pins
+from ..data.batch import Examples
+from ..data.dummy import Dummy
+from ..engine.solver import Solver
+from ..engine.world import World
+from ..pipelines.saved import SavedModel
+from ..pipelines.sizes import check_side
+from ..sampling.samplers import Sampler
+from .hollow import HollowFactory, Sketch, hollow_models
+from .releases import VAE_FACTOR, released_card, text_width
+
+_EXAMPLES = 1024
+_CAPTION_TOKENS = 16
+
+
+class _Workshop(VisionWorkshop):
+    def models_of(self, cfg: VisionRun, pins: Pins) -> dict[str, SavedModel]:
+        named = hollow_models(cfg)
+        if named:
+            self._shape = _shape_for(cfg, next(iter(named.values())))
+            self.cfg = replace(cfg, dataset=replace(cfg.dataset, height=None, width=None))
+        return {k: replace(s, card=_unencoded(s.card)) for k, s in named.items()}
+
+    def splits(self, lead: SavedModel | None) -> Datasets:
+        """A fresh model is shaped by its data. Any other shapes the data."""
+        cfg = self.cfg
+        if lead:
+            width, length = lead.empty().text_width, lead.card.model_config.get("text_length", 77)
+            return dict.fromkeys(
+                SPLITS, Dummy(_EXAMPLES, self._shape, lead.card.classes, width, length)
+            )
+        data = get_datasets(cfg)["train"]
+        if not data.has_samples:
+            raise UserError("This data has only prompts. Distil a video model: set teacher.")
+        width, length = data.text_width, _CAPTION_TOKENS
+        if not width and (data.captioned or len(data.shape) == 4):
+            width = text_width(cfg.model.text_encoder)
+        length = min(length, cfg.model.text_length or length)
+        return dict.fromkeys(SPLITS, Dummy(_EXAMPLES, data.shape, data.classes, width, length))
+
+    def assemble(
+        self, solver: Solver, product: Origin, sampler: Sampler, train: Examples | None = None
+    ) -> Assembly:
+        if train:  # trajectories
+            data: Any = self.datasets["train"]
+            train = replace(data, shape=(sampler.steps + 1, *data.shape))
+        return super().assemble(solver, product, sampler, train)
+
+
+def _unencoded(card: Any) -> Any:
+    return replace(card, encoders=None, negative_prompt=None)
+
+
+def _shape_for(cfg: VisionRun, lead: SavedModel) -> tuple[int, ...]:
+    """The model's own, unless the config gives another."""
+    model, wish = lead.empty(), cfg.dataset
+    if cfg.datasource.kind == "dummy" and not model.makes_video:
+        return get_datasets(cfg, lead)["train"].shape
+    *shape, rows, columns = model.shape
+    if not model.makes_video:
+        return *shape, *(wish.latent_size or (rows, columns))
+    encoders = encoders_of(lead)
+    factor = encoders.factor if encoders else VAE_FACTOR if released_card(lead.card.name) else 1
+    height, width = wish.height or rows * factor, wish.width or columns * factor
+    for name, side in (("dataset.height", height), ("dataset.width", width)):
+        check_side(name, side, factor * (model.size_multiple or 1))
+    return shape[0], wish.latent_frames or shape[1], height // factor, width // factor
+
+
+def sketch_vision(cfg: VisionRun, world: World, mode: FakeTensorMode | None) -> Sketch:
+    unused: dict[str, Any] = {  # by an update
+        "negative_prompt": None,
+        "score": replace(cfg.score, features=None),
+        "generate": replace(cfg.generate, prompts=None, prompts_file=None, frames=None),
+        "dataset": replace(cfg.dataset, num_workers=0, fixed_noise=False),
+    }
+    if isinstance(cfg, DistillationRun):
+        unused["compare"] = replace(cfg.compare, against="data")
+    shop = _Workshop(cfg := replace(cfg, **unused), world, "plan")
+    shop.factory = HollowFactory(**vars(shop.factory), mode=mode)
+    parts = SOLVERS[cfg.solver][1](cfg, shop)
+    frozen = {"teacher": teacher} if (teacher := getattr(parts.solver, "teacher", None)) else {}
+    return Sketch(parts.solver, parts.data, frozen, "x".join(map(str, shop.fit.shape)) + " values")
