@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo lint test reproduce
+.PHONY: install demo lint test bench reproduce
 
 install: $(INSTALLED)
 
@@ -26,6 +26,12 @@ lint: install
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
+# `make bench DEVICE=cuda` runs the GPU tests first. BENCH takes names and flags.
+DEVICE ?= cpu
+bench: install
+	@test $(DEVICE) = cpu || $(BIN)/pytest -m gpu
+	@$(BIN)/python -u -m benchmarks --device $(DEVICE) $(BENCH)
+
 # Every CPU figure in docs/results.md. It needs Debian's dataset-fashion-mnist, singularity-music,
 # sonic-pi-samples, tuxpaint-stamps-default, asterisk-core-sounds-en and asterisk-core-sounds-en-wav.
 # Finished runs are reused: set STILLHOUSE_DIR to start afresh.
@@ -38,9 +44,8 @@ FAD := dset=audio evaluate.metrics.fad=true metrics.fad.model=openai/whisper-tin
 
 reproduce: install
 	$(BIN)/python benchmarks/default_run.py
-	$(BIN)/python benchmarks/dmd_step.py
-	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/sparse_attention.py
-	$(BIN)/python benchmarks/sparse_attention.py --turns 7
+	$(BIN)/python -m benchmarks.growth
+	$(BIN)/python -m benchmarks.published
 	OMP_NUM_THREADS=1 $(BIN)/python tests/soak.py --kills 50
 	$(BIN)/pytest -q -s -k released_cifar
 	OMP_NUM_THREADS=1 $(BIN)/stillhouse grid digits --local
@@ -71,6 +76,3 @@ reproduce: install
 	$(RUN) solver=audiogen $(FAD) "datasource.train=$(SOUNDS)"
 	$(RUN) solver=tts
 	$(RUN) solver=tts dset=asterisk
-	$(BIN)/python benchmarks/lm_generation.py
-	$(BIN)/python benchmarks/packing.py
-	$(BIN)/python benchmarks/packing.py --longest-s 1.5

@@ -1,13 +1,11 @@
-"""Real tokens a second in TTS training, packed against padded, on the lengths of Asterisk's speech.
+"""Real tokens a second in TTS training, packed against padded, on the lengths of real speech.
 
 Both sides train the same network on the same documents, with logits only for masked cells. The
 baseline pads each shuffled batch to its longest document, and calls transformers' own attention.
 """
 
-import argparse
-import copy
-import statistics
-import time
+import itertools
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,22 +14,32 @@ from torch.nn.utils.rnn import pad_sequence
 
 from stillhouse.builders import build_model_and_tokenizer
 from stillhouse.builders.defaults import section
-from stillhouse.data.audio.asterisk import DEBIAN_FOLDER, read_asterisk
 from stillhouse.data.speech.documents import Masking, Speller
 from stillhouse.data.speech.packing import Packer
 from stillhouse.data.speech.shards import Utterance
 from stillhouse.pipelines.backbones import ids_of
 from stillhouse.solvers.tts import collate
 
+from .race import Race
+from .solvers import autocast
+
 CODEBOOKS, SIZE, FRAME_RATE = 8, 256, 50
+BATCH_TOKENS, STEPS = 2048, 4
+# The durations of Asterisk's English prompts, in seconds, at every 2.5% of them.
+DURATIONS = [
+    *(0.6, 0.7, 0.7, 0.7, 0.8, 0.8, 0.8, 0.8, 0.9, 0.9, 0.9, 0.9, 1.0, 1.0, 1.0, 1.1),
+    *(1.1, 1.2, 1.2, 1.3, 1.4, 1.5, 1.7, 1.7, 1.8, 2.0, 2.2, 2.3, 2.4, 2.7),
+    *(2.9, 3.1, 3.3, 3.5, 3.8, 4.3, 4.9, 5.8, 7.7, 17.9),
+]
+LETTERS_A_SECOND = 12
 
 
-def packed_loss(model, documents, device, length):
-    batch = collate(model.config, device, length, [documents], range(1))
+def packed_loss(model, documents, device):
+    batch = collate(model.config, device, BATCH_TOKENS, [documents], range(1))
     return sum(map(F.cross_entropy, model(batch.inputs), batch.targets))
 
 
-def padded_loss(model, documents, device, length):
+def padded_loss(model, documents, device):
     def stacked(rows, value):
         return pad_sequence(list(map(torch.from_numpy, rows)), True, value).to(device)
 
@@ -51,65 +59,37 @@ def padded_loss(model, documents, device, length):
     )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--batch-tokens", type=int, default=2048)
-    parser.add_argument("--longest-s", type=float, default=30, help="leave out longer utterances")
-    parser.add_argument("--updates", type=int, default=6, help="in each turn")
-    parser.add_argument("--turns", type=int, default=5)
-    parser.add_argument("--device", default="cpu")
-    args = parser.parse_args()
-    ours, tokenizer = build_model_and_tokenizer(
-        {"n_q": CODEBOOKS, "card": SIZE, "device": args.device}
+def training(loss_of, device):
+    """Each turn of either side covers the same documents."""
+    model, tokenizer = build_model_and_tokenizer(
+        {"n_q": CODEBOOKS, "card": SIZE, "device": str(device)}
     )
-    theirs, device = copy.deepcopy(ours), torch.device(args.device)
-    theirs.llm.set_attn_implementation("sdpa")
-    rng = np.random.default_rng(0)
+    rng, optimizer = np.random.default_rng(0), torch.optim.AdamW(model.parameters(), fused=True)
     utterances = [
         Utterance(
-            {"id": each.path, "text": each.text},
-            rng.integers(SIZE, size=(CODEBOOKS, round(each.duration * FRAME_RATE))),
+            {"id": "", "text": "a" * round(LETTERS_A_SECOND * duration_s)},
+            rng.integers(SIZE, size=(CODEBOOKS, round(duration_s * FRAME_RATE))),
         )
-        for each in read_asterisk(DEBIAN_FOLDER)[0]
-        if each.duration <= args.longest_s
+        for duration_s in DURATIONS * 40
     ]
     masking = section(Masking, {}, "masking", "solver/tts")
-    packer = Packer(masking, Speller(tokenizer, ids_of(tokenizer)), CODEBOOKS, args.batch_tokens)
-    packs, _ = packer(utterances * 4, "benchmark")
-    real = sum(document.length for pack in packs for document in pack)
-    print(f"padding in packs: {1 - real / len(packs) / args.batch_tokens:.2%}")
-    first = [
-        loss(m, packs[0], device, 0) for loss, m in ((packed_loss, ours), (padded_loss, theirs))
-    ]
-    torch.testing.assert_close(*first, rtol=1e-3, atol=0)
-
-    def timed(loss, model, optimizer, batches):
-        began = time.perf_counter()
+    packer = Packer(masking, Speller(tokenizer, ids_of(tokenizer)), CODEBOOKS, BATCH_TOKENS)
+    packs = itertools.cycle(packer(utterances, "benchmark")[0])
+    if loss_of is padded_loss:
+        model.llm.set_attn_implementation("sdpa")
+    while batches := list(itertools.islice(packs, STEPS)):
+        if loss_of is padded_loss:
+            documents = [document for pack in batches for document in pack]
+            parts = np.array_split(rng.permutation(len(documents)), STEPS)
+            batches = [[documents[i] for i in part] for part in parts]
         for documents in batches:
-            optimizer.zero_grad()
-            (value := loss(model, documents, device, args.batch_tokens)).backward()
+            with autocast(device):
+                loss = loss_of(model, documents, device)
+            loss.backward()
             optimizer.step()
-        value.item()
-        return time.perf_counter() - began
-
-    sides = [
-        (loss, model, torch.optim.AdamW(model.parameters(), fused=True))
-        for loss, model in ((packed_loss, ours), (padded_loss, theirs))
-    ]
-    for side in sides:
-        timed(*side, packs[:1])
-    ratios = []
-    for turn in range(args.turns):
-        own = packs[turn * args.updates :][: args.updates]
-        documents = [d for pack in own for d in pack]
-        order = np.array_split(rng.permutation(len(documents)), len(own))
-        batches = [[documents[i] for i in part] for part in order]
-        packed_s, padded_s = timed(*sides[0], own), timed(*sides[1], batches)
-        ratios.append(padded_s / packed_s)
-        tokens = sum(d.length for d in documents)
-        print(f"packed {tokens / packed_s:.0f} real tokens/s, padded {tokens / padded_s:.0f}")
-    print(f"{statistics.median(ratios):.1f}x ({min(ratios):.1f} to {max(ratios):.1f})")
+            optimizer.zero_grad()
+            yield loss
 
 
-if __name__ == "__main__":
-    main()
+def packing():
+    return Race(partial(training, padded_loss), partial(training, packed_loss), STEPS, STEPS)

@@ -1,0 +1,5 @@
+"""`make bench`. docs/performance.md has the method and the figures."""
+
+import os
+
+os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler would announce each start

@@ -1,0 +1,57 @@
+"""Runs ours and a baseline in turns. Use a quiet machine. The last line is JSON."""
+
+import argparse
+import json
+import logging
+
+import torch
+from torch._inductor.utils import fresh_cache
+
+from stillhouse.base.devices import pick_device
+
+from . import causal_sampling, codec, distillation, engine, musicgen, packing, sparse_attention
+from .measuring import product_peak
+
+BENCHMARKS = {  # each with the ratio that it should reach
+    "dmd": (distillation.dmd, 1.5),
+    "dmd_simulate": (distillation.dmd_simulate, 1.8),
+    "self_forcing": (distillation.self_forcing, 1.4),
+    "causal_sampling": (causal_sampling.causal_sampling, 3),
+    "codec": (codec.codec, 1.4),
+    "musicgen_generate": (musicgen.musicgen_generate, 1.3),
+    "engine": (engine.engine, 0.95),
+    "lora_memory": (distillation.lora_memory, 2),
+    "sparse_attention": (sparse_attention.sparse_attention, 3.5),
+    "packing": (packing.packing, 1.5),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"some of {', '.join(BENCHMARKS)}")
+    parser.add_argument("--device", type=pick_device, default="cpu")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--turns", type=int, default=7)
+    options = parser.parse_args()
+    for name in set(options.names) - BENCHMARKS.keys():
+        parser.error(f"there is no benchmark {name!r}")
+    torch.set_num_threads(options.threads)
+    torch.backends.cuda.matmul.allow_tf32 = True  # for both sides
+    logging.getLogger("stillhouse.builders").setLevel(logging.ERROR)  # the data is noise
+    peak, ratios = product_peak(options.device), {}
+    print(
+        f"{options.device}, {options.threads} thread(s): products peak at {peak / 1e9:.0f} GFLOP/s"
+    )
+    for name in options.names or BENCHMARKS:
+        benchmark, target = BENCHMARKS[name]
+        torch.compiler.reset()
+        with fresh_cache():  # so that compiling takes as long as it first does
+            result = benchmark()(options.device, options.turns, peak)
+        ratios[name] = round(result.median, 3)
+        verdict = "" if result.median >= target else ", MISSED"
+        print(f"{name}: {result}; the target is {target}x{verdict}", *result.notes, sep="\n    ")
+    print(json.dumps(ratios))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""Time, arithmetic and memory of any piece of work."""
+
+import gc
+import itertools
+import time
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from stillhouse.planning.flops import flops_of
+
+
+def seconds(work, device):
+    wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
+    wait()
+    began = time.perf_counter()
+    work()
+    wait()
+    return time.perf_counter() - began
+
+
+def flops(work):
+    class Counting(TorchDispatchMode):
+        supports_higher_order_operators = True
+        total = 0
+
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            out = operator(*args, **(kwargs or {}))
+            self.total += flops_of(operator, args, kwargs or {}, out)
+            return out
+
+    with torch.compiler.set_stance("force_eager"), Counting() as counting:
+        work()
+    return counting.total
+
+
+def peak_bytes(work, device):
+    """Of all the tensors that `work` makes, as torch's allocator reports them."""
+    gc.collect()
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        work()
+        return torch.cuda.max_memory_allocated(device) - before
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as record:
+        work()
+        gc.collect()
+    events = (e for e in record.profiler.kineto_results.events() if e.name() == "[memory]")
+    changes = sorted(events, key=lambda event: event.start_ns())
+    return max(itertools.accumulate((event.nbytes() for event in changes), initial=0))
+
+
+def product_peak(device):
+    """FLOP/s of the best of some large products, in the precision that the benchmarks use."""
+    side, dtype = (8192, torch.bfloat16) if device.type == "cuda" else (1536, torch.float32)
+    x, out = torch.randn(2, side, side, device=device, dtype=dtype)
+    took_s = min(seconds(lambda: torch.mm(x, x, out=out), device) for _ in range(12))
+    return 2 * side**3 / took_s

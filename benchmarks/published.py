@@ -1,0 +1,44 @@
+"""Prints what `stillhouse plan` predicts for each recipe at a published size, as a table."""
+
+from stillhouse.builders.compose import compose
+from stillhouse.planning.advice import GB, count, laid_out
+from stillhouse.planning.forecast import Forecast
+
+RECIPES = [
+    *(
+        f"solver={solver} model=wan/{size}"
+        for size in ("1.3b", "14b")
+        for solver in ("flow", "dmd", "ode_init", "self_forcing")
+    ),
+    *("recipe=dmd_wan_14b_teacher", "recipe=self_forcing_wan_14b_teacher"),
+    *("recipe=flow_qwen_image", "recipe=dmd_qwen_image"),
+    *("solver=musicgen model=lm/small", "solver=audiogen model=lm/medium"),
+    *(
+        f"solver=musicgen model=lm/{size} fsdp.use=true optim.optimizer=adamw optim.lr=1e-4"
+        for size in ("medium", "large")
+    ),
+    *(
+        f"solver={solver} continue_from=//pretrained/facebook/musicgen-small"
+        for solver in ("musicgen", "audiogen")
+    ),
+    "recipe=tts_qwen3",
+    "solver=compression model=seanet/24khz",
+    "solver=compression continue_from=//pretrained/facebook/encodec_32khz",
+    "solver=diffusion model=unet/base",
+]
+
+
+def main():
+    print(
+        "| Overrides | Parameters | FLOPs per update | GB on 8 | GB on 64 |\n|---|---|---|---|---|"
+    )
+    for overrides in RECIPES:
+        argv = overrides.split()
+        few, many = (Forecast(compose([*argv, *laid_out(argv, n)]), n) for n in (8, 64))
+        roles = ", ".join(f"{name} {count(role.parameters)}" for name, role in few.roles.items())
+        peaks = (f"{plan.memory.peak / GB:.1f}" for plan in (few, many))
+        print("", f"`{overrides}`", roles, f"{few.flops:.1e}", *peaks, "", sep=" | ", flush=True)
+
+
+if __name__ == "__main__":
+    main()

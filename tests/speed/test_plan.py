@@ -1,0 +1,144 @@
+"""`stillhouse plan`, against what real steps take."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+from commands import STILLHOUSE
+
+from benchmarks.measuring import flops, peak_bytes
+from benchmarks.published import RECIPES
+from benchmarks.race import advance
+from benchmarks.solvers import random_wan, steps_of
+from stillhouse.base.errors import UserError
+from stillhouse.base.rng import CPU
+from stillhouse.builders.compose import compose, options
+from stillhouse.builders.solvers import assemble
+from stillhouse.engine.world import World
+from stillhouse.planning.advice import USABLE, count, describe, laid_out
+from stillhouse.planning.forecast import Forecast
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    monkeypatch.setattr("stillhouse.base.hub.download", None)
+
+
+def assert_foretold(argv):
+    run, loops = compose(argv), []
+
+    def work():
+        loops.append(steps_of(assemble(run.cfg, World(), "test"), CPU))
+        advance(loops[0], 2)
+
+    plan = Forecast(run, gpus=1)
+    assert plan.memory.peak == pytest.approx(peak_bytes(work, CPU), rel=0.15)
+    if not hasattr(run.cfg, "dmd") or len(run.cfg.dmd.steps) == 1:  # no exit is drawn
+        assert plan.flops == pytest.approx(flops(lambda: advance(loops[0], 1)), rel=0.15)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "solver=flow",
+        "solver=flow optim.accumulate=4 activation_checkpointing=true",
+        "solver=dmd",
+        "solver=dmd dmd.gan.weight=0.1 lora.rank=4 dmd.guidance=2",
+        "solver=consistency autocast=true dataset.batch_size=32",
+        "solver=compression optim.optimizer=adam rvq.kmeans_iters=1 dataset.batch_size=8",
+    ],
+)
+def test_memory_and_flops_are_those_of_real_steps(overrides):
+    assert_foretold(overrides.split())
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "solver=flow continue_from={} vsa.sparsity=0.5 dataset.latent_frames=8",
+        "solver=self_forcing teacher={} student=null causal.chunk_size=2 dmd.interval=1",
+    ],
+)
+def test_those_of_videos_too(overrides):
+    card = random_wan(depth=3, ffn=256, size=(4, 16, 16))
+    assert_foretold([*overrides.format(card).split(), "dset=dummy", "dataset.batch_size=2"])
+
+
+def test_those_of_models_of_codes_too(codec, text_encoder):
+    common = [f"compression_model_checkpoint={codec}", "optim.optimizer=adamw"]
+    text = f"model.text_encoder={text_encoder}"
+    assert_foretold(["solver=musicgen", *common, text, "dataset.segment_duration=2"])
+    assert_foretold(["solver=diffusion", *common, "processor.num_samples=8"])
+    assert_foretold(["solver=tts", *common, "dataset.train.num_samples=200"])
+
+
+PARAMETERS = {"wan/1.3b": "1.4B", "wan/14b": "14.3B", "qwen_image": "20.4B", "lm/large": "3.3B"}
+PARAMETERS |= {"lm/medium": "1.8B", "lm/small": "420.4M", "qwen3": "612.8M", "24khz": "14.7M"}
+
+
+@pytest.mark.parametrize("overrides", RECIPES)
+def test_every_published_recipe_has_a_plan(overrides):
+    plan = Forecast(compose([*overrides.split(), *laid_out(overrides.split(), 64)]), gpus=64)
+    sizes = {count(role.parameters - role.trained or role.trained) for role in plan.roles.values()}
+    assert {size for name, size in PARAMETERS.items() if name in overrides} <= sizes, sizes
+    assert plan.memory.activations < plan.memory.peak
+    assert (plan.memory.peak < USABLE * 80e9) == (overrides != "solver=self_forcing model=wan/14b")
+
+
+def test_no_published_recipe_is_left_out():
+    chosen = {compose(overrides.split()).recipe for overrides in RECIPES}
+    large = (
+        r"_(wan|wan_14b_teacher|qwen_image|qwen3|lm|unet)$|^compression_seanet$|^\w+n_pretrained$"
+    )
+    assert {name for name in options("recipe") if re.search(large, name)} <= chosen
+
+
+def test_the_command_says_what_would_make_it_fit(start):
+    command = [*STILLHOUSE, "plan", "model=wan/14b", "dataset.latent_frames=1", "fsdp.use=false"]
+    output = start(*command, "--gpus", 64, "--gpu-memory", 40).succeed()
+    for word in ("14.3B", "weights", "gradients", "optimizer", "EMA", "activations", "FLOPs"):
+        assert word in output
+    assert "needs optim.accumulate=1" in output and "does not fit" in output
+    assert re.search(r"fsdp.use=true: [\d.]+ GB\nThen it fits", output), output
+
+
+def test_an_unknown_size_is_not_downloaded():
+    with pytest.raises(UserError, match=r"continue_from: The size of a/b is not known.*fetch"):
+        list(describe(["dset=dummy", "continue_from=//pretrained/a/b"], 1, 80))
+
+
+def imported_by(code, **options):
+    listing = "\nimport sys; print(*{name.split('.')[0] for name in sys.modules})"
+    command = [sys.executable, "-c", code + listing]
+    return set(subprocess.check_output(command, text=True, **options).splitlines()[-1].split())
+
+
+def test_help_imports_nothing_large():
+    code = "from stillhouse.cli import app; app(['--help'], standalone_mode=False)"
+    assert not imported_by(code) & {"torch", "numpy", "hydra", "dora"}
+
+
+def test_a_dry_run_of_200_runs_imports_no_model_library(home, outputs):
+    (home / "grids" / "many.py").write_text(
+        "from stillhouse.grids import Grid\n"
+        "@Grid\n"
+        "def explorer(launcher):\n"
+        "    for solver in ('flow', 'self_forcing', 'compression', 'musicgen', 'tts'):\n"
+        "        for seed in range(40):\n"
+        "            launcher(solver=solver, seed=seed)\n"
+    )
+    arguments = [
+        "dora",
+        "-P",
+        "stillhouse",
+        "grid",
+        "many",
+        "--dry_run",
+        "--init",
+        "--no_monitoring",
+    ]
+    code = f"import sys, dora.__main__; sys.argv = {arguments}; dora.__main__.main()"
+    libraries = {"diffusers", "transformers", "peft", "accelerate", "sklearn", "av", "pyarrow"}
+    assert not imported_by(code, cwd=home) & libraries
+    assert len(list((outputs / "xps").iterdir())) >= 200
