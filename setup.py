@@ -34,6 +34,7 @@ EXTRAS = {
         "hypothesis>=6",
         "import-linter>=2",
         "mypy>=1.15",
+        "playwright>=1.50",
         "psutil>=5",
         "pytest>=8",
         "pytest-xdist>=3",
@@ -53,13 +54,14 @@ setup(
     license="MIT",
     python_requires=">=3.11",
     packages=find_packages(include=["stillhouse", "stillhouse.*"]),
-    package_data={"stillhouse": ["py.typed", "config/**/*.yaml"]},
+    package_data={"stillhouse": ["py.typed", "config/**/*.yaml", "reports/templates/*"]},
     install_requires=[
         "dadaptation>=3.2,<4",
         "dora-search>=0.1.13,<0.1.14",  # launch/dora_patches.py replaces some of its internals
         "einops>=0.8,<1",
         "flashy>=0.0.2,<0.1",
         "hydra-core>=1.3.2,<1.4",
+        "jinja2>=3.1,<4",
         "numpy>=1.26,<3",
         "omegaconf>=2.3,<2.4",
         "pillow>=10.1",

@@ -1,5 +1,7 @@
 """Prints what `stillhouse plan` predicts for each recipe at a published size, as a table."""
 
+import logging
+
 from stillhouse.builders.compose import compose
 from stillhouse.planning.advice import GB, count, laid_out
 from stillhouse.planning.forecast import Forecast
@@ -29,6 +31,7 @@ RECIPES = [
 
 
 def main():
+    logging.disable(logging.WARNING)
     print(
         "| Overrides | Parameters | FLOPs per update | GB on 8 | GB on 64 |\n|---|---|---|---|---|"
     )
@@ -37,7 +40,8 @@ def main():
         few, many = (Forecast(compose([*argv, *laid_out(argv, n)]), n) for n in (8, 64))
         roles = ", ".join(f"{name} {count(role.parameters)}" for name, role in few.roles.items())
         peaks = (f"{plan.memory.peak / GB:.1f}" for plan in (few, many))
-        print("", f"`{overrides}`", roles, f"{few.flops:.1e}", *peaks, "", sep=" | ", flush=True)
+        cells = " | ".join([f"`{overrides}`", roles, f"{few.flops:.1e}", *peaks])
+        print(f"| {cells} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,14 @@
 """Optional dependencies, imported when first needed."""
 
 import importlib
+import json
+import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib import metadata
 from typing import Any
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
 from .errors import UserError
 
@@ -25,8 +30,24 @@ def need(name: str, package: str | None = None, extra: str | None = None) -> Any
         missing = (error.name or "").partition(".")[0]
         if missing not in _EXTRAS:
             raise
-        command = f'pip install ".[{extra or _EXTRAS[missing]}]"'
-        raise UserError(f"This needs {missing}. In the checkout, run: {command}") from None
+        command = install_command(extra or _EXTRAS[missing])
+        raise UserError(f"This needs {missing}. Run: {command}") from None
+
+
+def install_command(extra: str) -> str:
+    """From where Stillhouse came, since a package of that name on an index may be another."""
+    with suppress(metadata.PackageNotFoundError):
+        source = json.loads(
+            metadata.distribution("stillhouse").read_text("direct_url.json") or "{}"
+        )
+        if source.get("dir_info", {}).get("editable"):
+            folder = url2pathname(urlparse(source["url"]).path)
+            return shlex.join(["pip", "install", "-e", f"{folder}[{extra}]"])
+        if git := source.get("vcs_info"):
+            place = source["url"].replace("file:///", "file://localhost/")  # pip wants a host
+            url = f"{git['vcs']}+{place}@{git['commit_id']}"
+            return shlex.join(["pip", "install", f"stillhouse[{extra}] @ {url}"])
+    return shlex.join(["pip", "install", f"stillhouse[{extra}]"])  # pip keeps the one it finds
 
 
 @contextmanager

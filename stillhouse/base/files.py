@@ -1,19 +1,15 @@
-"""Reading users' files leniently, and writing ours so that a crash leaves the old or the new."""
+"""Finding and hashing files, and writing them so that a crash leaves the old or the new."""
 
-import codecs
 import hashlib
 import json
 import math
 import os
 import secrets
 import shutil
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 from .errors import UserError
 
@@ -87,48 +83,6 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(finite(value), indent=2, ensure_ascii=False) + "\n")
 
 
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise UserError(f"Cannot read {path}: {error}") from None
-
-
-def read_users_json(path: Path) -> Any:
-    """In any of the forms that `read_text` takes. JSON would keep the last of two equal keys."""
-
-    def section(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        for key, count in Counter(key for key, _ in pairs).items():
-            if count > 1:
-                raise ValueError(f"{key} is given twice")
-        return dict(pairs)
-
-    text = read_text(path)
-    try:
-        return json.loads(text, object_pairs_hook=section)
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"Cannot read {path}: {error}.") from None
-
-
-def read_text(path: Path) -> str:
-    try:
-        return decoded(path.read_bytes(), path)
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-
-
-def decoded(data: bytes, path: Path) -> str:
-    """UTF-8, or UTF-16 with its BOM, with any line endings. Other encodings are not guessed."""
-    try:
-        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeError:
-        text = "\0"
-    if "\0" in text:
-        raise UserError(f"Cannot read {path}: it is not UTF-8 text. Save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
 def visible_files(folder: Path, suffixes: Collection[str] | None = None) -> list[Path]:
     """At any depth and in any case, sorted. Links to folders are followed, but not in circles."""
 
@@ -148,42 +102,6 @@ def visible_files(folder: Path, suffixes: Collection[str] | None = None) -> list
 
 def yaml_files(folder: Path) -> list[Path]:
     return visible_files(folder, YAML_SUFFIXES)
-
-
-def read_yaml(path: Path) -> Any:
-    text = read_text(path)
-    try:
-        _refuse_surprises(yaml.compose(text, yaml.SafeLoader))
-        return yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        raise UserError(f"Cannot read {path}: {' '.join(str(error).split())}") from None
-
-
-def _refuse_surprises(node: yaml.Node | None) -> None:
-    """YAML keeps the last of two equal keys, and reads 12:00:00 as 43,200, without a word."""
-    seen = set()
-    for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
-        where = f"line {key.start_mark.line + 1}: {key.value}"
-        if str(key.value) in seen:
-            raise yaml.YAMLError(f"{where} is given twice.")
-        seen.add(str(key.value))
-        if value.tag.endswith((":int", ":float")) and ":" in value.value:
-            raise yaml.YAMLError(
-                f"{where}: {value.value} would be read in base 60. Write a plain number (a time "
-                "limit is in minutes), or put text in quotes."
-            )
-        _refuse_surprises(value)
-
-
-def check_version(path: Path, data: Any, supported: int) -> None:
-    version = data.get("format_version") if isinstance(data, dict) else None
-    if not isinstance(version, int):
-        raise UserError(f"{path} has no whole-number format_version.")
-    if version > supported:
-        raise UserError(
-            f"{path} has format_version {version}, and this Stillhouse reads up to {supported}. "
-            "Upgrade Stillhouse."
-        )
 
 
 def sha256(path: Path) -> str:

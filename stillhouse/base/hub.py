@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 import yaml
 
-from . import files
+from . import files, reading
 from .errors import UserError
 from .extras import need
 from .layout import CARD
@@ -86,14 +86,14 @@ def download(name: str, revision: str | None) -> Path:
 
 def components(pipeline: Path) -> dict[str, str]:
     """The class of each part of a diffusers pipeline."""
-    index = files.read_json(pipeline / INDEX)
+    index = reading.read_json(pipeline / INDEX)
     parts = index.items() if isinstance(index, dict) else ()
     return {name: entry[-1] for name, entry in parts if isinstance(entry, list) and entry[-1]}
 
 
 def model_type(folder: Path) -> str | None:
     """Of a model in transformers' layout."""
-    config = files.read_json(path) if (path := folder / "config.json").is_file() else None
+    config = reading.read_json(path) if (path := folder / "config.json").is_file() else None
     return config.get("model_type") if isinstance(config, dict) else None
 
 
@@ -115,7 +115,7 @@ def weight_files(folder: Path) -> list[Path]:
 def shards_of(path: Path) -> list[Path]:
     if not path.name.endswith(".index.json"):
         return [path]
-    names = files.read_json(path).get("weight_map", {}).values()
+    names = reading.read_json(path).get("weight_map", {}).values()
     return [path.with_name(name) for name in sorted(set(names))]
 
 
@@ -129,7 +129,7 @@ def spare_weights(folder: Path) -> set[Path]:
 def licence_of(folder: Path) -> str | None:
     """What the front matter of a model's README declares."""
     with suppress(UserError, yaml.YAMLError, AttributeError, TypeError):
-        match = re.match(r"\s*---\n(.*?)\n---", files.read_text(folder / "README.md"), re.DOTALL)
+        match = re.match(r"\s*---\n(.*?)\n---", reading.read_text(folder / "README.md"), re.DOTALL)
         front = yaml.safe_load(match[1] if match else "")
         name = front.get("license_name") or front["license"] if "license" in front else None
         return ", ".join(name) if isinstance(name, list) else name and str(name)

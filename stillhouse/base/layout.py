@@ -14,6 +14,8 @@ CHECKPOINTS = "checkpoints"
 RENDERED = "weights"  # what is left of the pruned checkpoints that have samples
 PROFILER = "profiler"
 SAMPLES = "samples"
+TEACHER = "teacher"  # among the samples, for those that are rendered once
+REPORT = "report.html"
 
 
 def step_folder(run: Path, step: int, parent: str = CHECKPOINTS) -> Path:

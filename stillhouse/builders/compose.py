@@ -16,7 +16,7 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from ..base import files
+from ..base import files, reading
 from ..base.errors import UserError, unknown
 from ..base.links import PRETRAINED
 from ..base.schema import flatten, merged, plain
@@ -174,7 +174,7 @@ def _own_files() -> dict[str, Path]:
 
 def _compose_groups(groups: dict[str, str]) -> Tree:
     """The config before any value is overridden, and each group's choice."""
-    own = tuple((name, files.read_text(path)) for name, path in _own_files().items())
+    own = tuple((name, reading.read_text(path)) for name, path in _own_files().items())
     return _ask_hydra(tuple(groups.items()), own)
 
 
@@ -185,6 +185,7 @@ def _ask_hydra(groups: Pairs, own: Pairs) -> Tree:
     GlobalHydra.instance().clear()
     with tempfile.TemporaryDirectory() as scratch:
         for name, text in own:
+            reading.parse_yaml(text, f"$STILLHOUSE_HOME/config/{name}.yaml")
             path = Path(scratch, f"{name}.yaml")
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text.lstrip().removeprefix("---\n"), "utf-8")

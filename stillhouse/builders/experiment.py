@@ -1,16 +1,16 @@
-"""The engine's plan and trackers for a run."""
+"""The engine's timetable and trackers for a run."""
 
 from pathlib import Path
 
 from ..base.extras import need
 from ..base.schema import plain
-from ..engine.experiment import Plan
+from ..engine.timetable import Timetable
 from ..engine.trackers import JsonLines, TensorBoard, Tracker, Wandb
 from .schema import RunConfig
 
 
-def get_plan(cfg: RunConfig, name: str) -> Plan:
-    return Plan(
+def get_timetable(cfg: RunConfig, name: str) -> Timetable:
+    return Timetable(
         name=name,
         seed=cfg.seed,
         total_updates=cfg.optim.total_updates,

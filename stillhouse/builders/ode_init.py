@@ -14,6 +14,7 @@ from ..models.base import Denoiser
 from ..sampling.causal import CausalSampler
 from ..sampling.path import shifted
 from ..sampling.samplers import check_descending
+from ..solvers.judge import Generator
 from ..solvers.ode_init import ODEInitSolver
 from ..solvers.tracing import Tracer
 from .causal import CausalConfig, causal_student
@@ -68,7 +69,7 @@ class ODEInitRun(TaughtRun):
 
 def build(cfg: ODEInitRun, shop: VisionWorkshop) -> Assembly:
     teacher = shop.origin("teacher")
-    own_sampler(teacher)
+    teachers_sampler = own_sampler(teacher)
     origin, causality = causal_student(cfg.causal, shop, teacher)
     student = shop.product("student", origin, cfg.optim.total_updates)
     sampler = CausalSampler("stochastic", cfg.ode_init.sigmas)
@@ -80,6 +81,7 @@ def build(cfg: ODEInitRun, shop: VisionWorkshop) -> Assembly:
         sigmas=torch.tensor(sampler.sigmas, device=device),
         chunk_of=torch.tensor([n for n, chunk in enumerate(chunks) for _ in chunk], device=device),
         prepare=tracer,
+        teacher=lambda: Generator(teachers_sampler, tracer.teacher()),
         judge=shop.judge,
     )
     return shop.assemble(solver, origin, sampler, train=tracer.cache)

@@ -1,14 +1,15 @@
 """Reads `key=value` arguments. Hydra's grammar applies, except where it would garble a path."""
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
+from ..base import reading
 from ..base.errors import UserError
 
 GROUPS = ("solver", "dset", "model", "recipe")
@@ -63,14 +64,17 @@ def value_of(key: str, text: str, is_list: bool) -> Any:
     quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
     if any(fnmatchcase(key, pattern) for pattern in _TEXT_PATTERNS) and not quoted:
         return None if text == "null" else text
+    levels = itertools.accumulate((c in "[{") - (c in "]}") for c in text)
+    if not quoted and max(levels, default=0) > reading.MAX_DEPTH:
+        raise UserError(f"The value of {key} is nested more than {reading.MAX_DEPTH} deep.")
     if is_list and text != "null" and not text.startswith(("[", "${")):
         text = f"[{text}]"
     try:
         override = OverridesParser.create().parse_override(f"key={text}")
     except HydraException:
         try:
-            return yaml.safe_load(text)  # it takes letters outside ASCII, which Hydra does not
-        except yaml.YAMLError:
+            return reading.parse_yaml(text, key)  # it takes letters outside ASCII, unlike Hydra
+        except UserError:
             raise UserError(
                 f"Cannot read the value of {key}={text}. Check its brackets and quotes."
             ) from None

@@ -206,6 +206,18 @@ def plan(
 
 
 @app.command()
+def report(
+    output: Annotated[Path, typer.Option("--output", "-o", help="The HTML file to write.")],
+    refs: Annotated[list[str] | None, typer.Argument(help="Runs, or other models.")] = None,
+    grid: Annotated[str | None, typer.Option(help="Every run of this sweep.")] = None,
+) -> None:
+    """Write one page that compares runs: settings, scores, curves, samples and their cost."""
+    from .report import write_report
+
+    write_report(refs or [], grid, output)
+
+
+@app.command()
 def grid(
     name: Annotated[str, typer.Argument(help="A shipped grid, or one in $STILLHOUSE_HOME/grids.")],
     local: Annotated[bool, typer.Option("--local", help="Run on this computer.")] = False,

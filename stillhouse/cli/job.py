@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ..base import files
+from ..base import files, reading
 from ..base.errors import UserError
 from ..builders.compose import compose
 from ..builders.job_fields import PATHS, read_job
@@ -53,7 +53,8 @@ def _read(path: Path) -> Any:
     """A relative path that is not in the working folder may be beside the file."""
     if path.suffix.lower() not in (".json", *files.YAML_SUFFIXES):
         raise UserError(f"A job's file must end in .json or .yaml, which {path} does not.")
-    job = files.read_users_json(path) if path.suffix.lower() == ".json" else files.read_yaml(path)
+    parse = reading.parse_json if path.suffix.lower() == ".json" else reading.parse_yaml
+    job = parse(reading.read_text(path), path)
     if not isinstance(job, dict):
         raise UserError(f"{path} must hold a section of keys, such as workload_type.")
     for key in PATHS:

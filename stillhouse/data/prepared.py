@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from ..base import files
+from ..base import files, reading
 from ..base.errors import UserError
 from ..base.links import Link
 from ..base.schema import Count, Natural, parse
@@ -58,8 +58,8 @@ def read_index(folder: Path, schema: type[T]) -> T:
             f"{folder} is not prepared data: it has no {INDEX}. Make it with "
             f"`stillhouse prepare {kind} SOURCE OUT`, and name OUT."
         )
-    data = files.read_json(folder / INDEX)
-    files.check_version(folder / INDEX, data, getattr(schema, "format_version"))  # noqa: B009
+    data = reading.read_json(folder / INDEX)
+    reading.check_version(folder / INDEX, data, getattr(schema, "format_version"))  # noqa: B009
     if (found := data.get("kind", kind)) != kind:
         raise UserError(
             f"{folder} holds prepared {found}, which are for dset={found}, and not {kind}."

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..base import files
+from ..base import reading
 from ..base.errors import UserError
 from . import tables
 from .batch import Examples, Rows
@@ -39,8 +39,9 @@ def read_prompts(path: Path) -> list[Prompt]:
         raise UserError(f"{path} is not a list of prompts, which ends in {', '.join(SUFFIXES)}.")
     rows: list[tables.Row]
     if path.suffix.lower() == ".txt":
-        lines = enumerate(files.read_text(path).split("\n"), start=1)
-        rows = [(f"{path}, line {n}", {"caption": line}) for n, line in lines if tables.tidy(line)]
+        rows = [
+            (w, {"caption": line}) for w, line in reading.filled_lines(path) if tables.tidy(line)
+        ]
     else:
         rows = tables.read_rows(path, _CAPTIONS, least_columns=1)
     if not rows:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..base import files
+from ..base import files, reading
 from ..base.errors import UserError
 from .prepared import Labels
 from .tables import column, columns_of, read_rows, tidy
@@ -103,7 +103,7 @@ def find_labelled(
 
 
 def read_caption(note: Path) -> str:
-    return tidy(_TRANSLATION.sub("", files.read_text(note)))
+    return tidy(_TRANSLATION.sub("", reading.read_text(note)))
 
 
 class Finder:

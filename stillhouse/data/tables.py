@@ -2,14 +2,13 @@
 
 import csv
 import io
-import json
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..base import files
+from ..base import reading
 from ..base.errors import UserError
 
 Row = tuple[str, dict[str, Any]]  # where it is, for messages, and its cells
@@ -22,9 +21,9 @@ class OtherTable(UserError):
 def read_rows(table: Path, key_columns: Sequence[str], least_columns: int = 2) -> list[Row]:
     """One of `key_columns` marks a CSV's header. The first names a bare text in JSON."""
     if (suffix := table.suffix.lower()) in (".csv", ".tsv"):
-        return list(_csv_rows(table, files.read_text(table), key_columns, least_columns))
+        return list(_csv_rows(table, key_columns, least_columns))
     whole = suffix == ".json"
-    records = _json_records(table) if whole else json_lines(table, files.read_text(table))
+    records = _json_records(table) if whole else json_lines(table)
     rows = []
     for where, record in records:
         if isinstance(record, str) and least_columns == 1:
@@ -58,17 +57,12 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
-def json_lines(table: Path, text: str) -> Iterator[tuple[str, Any]]:
-    for number, line in enumerate(text.split("\n"), start=1):
-        if line := line.strip().lstrip("\ufeff"):
-            try:
-                yield f"{table}, line {number}", json.loads(line)
-            except (ValueError, RecursionError):
-                raise UserError(f"{table}, line {number} is not one JSON object.") from None
+def json_lines(table: Path) -> Iterator[tuple[str, Any]]:
+    return ((where, reading.parse_json(line, where)) for where, line in reading.filled_lines(table))
 
 
 def _json_records(table: Path) -> Iterator[tuple[str, Any]]:
-    content = files.read_users_json(table)
+    content = reading.read_json(table)
     if isinstance(content, dict):
         sections = {column_name(key): value for key, value in content.items()}
         content = sections.get("data", sections.get("prompts"))
@@ -77,12 +71,11 @@ def _json_records(table: Path) -> Iterator[tuple[str, Any]]:
     return ((f"{table}, entry {n}", record) for n, record in enumerate(content, start=1))
 
 
-def _csv_rows(table: Path, text: str, keys: Sequence[str], least_columns: int) -> Iterator[Row]:
+def _csv_rows(table: Path, keys: Sequence[str], least_columns: int) -> Iterator[Row]:
     """The header is the first line that names a key column, and it shows the delimiter."""
-    lines = [
-        "" if re.fullmatch(r"```\w*\s*", line) else line for line in text.split("\n")
-    ]  # pasted
-    candidates = ((n, d) for n in range(min(len(lines), 20)) for d in ",;\t|")
+    lines = [re.sub(r"^```\w*\s*$", "", line) for line in reading.read_lines(table)]  # if pasted
+    short = (n for n, line in enumerate(lines[:20]) if len(line) < csv.field_size_limit())
+    candidates = ((n, d) for n in short for d in ",;\t|")
     for skipped, delimiter in candidates:
         cells = next(csv.reader([lines[skipped]], delimiter=delimiter, skipinitialspace=True), [])
         header = list(map(column_name, cells))

@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
-from ..base import files
+from ..base import files, reading
 from ..base.errors import UserError
 from ..base.layout import CARD, COUNTERS, RENDERED, WEIGHTS, saved_steps, step_folder, was_rendered
 from .state import save_tensors
@@ -161,14 +161,14 @@ def damage(folder: Path, world: World) -> str | None:
         manifest["format_version"]
     except (OSError, ValueError, KeyError, TypeError):
         return f"{MANIFEST} is missing or unreadable"
-    files.check_version(folder / MANIFEST, manifest, FORMAT_VERSION)
+    reading.check_version(folder / MANIFEST, manifest, FORMAT_VERSION)
     expected = manifest.get("sha256") or {}
     names = sorted({*expected, WEIGHTS, COUNTERS})
     for name in (*names, CARD):
         if not (folder / name).is_file():
             return f"{name} is missing"
     try:  # users may edit a card, so it has no checksum
-        files.read_yaml(folder / CARD)["checkpoint"]
+        reading.read_yaml(folder / CARD)["checkpoint"]
     except (UserError, KeyError, TypeError):
         return f"{CARD} is unreadable"
     found = _hashes(folder, names, world)

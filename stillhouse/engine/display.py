@@ -102,17 +102,25 @@ class Progress:
         return f"{1 / each_s:.3g} updates/s | {left} left"
 
 
-def score_table(scores: Mapping[str, float | None], product: str) -> str:
-    """One row for each baseline, then the product's."""
-    rows: dict[str, dict[str, str]] = {}
+def score_rows(
+    scores: Mapping[str, float | None], product: str
+) -> tuple[list[str], dict[str, dict[str, float | None]]]:
+    """The columns, and a row for each baseline and then the product."""
+    rows: dict[str, dict[str, float | None]] = {}
     for key, value in scores.items():
         row, _, column = key.rpartition("/")
         if column != "duration":
-            rows.setdefault(row or product, {})[column] = "nan" if value is None else f"{value:.3f}"
+            rows.setdefault(row or product, {})[column] = value
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    return columns, {name: rows[name] for name in sorted(rows, key=lambda name: name == product)}
+
+
+def score_table(scores: Mapping[str, float | None], product: str) -> str:
+    columns, rows = score_rows(scores, product)
     lines = [["", *columns]]
-    for name in sorted(rows, key=lambda name: name == product):
-        lines.append([name, *(rows[name].get(column, "") for column in columns)])
+    for name, row in rows.items():
+        texts = {key: "nan" if value is None else f"{value:.3f}" for key, value in row.items()}
+        lines.append([name, *(texts.get(column, "") for column in columns)])
     first, *widths = (max(map(len, cells)) for cells in zip(*lines, strict=True))
     return "\n".join(
         "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in lines

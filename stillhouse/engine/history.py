@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..base import files
+from ..base import reading
 from ..base.errors import UserError
 from ..base.layout import HISTORY
 
@@ -16,7 +16,7 @@ History = list[Entry]
 def read_history(run: Path) -> History:
     """Empty if it is lost. A checkpoint has a copy of all but its own epoch."""
     try:
-        return list(files.read_json(run / HISTORY))
+        return list(reading.read_json(run / HISTORY))
     except UserError:
         return []
 

@@ -17,7 +17,7 @@ import submitit
 from dora.conf import SlurmConfig
 from submitit.core.utils import UncompletedJobError
 
-from ..base import files
+from ..base import files, reading
 from ..base.errors import UserError
 from ..base.schema import Count, Natural, Positive, parse
 from ..engine.interrupts import Stopped
@@ -62,7 +62,7 @@ def read_cluster() -> Cluster:
     home, settings = files.home_dir(), ClusterFile()
     names = ("cluster.yaml", "cluster.yml")
     for path in sorted(p for p in (home.iterdir() if home else ()) if p.name.lower() in names)[:1]:
-        data = files.read_yaml(path)
+        data = reading.read_yaml(path)
         try:
             settings = parse(ClusterFile, {} if data is None else data)
         except UserError as error:

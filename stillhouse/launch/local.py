@@ -8,9 +8,7 @@ from pathlib import Path
 
 import torch
 from dora import XP
-from dora.explore import Herd, Launcher
 from dora.grid import RunGridArgs, monitor
-from dora.shep import Shepherd
 
 from ..base.layout import DONE
 from ..builders.compose import compose
@@ -19,7 +17,7 @@ from .children import POLL_S, Child, start_run, supervising
 from .main import Main
 from .processes import cores
 from .run import check_finished
-from .stages import add_parents
+from .stages import explored
 from .sweeps import find_explorer
 
 _LOG = "local.log"
@@ -51,10 +49,8 @@ class LocalJob:
 
 def run_locally(name: str, parallel: int | None) -> int:
     """Parents go first, and finished runs are skipped. Returns the exit status."""
-    main, explorer, herd = Main(), find_explorer(name), Herd()
-    launcher = Launcher(Shepherd(main), main.get_slurm_config(), herd)
-    explorer.explore(launcher)
-    needs = add_parents(launcher)
+    main, explorer = Main(), find_explorer(name)
+    herd, needs = explored(main, explorer)
     jobs = {
         sig: LocalJob(sheep.xp, herd.slurm_configs[sig].gpus, needs[sig])
         for sig, sheep in herd.sheeps.items()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ..base import files
+from ..base import files, reading
 from ..base.errors import UserError
 from ..base.layout import RECORD
 from ..base.schema import parse, plain
@@ -27,6 +27,7 @@ class Record:
     data: str  # its fingerprint; empty where `execute_only` has loaded one split
     parents: dict[str, Parent]
     code: tuple[str, ...]  # the fingerprint of each version that has trained it
+    settings: dict[str, Any] = field(default_factory=dict)  # what makes its signature, for people
     # For a run that has lost its cards:
     model: dict[str, Any] = field(default_factory=dict)
     best_by: str | None = None
@@ -36,8 +37,8 @@ class Record:
 
 
 def read_record(run: Path) -> Record:
-    data = files.read_json(run / RECORD)
-    files.check_version(run / RECORD, data, FORMAT_VERSION)
+    data = reading.read_json(run / RECORD)
+    reading.check_version(run / RECORD, data, FORMAT_VERSION)
     return parse(Record, data, f"{RECORD}:")
 
 

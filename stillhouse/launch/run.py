@@ -14,8 +14,8 @@ from ..base.errors import UserError
 from ..base.layout import DONE, saved_steps, step_folder
 from ..base.links import PRETRAINED, SIG
 from ..base.schema import flatten, plain
-from ..builders.compose import Composed, compose, pretrained_recipe
-from ..builders.experiment import get_plan, get_trackers
+from ..builders.compose import EXECUTION_KEYS, Composed, compose, matches, pretrained_recipe
+from ..builders.experiment import get_timetable, get_trackers
 from ..builders.idle import idle_keys
 from ..builders.schema import RunConfig
 from ..builders.solvers import assemble, workshop_of
@@ -29,6 +29,7 @@ from ..pipelines.cards import ModelCard, Parent
 from ..pipelines.keeping import with_copies
 from ..pipelines.references import resolve_pinned
 from ..pipelines.saved import SavedModel
+from ..reports.pages import RunReport
 from . import cluster, record
 from .extend import copy_state, find_source
 from .lock import RunLock
@@ -81,16 +82,17 @@ class Job:
             trackers = get_trackers(run.cfg, xp.folder)
             parts = self._assemble(run, name, xp.folder)
             card = self.world.on_main(lambda: _reconcile(run, parts, xp.folder))
-            plan = get_plan(run.cfg, name)
+            timetable = get_timetable(run.cfg, name)
             with xp.enter(stack=True):
                 experiment = Experiment(
                     parts.solver,
                     parts.data,
                     card,
-                    plan,
+                    timetable,
                     self.world,
                     self.interrupts,
                     trackers,
+                    RunReport(xp.folder),
                 )
             if run.cfg.execute_only:
                 experiment.run_only(run.cfg.execute_only, restore=started)
@@ -172,6 +174,7 @@ def _record(
         data=fingerprint(datasets) or "",
         parents=parents,
         code=code,
+        settings={k: v for k, v in run.delta.items() if not matches(k, EXECUTION_KEYS)},
     )
 
 

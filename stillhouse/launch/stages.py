@@ -1,11 +1,21 @@
 """Which of a grid's runs wait for which."""
 
-from dora import Launcher
+from dora import Explorer, Launcher
+from dora.explore import Herd
+from dora.shep import Shepherd
 
 from ..base.links import SIG
 from ..base.schema import flatten, plain
 from ..builders.compose import compose
+from .main import Main
 from .parents import parents_of
+
+
+def explored(main: Main, explorer: Explorer) -> tuple[Herd, dict[str, set[str]]]:
+    """A grid's runs with their parents, and what each needs. Nothing is submitted."""
+    launcher = Launcher(Shepherd(main), main.get_slurm_config(), herd := Herd())
+    explorer.explore(launcher)
+    return herd, add_parents(launcher)
 
 
 def add_parents(launcher: Launcher) -> dict[str, set[str]]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..base import files, hub
+from ..base import hub, reading
 from ..base.errors import UserError
 from ..base.extras import need
 from ..base.links import Link
@@ -48,7 +48,7 @@ def ids_of(tokenizer: Any) -> dict[str, int]:
 def network_of(folder: Path) -> dict[str, Any]:
     if not (hub.model_type(folder) and hub.weights_in(folder)):
         raise UserError(f"{folder} is not a model of transformers, with its config and weights.")
-    config = files.read_json(folder / "config.json")
+    config = reading.read_json(folder / "config.json")
     if "quantization_config" in config:
         raise UserError(f"{folder} is quantised, and cannot be trained. Name the original.")
     spare = ("architectures", "dtype", "torch_dtype", "auto_map", "transformers.js_config")

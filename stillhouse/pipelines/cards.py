@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from ..base import files, hub
+from ..base import files, hub, reading
 from ..base.errors import UserError, unknown
 from ..base.layout import CARD, WEIGHTS
 from ..base.links import PRETRAINED, Link
@@ -153,5 +153,5 @@ def _preset(name: str) -> tuple[str, dict[str, Any]]:
     path = paths.get(name) or paths.get(f"dit/{name}")
     if path is None:
         raise unknown("model_arch", name, paths)
-    preset = files.read_yaml(path)
+    preset = reading.read_yaml(path)
     return preset.pop("family"), {"channels": 1, "image_size": [8, 8], "num_classes": 10} | preset

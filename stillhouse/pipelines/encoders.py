@@ -9,7 +9,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from ..base import files, hub
+from ..base import files, hub, reading
 from ..base.errors import UserError
 from ..base.extras import need, quiet_transformers
 from ..base.links import PRETRAINED, Link
@@ -96,7 +96,7 @@ class Encoders:
     def vae(self) -> Autoencoder | None:
         if not self.has_vae:
             return None
-        config = files.read_json(self.folder / "vae" / "config.json")
+        config = reading.read_json(self.folder / "vae" / "config.json")
         load = partial(self._load, "diffusers", "vae")
         return Autoencoder(self._parts["vae"], config, load, self.link.reference, self.device)
 

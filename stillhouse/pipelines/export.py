@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..base import files, hub
+from ..base import files, hub, reading
 from ..base.errors import UserError
 from ..base.extras import need
 from ..base.layout import CARD, WEIGHTS
@@ -76,7 +76,7 @@ def _write_pipeline(saved: SavedModel, model: Denoiser, folder: Path, apart: boo
     part = folder / part_name(family)
     if card.encoders:
         copy_encoders(folder_of(card.encoders), folder, leave=(part.name, "scheduler"))
-        index = files.read_json(folder / hub.INDEX)
+        index = reading.read_json(folder / hub.INDEX)
         absent = [name for name in hub.OPTIONAL_PARTS if not (folder / name).is_dir()]
         index |= {name: [None, None] for name in absent if name in index}
         card = replace(card, encoders=replace(card.encoders, copy=str(folder)))

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ..base import files, hub
+from ..base import hub, reading
 from ..base.errors import UserError
 from ..models import ADAPTED
 from .cards import ModelCard
@@ -61,7 +61,7 @@ def pretrained_card(name: str, folder: Path, revision: str | None) -> ModelCard:
             raise UserError(f"Found no weights in {folder}.")
         if hub.model_type(folder) in hub.MUSICGEN:
             return musicgen_card(name, folder, weights, revision)
-        return codec_card(name, files.read_json(folder / "config.json"), weights)
+        return codec_card(name, reading.read_json(folder / "config.json"), weights)
     if not (folder / hub.INDEX).is_file():
         raise UserError(
             f"{folder} has no {hub.INDEX}. Name a whole diffusers pipeline, as `save_pretrained` "
@@ -84,14 +84,14 @@ def pretrained_card(name: str, folder: Path, revision: str | None) -> ModelCard:
     if (weights := hub.weights_in(network)) is None:
         raise UserError(f"Found no weights in {network}.")
     config = {
-        key: {k: v for k, v in files.read_json(path).items() if not k.startswith("_")}
+        key: {k: v for k, v in reading.read_json(path).items() if not k.startswith("_")}
         for key, path in configs.items()
     }
     sampler = {"method": "euler", "steps": _STEPS, "guidance": _PIPELINES[family][2]}
     if family == "wan":
         scheduler = config.pop("scheduler")
         sampler["shift"] = float(scheduler.get("flow_shift") or scheduler.get("shift") or 1)
-        if files.read_json(folder / "vae" / "config.json").get("patch_size"):
+        if reading.read_json(folder / "vae" / "config.json").get("patch_size"):
             raise UserError(f"{name} has the VAE of Wan 2.2, which is not supported. Wan 2.1 is.")
     return ModelCard(
         name=name,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from ..base import files, hub
+from ..base import files, hub, reading
 from ..base.errors import UserError, nearest
 from ..base.layout import (
     CARD,
@@ -130,7 +130,7 @@ def _card_at(path: Path, step: int | None) -> ModelCard:
 
 
 def _best_step(run: Path) -> int:
-    record = files.read_json(run / RECORD) if (run / RECORD).exists() else {}
+    record = reading.read_json(run / RECORD) if (run / RECORD).exists() else {}
     return best_step(read_history(run), record.get("best_by"), saved_steps(run))
 
 
@@ -154,19 +154,19 @@ def _recorded_card(checkpoint: Path) -> ModelCard:
             f"Found no {CARD} in {checkpoint}, nor a run's {RECORD} above it. A run has a card "
             "from its first checkpoint on. For other weights, see stillhouse.create_model_card."
         )
-    ema = (checkpoint / COUNTERS).exists() and files.read_json(checkpoint / COUNTERS)["ema"]
-    data = files.read_json(run / RECORD)["model"]
+    ema = (checkpoint / COUNTERS).exists() and reading.read_json(checkpoint / COUNTERS)["ema"]
+    data = reading.read_json(run / RECORD)["model"]
     return parse_card(
         data | {"checkpoint": str(checkpoint / WEIGHTS), "step": step, "ema": ema}, run
     )
 
 
 def read_card(path: Path) -> ModelCard:
-    data = files.read_yaml(path)
+    data = reading.read_yaml(path)
     if not isinstance(data, dict):
         raise UserError(f"The model card {path} is broken: it must be a section of keys.")
     data = {"format_version": FORMAT_VERSION, "name": path.stem} | data  # as people write them
-    files.check_version(path, data, FORMAT_VERSION)
+    reading.check_version(path, data, FORMAT_VERSION)
     try:
         return complete_card(data, path.parent)
     except _BrokenCard:  # one that this leads to

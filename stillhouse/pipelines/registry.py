@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..base import files
+from ..base import files, reading
 from ..base.errors import UserError
 from .cards import ModelCard
 
@@ -14,7 +14,7 @@ def card_files() -> dict[str, list[Path]]:
     home, found = files.home_dir(), dict[str, list[Path]]()
     for path in files.yaml_files(home / "cards") if home else ():
         try:
-            name = str(files.read_yaml(path)["name"])
+            name = str(reading.read_yaml(path)["name"])
         except (UserError, KeyError, TypeError):
             name = path.stem  # whoever asks for it is told what is wrong
         found.setdefault(name, []).append(path)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from ..base import files, hub
+from ..base import files, hub, reading
 from ..base.links import SIG, Link
 from ..models import ADAPTED, AUDIO, empty_model
 from ..models.base import Denoiser
@@ -41,7 +41,7 @@ class SavedModel:
         found = self.follow(self.card.codec) if self.card.codec else None
         if not found or found.card.model_family != "musicgen":
             return found
-        network = files.read_json(found.weights.with_name("config.json"))["audio_encoder"]
+        network = reading.read_json(found.weights.with_name("config.json"))["audio_encoder"]
         card = codec_card(found.card.name, network, found.weights)
         return replace(found, card=card, part=CODEC_PART)
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ..base import files, hub
+from ..base import hub, reading
 from ..base.errors import UserError
 from ..base.schema import plain
 from ..builders.architectures import fresh_config
@@ -69,7 +69,7 @@ def at_hand(name: str) -> Path:
 
 
 def text_model(name: str) -> dict[str, Any]:
-    return dict(_TEXT_MODELS.get(name) or files.read_json(at_hand(name) / "config.json"))
+    return dict(_TEXT_MODELS.get(name) or reading.read_json(at_hand(name) / "config.json"))
 
 
 def text_width(name: str) -> int:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from ..base.errors import UserError
@@ -95,5 +96,6 @@ def sketch_vision(cfg: VisionRun, world: World, mode: FakeTensorMode | None) -> 
     shop = _Workshop(cfg := replace(cfg, **unused), world, "plan")
     shop.factory = HollowFactory(**vars(shop.factory), mode=mode)
     parts = SOLVERS[cfg.solver][1](cfg, shop)
-    frozen = {"teacher": teacher} if (teacher := getattr(parts.solver, "teacher", None)) else {}
+    teacher = getattr(parts.solver, "teacher", None)  # that of ode_init is gone before training
+    frozen = {"teacher": teacher} if isinstance(teacher, nn.Module) else {}
     return Sketch(parts.solver, parts.data, frozen, "x".join(map(str, shop.fit.shape)) + " values")

@@ -16,6 +16,7 @@ from ..metrics.audio import Clip, Measure, scores_of, tallies
 from ..models.audio.lm import AudioLM, Conditions
 from ..pipelines.frontend import Frontend
 from ..pipelines.sounds import write_clips
+from ..reports.notes import Notes
 from ..sampling.tokens import TokenSampler, drawn
 
 _PRIOR = 0.5  # the count that the unigram model adds to each code's
@@ -94,14 +95,15 @@ class Audience:
     def samples(self, stage: Stage, model: AudioLM, folder: Path) -> Path:
         """For each caption: its text, a sample, any real clip of it, and a picture."""
         folder.mkdir(exist_ok=True)
-        rate, silence = self.frontend.codec.sample_rate, torch.zeros(1, 0)
+        rate, silence, notes = self.frontend.codec.sample_rate, torch.zeros(1, 0), Notes()
 
         def write(rows: range, own: bool) -> None:
             if self.prompts:
                 reals = [Clip(silence, silence, rate, self.prompts[row]) for row in rows]
             else:
                 reals = [self._clip(stage, row) for row in rows]
-            made = self._made(stage, model, rows, reals)
+            with notes.timing("model", len(rows), stage.world.device):
+                made = self._made(stage, model, rows, reals)
             for row, real, codes in zip(rows, reals, made, strict=True) if own else ():
                 clips = {"real": real.reference} if real.reference.numel() else {}
                 clips["sample"] = self.frontend.decode(codes).cpu()
@@ -109,6 +111,7 @@ class Audience:
 
         count = len(self.prompts or self.splits[stage.name])
         stage.share(write, count, self.batch_sizes[stage.name])
+        stage.world.on_main(lambda: notes.write(folder))
         return folder
 
     def _add_up(self, stage: Stage, function: Callable[[range], list[Tensor]]) -> list[Tensor]:

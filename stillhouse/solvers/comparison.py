@@ -11,7 +11,7 @@ from ..base.tensors import write_tensors
 from ..engine.solver import Scores, Stage
 from ..models.base import Denoiser
 from ..sampling.samplers import FewStepSampler, FlowSampler
-from .judge import Generator, Judge, titled
+from .judge import Generator, Judge
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,7 @@ class Comparison:
         return scores
 
     def picture(self, stage: Stage, student: Denoiser, stem: Path) -> Path:
-        steps = {"teacher": self.teacher_sampler.steps}
-        panels = {
-            titled(name, steps.get(name, self.sampler.steps)): generator
-            for name, generator in self._generators(student).items()
-        }
-        return self.judge.picture(stage, panels, stem)
+        return self.judge.picture(stage, self._generators(student), stem)
 
     def teacher_features(self, cache: Path, stage: Stage) -> Tensor:
         """Of its samples for the `evaluate` split, on noise that no other samples share."""

@@ -14,6 +14,7 @@ from ..engine.solver import Scores, Stage
 from ..metrics.audio import Clip, Measure, scores_of, tallies
 from ..pipelines.sounds import write_clips
 from ..pipelines.speech import Line, Speaker
+from ..reports.notes import Notes
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ class Examiner:
     def samples(self, stage: Stage, folder: Path) -> Path:
         """For each text: a sample, any real clip of it, and a picture. With no codec, tokens."""
         folder.mkdir(exist_ok=True)
+        notes = Notes()
         speaker, lines = self.speaker, [self._line(stage, *each) for each in enumerate(self.shown)]
         if self.prompts:
             lines = [
@@ -81,7 +83,8 @@ class Examiner:
             ]
 
         def write(rows: range, own: bool) -> None:
-            made = speaker.codes(lines[rows.start : rows.stop])
+            with notes.timing("model", len(rows), stage.world.device, speaker.sampler.steps):
+                made = speaker.codes(lines[rows.start : rows.stop])
             for row, codes in zip(rows, made, strict=True) if own else ():
                 stem = folder / f"{row:03d}"
                 if speaker.codec:
@@ -95,6 +98,7 @@ class Examiner:
                     np.save(stem.with_suffix(".npy"), codes)
 
         stage.share(write, len(lines), self.batch_size)
+        stage.world.on_main(lambda: notes.write(folder))
         return folder
 
     def _line(self, stage: Stage, row: int, real: Utterance) -> Line:

@@ -15,7 +15,7 @@ from ..engine.stream import Stream
 from ..models.base import Denoiser, aligned
 from ..sampling.path import FlowPath, Noised, per_sample
 from ..sampling.samplers import FlowSampler
-from .judge import Generator, Judge, titled
+from .judge import Generator, Judge
 
 
 @dataclass
@@ -54,5 +54,6 @@ class FlowSolver:
         return self.judge.scores(stage, Generator(self.sampler, self.model.module))
 
     def generate(self, stage: Stage, stem: Path) -> Path:
-        panel = {titled("model", self.sampler.steps): Generator(self.sampler, self.model.module)}
-        return self.judge.picture(stage, panel, stem)
+        return self.judge.picture(
+            stage, {"model": Generator(self.sampler, self.model.module)}, stem
+        )

@@ -4,12 +4,14 @@ import math
 import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
+from ..base import files
 from ..base.rng import Rng
 from ..data.batch import Examples, no_labels
 from ..data.images import class_labels
@@ -17,6 +19,7 @@ from ..engine.solver import Scores, Stage
 from ..models.base import Denoiser
 from ..pipelines.pictures import side_by_side
 from ..pipelines.space import Space
+from ..reports.notes import Notes
 from ..sampling.samplers import Sampler
 
 _MAX_ROWS = 16
@@ -30,6 +33,13 @@ class Generator:
 
     def __call__(self, cond: Tensor, rng: Rng) -> Tensor:
         return self.sampler(self.model, cond, rng)
+
+
+Deferred = Generator | Callable[[], Generator]  # a teacher may be built only when it is shown
+
+
+def built(generator: Deferred) -> Generator:
+    return generator if isinstance(generator, Generator) else generator()
 
 
 class Scorer(Protocol):
@@ -88,7 +98,8 @@ class Judge:
 
         def embedded(rows: range) -> Tensor:
             cond = self.space.conditions(split.examples, split.examples.read(list(rows)).cond)
-            return scorer.embed(self._sample(stage, generator, cond, rows))
+            x = generator(cond.to(stage.world.device), stage.rng.at(rows))
+            return scorer.embed(self.space.pixels(x))
 
         return stage.collect(embedded, len(split.examples), split.batch_size)
 
@@ -102,32 +113,36 @@ class Judge:
             )
         return self._real[stage.name]
 
-    def _sample(self, stage: Stage, generator: Generator, cond: Tensor, rows: range) -> Tensor:
-        return self.space.pixels(generator(cond.to(stage.world.device), stage.rng.at(rows)))
-
-    def picture(self, stage: Stage, generators: Mapping[str, Generator], stem: Path) -> Path:
-        """Real images, then a panel for each generator, all from the same noise."""
-        split = self.splits[stage.name]
+    def picture(self, stage: Stage, generators: Mapping[str, Deferred], stem: Path) -> Path:
+        """Real images, then a panel for each role, all from the same noise."""
+        split, notes, device = self.splits[stage.name], Notes(), stage.world.device
         names, cond, real = self._rows(split.examples)
         cond = cond.repeat_interleave(math.ceil(self.num_shown / len(names)), dim=0)
+
+        def sample(role: str, generator: Generator, rows: range) -> Tensor:
+            with notes.timing(role, len(rows), device, generator.sampler.steps):
+                x = generator(cond[rows.start : rows.stop].to(device), stage.rng.at(rows))
+            return self.space.pixels(x)
+
         panels = {}
-        for title, generator in generators.items():
+        for role, generator in zip(generators, map(built, generators.values()), strict=True):
+            title = f"{role}, {(steps := generator.sampler.steps)} step{'s' * (steps > 1)}"
             panels[title] = stage.collect(
-                lambda r: self._sample(stage, generator, cond[r.start : r.stop], r),  # noqa: B023
-                len(cond),
-                split.batch_size,
+                partial(sample, role, generator), len(cond), split.batch_size
             )
 
         def write() -> Path:
             shown = self.show_real and any(real)
             first = {"real": self._real_panel(split.examples, real)} if shown else {}
             short = [textwrap.shorten(name, 40, placeholder="…") for name in names]
+            notes.write(stem, names)
             return self._write(first | panels, short, stem)
 
         return stage.world.on_main(write)
 
     def _write(self, panels: Mapping[str, Tensor], names: list[str], stem: Path) -> Path:
-        side_by_side(panels, names).save(path := stem.with_suffix(".png"))
+        with files.replacing(path := stem.with_suffix(".png")) as unfinished:
+            side_by_side(panels, names).save(unfinished, "PNG")
         return path
 
     def _rows(self, examples: Examples) -> tuple[list[str], Tensor, list[list[int]]]:
@@ -156,7 +171,3 @@ class Judge:
 def _labels(examples: Examples, limit: int) -> Tensor:
     batches = torch.arange(min(limit, len(examples))).split(64)
     return torch.cat([torch.as_tensor(examples.read(batch.tolist()).cond) for batch in batches])
-
-
-def titled(name: str, steps: int) -> str:
-    return f"{name}, {steps} step{'s' * (steps > 1)}"

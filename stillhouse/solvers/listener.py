@@ -13,6 +13,7 @@ from ..data.audio.segments import Segments
 from ..engine.solver import Scores, Stage
 from ..metrics.audio import Clip, Measure, scores_of, tallies
 from ..pipelines.sounds import write_clips
+from ..reports.notes import Notes
 
 
 class Played(NamedTuple):
@@ -59,17 +60,22 @@ class Listener:
 
     def samples(self, stage: Stage, player: Player, folder: Path) -> Path:
         """For each clip: the original, the reconstruction, and a picture of both."""
-        segments = self.splits[stage.name]
+        segments, notes = self.splits[stage.name], Notes()
         folder.mkdir(exist_ok=True)
+
+        def timed(wav: Tensor, rng: Rng) -> Played:
+            with notes.timing("model", 1, wav.device):
+                return player(wav, rng)
 
         def write(rows: range, own: bool) -> None:
             if not own:
                 return
-            clip, _ = self._play(stage, player, rows.start)
+            clip, _ = self._play(stage, timed, rows.start)
             pair = {"original": clip.reference, "reconstruction": clip.estimate}
             write_clips(pair, folder / f"{rows.start:03d}", clip.sample_rate)
 
         stage.share(write, len(segments), stage.world.size)
+        stage.world.on_main(lambda: notes.write(folder))
         return folder
 
     def _play(

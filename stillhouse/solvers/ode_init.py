@@ -18,7 +18,7 @@ from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
 from ..models.base import Denoiser
 from ..sampling.causal import CausalSampler
-from .judge import Generator, Judge, titled
+from .judge import Generator, Judge
 
 
 @dataclass
@@ -28,6 +28,7 @@ class ODEInitSolver:
     sigmas: Tensor  # the same, on the device
     chunk_of: Tensor  # [F], the number of each frame's chunk
     prepare: Callable[[Stage], None]  # fills the cache
+    teacher: Callable[[], Generator]  # built only to be shown
     judge: Judge
 
     @property
@@ -55,4 +56,4 @@ class ODEInitSolver:
 
     def generate(self, stage: Stage, stem: Path) -> Path:
         student = Generator(self.sampler, self.student.module)
-        return self.judge.picture(stage, {titled("student", self.sampler.steps): student}, stem)
+        return self.judge.picture(stage, {"teacher": self.teacher, "student": student}, stem)

@@ -37,7 +37,7 @@ from stillhouse.pipelines.space import Space
 def test_the_main_job_trains_its_teacher_once(start):
     output = start(*DORA, "run", "solver=dmd", "dset=debug", fresh=True).succeed()
     teacher, student = folder_of("dset=debug"), folder_of("solver=dmd", "dset=debug")
-    header, *rows, samples, _ = output.strip().splitlines()[-6:]
+    header, *rows, _, samples, _ = output.strip().splitlines()[-7:]
     assert tuple(header.split()) == SCORES
     assert [row.split()[0] for row in rows] == ["teacher", "undistilled", "student"]
     assert rows[2].split()[1] == f"{card(student)['scores']['evaluate']['fd']:.3f}"
@@ -162,7 +162,7 @@ def test_execute_only_runs_one_stage_and_saves_nothing(image_args, finished, cap
         train(*image_args, f"execute_only={stage}")
         assert f"{card(run)['scores'][stage]['fd']:.3f}" in capsys.readouterr().out
     train(*image_args, "execute_only=generate", "generate.prompts=[3,5]")
-    assert [path.name for path in (run / "samples").iterdir()] == [f"step_{card(run)['step']}.png"]
+    assert {path.stem for path in (run / "samples").iterdir()} == {f"step_{card(run)['step']}"}
     assert_same_run(run, finished(*image_args))
     assert "execute_only" not in (run / ".argv.json").read_text()
 

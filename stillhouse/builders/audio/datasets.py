@@ -8,7 +8,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
-from ...base import files
+from ...base import reading
 from ...base.errors import UserError, unknown
 from ...base.extras import need
 from ...base.schema import Count, parse
@@ -133,7 +133,7 @@ def _manifest(source: AudioSourceConfig, name: str, given: list[str]) -> Path:
     if not (path := Path(text).expanduser()).exists():
         raise UserError(f"{key}={text} does not exist.")
     if is_prepared(path):
-        files.check_version(path / INDEX, files.read_json(path / INDEX), FORMAT_VERSION)
+        reading.check_version(path / INDEX, reading.read_json(path / INDEX), FORMAT_VERSION)
     if own := manifest_in(path / name):
         return own
     if (manifest := path if path.is_file() else manifest_in(path)) is None:

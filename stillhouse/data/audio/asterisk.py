@@ -1,11 +1,11 @@
 """Asterisk's English prompts, from Debian's asterisk-core-sounds-en and -en-wav."""
 
-import gzip
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ...base import reading
 from ...base.errors import UserError
 from .files import read_header
 from .manifest import Recording
@@ -28,8 +28,7 @@ def read_asterisk(folder: Path) -> tuple[list[Recording], list[Recording]]:
     """Those to train on and those held out, in their names' order, less beeps and silences."""
     places = (folder / _TRANSCRIPTS, folder / f"{_TRANSCRIPTS}.gz", _DEBIAN_TRANSCRIPTS)
     listing = next(filter(Path.is_file, places), None)
-    data = listing.read_bytes() if listing else b""
-    lines = (gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data).decode("utf-8-sig")
+    lines = reading.read_text(listing) if listing else ""
     utterances: list[Recording] = []
     for name, text in sorted(dict(re.findall(r"^([\w/-]+): (.*)", lines, re.MULTILINE)).items()):
         spoken = " ".join(re.sub(r"\[.*?\]|\(.*?\)|<.*?>", "", text).split())

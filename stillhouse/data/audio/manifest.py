@@ -1,9 +1,7 @@
 """AudioCraft's manifests: a JSON object for each recording, one to a line."""
 
-import gzip
 import json
 import math
-import zlib
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -53,14 +51,7 @@ def manifest_in(folder: Path) -> Path | None:
 
 def read_manifest(path: Path) -> list[Recording]:
     """A relative path is from the working folder, as in AudioCraft, or else from its own."""
-    if path.suffix.lower() == ".gz":
-        try:
-            text = files.decoded(gzip.decompress(path.read_bytes()), path)
-        except (OSError, EOFError, zlib.error) as error:
-            raise UserError(f"Cannot read {path}: {error}") from None
-    else:
-        text = files.read_text(path)
-    recordings = [_recording(row, where, path.parent) for where, row in json_lines(path, text)]
+    recordings = [_recording(row, where, path.parent) for where, row in json_lines(path)]
     if not recordings:
         raise UserError(f"{path} lists no recording.")
     return recordings

@@ -1,6 +1,5 @@
 """What is known about a segment: its place, and for music and sounds what their sidecars say."""
 
-import json
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...base import files
+from ...base import reading
 from ...base.errors import UserError
 from ..sources import read_caption
 from ..tables import tidy
@@ -58,10 +57,13 @@ def read_sidecar(recording: Recording, fallback: Path | None = None) -> dict[str
     if where := recording.info_path:
         archive, _, member = where.rpartition(":")
         try:
-            with zipfile.ZipFile(archive) as opened:
-                content = json.loads(opened.read(member))
+            with zipfile.ZipFile(archive) as opened, opened.open(member) as file:
+                data = file.read(reading.SMALL_BYTES + 1)
         except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
             raise UserError(f"Cannot read {where}: {error}") from None
+        if len(data) > reading.SMALL_BYTES:
+            raise reading.too_large(where, reading.SMALL_BYTES)
+        content = reading.parse_json(reading.decoded(data, where), where)
     else:
         places = [
             beside,
@@ -70,7 +72,7 @@ def read_sidecar(recording: Recording, fallback: Path | None = None) -> dict[str
         ]
         if (path := next(filter(Path.is_file, places), None)) is None:
             return None
-        where, content = str(path), files.read_users_json(path)
+        where, content = str(path), reading.read_json(path, reading.SMALL_BYTES)
     if not isinstance(content, dict):
         raise UserError(f"{where} must hold one JSON object.")
     return content

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...base import files
+from ...base import files, reading
 from ...base.errors import UserError
 from ...base.rng import seed_from
 from ...base.schema import Count, parse
@@ -23,6 +23,7 @@ LIST = "data.lst"
 CONFIG = "data_config.json"
 
 _LINE = re.compile(r"(.+?\.tar(?:\.gz)?)\s+(.+?)\s+(\d+)\s+[\d.e+-]+", re.IGNORECASE)
+_LONGEST_LINE = 9000  # two paths
 _TEXTS = ("text", "text_pinyin", "language_id", "instruct")
 _HASHED_BYTES = 1 << 30
 
@@ -64,7 +65,7 @@ def write_shard(utterances: Sequence[Utterance], tar: Path) -> None:
 
 def read_labels(path: Path) -> dict[str, dict[str, Any]]:
     labels: dict[str, dict[str, Any]] = {}
-    for where, record in json_lines(path, files.read_text(path)):
+    for where, record in json_lines(path):
         label = {column_name(k): v for k, v in record.items()} if isinstance(record, dict) else {}
         if labels.setdefault(check_label(label, where)["id"], label) is not label:
             raise UserError(f"{where} has the id {label['id']!r} a second time.")
@@ -132,14 +133,11 @@ def _misfit(codes: np.ndarray, label: dict[str, Any], tokens: Tokens) -> str | N
 def read_list(path: Path) -> list[Shard]:
     """Each line: a tar, its labels, their count and their seconds."""
     shards = []
-    for number, line in enumerate(files.read_text(path).split("\n"), start=1):
-        if line := line.strip():
-            if not (match := _LINE.fullmatch(line)):
-                raise UserError(f"{path}, line {number} must be: TAR JSONL COUNT SECONDS")
-            tar, labels = (
-                _found(name, f"{path}, line {number}", path) for name in match.group(1, 2)
-            )
-            shards.append(Shard(str(tar), str(labels), int(match[3])))
+    for where, line in reading.filled_lines(path):
+        if not (match := _LINE.fullmatch(line[:_LONGEST_LINE])):
+            raise UserError(f"{where} must be: TAR JSONL COUNT SECONDS")
+        tar, labels = (_found(name, where, path) for name in match.group(1, 2))
+        shards.append(Shard(str(tar), str(labels), int(match[3])))
     return shards
 
 
@@ -175,7 +173,7 @@ def read_config(path: Path) -> tuple[list[Shard], list[Shard]]:
         path = found[0]
     if path.suffix.lower() != ".json":
         return read_list(path), []
-    config = parse(_Config, files.read_users_json(path), f"{path}:")
+    config = parse(_Config, reading.read_json(path, reading.SMALL_BYTES), f"{path}:")
 
     def shards(entries: Sequence[_Entry]) -> list[Shard]:
         return [

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...base import files
+from ...base import files, reading
 from ...base.errors import UserError
 from ..audio.files import SUFFIXES
 from ..audio.manifest import Recording
@@ -111,7 +111,7 @@ def _listed(table: Path) -> Iterator[tuple[str, dict[str, Any], Path]]:
 def _ljspeech(table: Path) -> list[Row]:
     """Lines of `ID|text` or `ID|text|normalised text`, with no header. Quotes are the text's."""
     rows, lengths = list[Row](), [0, 0]
-    for number, line in enumerate(files.read_text(table).split("\n"), start=1):
+    for number, line in enumerate(reading.read_lines(table), start=1):
         if not (line := line.strip().rstrip("|")):
             continue
         name, *texts = (

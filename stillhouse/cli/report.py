@@ -1,0 +1,40 @@
+"""`stillhouse report`."""
+
+from pathlib import Path
+
+from ..base.errors import UserError
+from ..base.layout import RECORD
+from ..base.schema import plain
+from ..launch.main import Main
+from ..launch.stages import explored
+from ..launch.sweeps import find_explorer
+from ..pipelines.references import path_of, resolve
+from ..reports.pages import write_page
+from ..reports.runs import Run
+
+
+def write_report(references: list[str], grid: str | None, output: Path) -> None:
+    if not (references or grid):
+        raise UserError("Name some runs, or a sweep with --grid.")
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"{output} must end in .html.")
+    runs = [_run(reference) for reference in references]
+    if grid:
+        herd, _ = explored(Main(), find_explorer(grid))
+        runs += [Run.at(sheep.xp.folder, dict(sheep.xp.delta)) for sheep in herd.sheeps.values()]
+    if not any(run.config or run.card for run in runs):
+        raise UserError(f"No run of {grid} has begun. Is STILLHOUSE_DIR the one that it ran with?")
+    distinct = {run.folder.resolve() if run.folder else run.name: run for run in runs}
+    (output := output.expanduser()).parent.mkdir(parents=True, exist_ok=True)
+    write_page(list(distinct.values()), output)
+    print(output)
+
+
+def _run(reference: str) -> Run:
+    """Anything in a run's folder means that run. Any other model has only its card to show."""
+    if (path := path_of(reference)).joinpath(RECORD).is_file():
+        return Run.at(path)
+    saved = resolve(reference)
+    if (folder := saved.weights.parent.parent.parent).joinpath(RECORD).is_file():
+        return Run.at(folder)
+    return Run(reference, card=plain(saved.card))

@@ -1,0 +1,94 @@
+"""A run's samples at one step, as data that a page can hold."""
+
+import base64
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image
+
+from ..base import reading
+from ..base.layout import TEACHER
+from .notes import Notes, read_notes
+
+_KINDS = {".png": "image/png", ".mp4": "video/mp4", ".wav": "audio/wav"}
+_SPECTROGRAM_BYTES = 60_000
+_LEAST_SIDE = 256
+
+
+class Medium(NamedTuple):
+    label: str
+    kind: str  # image, video or audio
+    address: str
+
+
+class Row(NamedTuple):
+    caption: str
+    media: list[Medium]
+
+
+@dataclass
+class Gallery:
+    step: int
+    stem: Path
+    notes: Notes
+    rows: list[Row] = field(default_factory=list)
+    left_out: int = 0  # rows, for their size
+    nbytes: int = 0
+
+
+def gallery_of(stem: Path, step: int, room: int) -> Gallery:
+    """The first rows that fit into so many bytes."""
+    gallery = Gallery(step, stem, read_notes(stem))
+    for caption, paths in _rows(stem):
+        if gallery.left_out:
+            gallery.left_out += 1
+            continue
+        picture_room = room if len(paths) == 1 else _SPECTROGRAM_BYTES
+        contents = {label: _content(path, picture_room) for label, path in paths.items()}
+        if gallery.nbytes + (size := sum(len(data) for _, data in contents.values())) > room:
+            gallery.left_out = 1
+            continue
+        media = [
+            Medium(
+                label, kind.split("/")[0], f"data:{kind};base64,{base64.b64encode(data).decode()}"
+            )
+            for label, (kind, data) in contents.items()
+        ]
+        gallery.rows.append(Row(caption, media))
+        gallery.nbytes += size
+    return gallery
+
+
+def _rows(stem: Path) -> Iterator[tuple[str, dict[str, Path]]]:
+    """One sheet; or clips, each beside its teacher's; or sounds, with their spectrograms."""
+    for sheet in (stem.with_suffix(".png"), stem.with_suffix(".mp4")):
+        if sheet.is_file():
+            yield "", {"": sheet}
+    if (listed := stem / "captions.json").is_file():
+        teacher, rows = stem.with_name(TEACHER), reading.read_json(listed)
+        taught = read_notes(teacher).key == read_notes(stem).key != ""
+        for name, caption in ((Path(row["file_name"]).name, row["caption"]) for row in rows):
+            pair = (
+                {TEACHER: teacher / name, "student": stem / name} if taught else {"": stem / name}
+            )
+            yield caption, {label: path for label, path in pair.items() if path.is_file()}
+    numbered = {path.stem for path in stem.glob("[0-9]*") if path.suffix in (".png", ".txt")}
+    for number in sorted(filter(str.isdecimal, numbered), key=int):
+        picture, text = stem / f"{number}.png", stem / f"{number}.txt"
+        sounds = {p.stem.partition("_")[2]: p for p in sorted(stem.glob(f"{number}_*.wav"))}
+        caption = reading.read_text(text).strip() if text.is_file() else ""
+        yield caption, sounds | ({"": picture} if picture.is_file() else {})
+
+
+def _content(path: Path, room: int) -> tuple[str, bytes]:
+    """A picture that is too large becomes a JPEG, and then smaller."""
+    kind, data = _KINDS[path.suffix], path.read_bytes()
+    if path.suffix == ".png" and len(data) > room:
+        picture = Image.open(io.BytesIO(data)).convert("RGB")
+        while len(data) > room and max(picture.size) > _LEAST_SIDE:
+            picture.save(buffer := io.BytesIO(), "JPEG", quality=85)
+            kind, data, picture = "image/jpeg", buffer.getvalue(), picture.reduce(2)
+    return kind, data

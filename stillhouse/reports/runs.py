@@ -1,0 +1,121 @@
+"""A run, as its folder tells it. It may be under way, or not yet begun."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..base import reading
+from ..base.layout import CARD, DONE, METRICS, RECORD, SAMPLES, step_folder
+from ..engine.history import History, read_history, step_of
+from .notes import Notes, read_notes
+
+Curve = tuple[np.ndarray, np.ndarray]  # steps, and finite values
+
+_SPEED = ("samples_per_s", "peak_memory_gb")
+
+
+@dataclass
+class Run:
+    name: str
+    folder: Path | None = None  # None for a model that is only a card
+    settings: dict[str, Any] = field(default_factory=dict)  # the groups, and what differs from them
+    config: dict[str, Any] = field(default_factory=dict)  # by dotted key
+    card: dict[str, Any] = field(default_factory=dict)
+    best_by: str | None = None
+
+    @classmethod
+    def at(cls, folder: Path, settings: dict[str, Any] | None = None) -> "Run":
+        """`settings` are for one that has not begun."""
+        record = reading.read_json(folder / RECORD) if (folder / RECORD).is_file() else {}
+        card = (
+            reading.read_yaml(folder / CARD) if (folder / CARD).is_file() else record.get("model")
+        )
+        card = card if isinstance(card, dict) else {}
+        own, config = record.get("settings") or settings or {}, record.get("config", {})
+        name = f"{config.get('solver') or own.get('solver', 'run')} {folder.resolve().name}"
+        return cls(name, folder, own, config, card, record.get("best_by"))
+
+    @cached_property
+    def history(self) -> History:
+        return read_history(self.folder) if self.folder else []
+
+    @property
+    def state(self) -> str:
+        if not self.folder or (self.folder / DONE).exists():
+            return "finished"
+        return "unfinished" if self.config else "not begun"
+
+    @property
+    def step(self) -> int:
+        """The latest that is known."""
+        logged = (int(steps[-1]) for steps, _ in self.curves.values())
+        return max(logged, default=self.card.get("step", 0))
+
+    @cached_property
+    def scored(self) -> tuple[str, dict[str, float | None]]:
+        """The stage with the best weights' scores, and those. A baseline's are `baseline/score`."""
+        stages = self.card.get("scores") or {}
+        return next(((s, stages[s]) for s in ("evaluate", "valid") if stages.get(s)), ("", {}))
+
+    @property
+    def scores(self) -> dict[str, float | None]:
+        return {key: value for key, value in self.scored[1].items() if "/" not in key}
+
+    @cached_property
+    def curves(self) -> dict[str, Curve]:
+        """Validation's for each epoch, then training's for each logged update."""
+        valid = [{"step": step_of(entry), **entry.get("valid", {})} for entry in self.history]
+        speed = [{k: e["train"].get(k) for k in ("step", *_SPEED)} for e in self.history]
+        found = {f"valid {key}": curve for key, curve in _columns(valid) if key != "duration"}
+        return found | dict(_columns(self._logged())) | dict(_columns(speed))
+
+    @cached_property
+    def sampled_steps(self) -> list[int]:
+        names = (path.name for path in (self.folder / SAMPLES).glob("*")) if self.folder else ()
+        return sorted({int(m[1]) for name in names if (m := re.match(r"step_([0-9]+)", name))})
+
+    @property
+    def shown_step(self) -> int | None:
+        """That of the best weights, if they have samples, or else the latest that has."""
+        best = self.card.get("step")
+        return best if best in self.sampled_steps else max(self.sampled_steps, default=None)
+
+    def epoch_of(self, step: int) -> str:
+        length = self.config.get("optim.updates_per_epoch")
+        return f"Epoch {-(-step // length)}, " if length else ""
+
+    def samples_at(self, step: int) -> Path:
+        """A folder, or with a suffix a file."""
+        assert self.folder
+        return step_folder(self.folder, step, SAMPLES)
+
+    @cached_property
+    def notes(self) -> Notes:
+        return Notes() if self.shown_step is None else read_notes(self.samples_at(self.shown_step))
+
+    def _logged(self) -> list[dict[str, Any]]:
+        if not (self.folder and (self.folder / METRICS).is_file()):
+            return []
+        lines = (self.folder / METRICS).read_bytes().splitlines()
+        with suppress(ValueError):  # in one piece, it is several times as quick
+            return list(json.loads(b"[" + b",".join(lines) + b"]"))
+        rows = []
+        for line in lines:
+            with suppress(ValueError):  # one that is being written, or that a kill cut short
+                rows.append(json.loads(line))
+        return rows
+
+
+def _columns(rows: list[dict[str, Any]]) -> Iterator[tuple[str, Curve]]:
+    steps = np.array([row["step"] for row in rows], dtype=float)
+    for key in dict.fromkeys(key for keys in dict.fromkeys(map(tuple, rows)) for key in keys):
+        values = np.array([row.get(key) for row in rows], dtype=float)
+        if key != "step" and (known := np.isfinite(values)).any():
+            yield key, (steps[known], values[known])
