@@ -1,0 +1,48 @@
+"""What each stored sample gives when it is used, as a few numbers."""
+
+import torch
+
+import stillhouse
+from stillhouse.builders import get_audio_datasets
+from stillhouse.data.cache import DiskCache
+from stillhouse.data.prepared import PreparedImages
+from stillhouse.data.prepared_videos import PreparedVideos
+from stillhouse.data.speech.shards import Corpus, Tokens, read_config
+from stillhouse.data.trajectories import Trajectories
+from stillhouse.pipelines.prepare_speech import codec_of
+
+RUN = [
+    *("dset=debug", "model.width=2", "model.heads=1", "model.depth=1", "optim.max_updates=2"),
+    *("dataset.generate.num_samples=1", "generate.prompts=[0]", "logging.every=1", "optim.lr=0.3"),
+]
+EXPORTS = ("images", "lora", "student", "videos", "codec", "decoder", "music", "speech")
+
+
+def _tensors(folder):
+    name = folder.name
+    if name in ("prepared_images", "prepared_videos"):
+        data = (PreparedImages if name == "prepared_images" else PreparedVideos)(folder)
+        return data.read([0, 1]).x, torch.tensor(list("".join(data.captions([0, 1])).encode()))
+    if name == "prepared_audio":
+        cfg = {"datasource": {"train": str(folder)}, "sample_rate": 1000}
+        return [next(iter(get_audio_datasets(cfg)["valid"]))]
+    if name == "prepared_speech":
+        shards, _ = read_config(folder)
+        codec = stillhouse.load(codec_of(shards).card)
+        utterances = Corpus(shards, Tokens(2, 4, None)).some(None)
+        return [codec.decode(torch.tensor(each.codes)[None]) for each in utterances]
+    if name == "caches":
+        tokens = DiskCache(folder, "tokens", "a codec").get("a file", make=None)
+        return tokens, *Trajectories(folder / "trajectories", 1).read([0])[:2]
+    pipe = stillhouse.load(folder, device="cpu")
+    if hasattr(pipe, "decode"):
+        return [pipe.decode(pipe.encode(torch.linspace(-1, 1, 40).view(1, 1, 40)))]
+    return list(
+        pipe.generate(["7"], **({"duration": 0.04} if hasattr(pipe, "sample_rate") else {}))
+    )
+
+
+def opened(folder):
+    """Each tensor's size, and its product with a ramp."""
+    flat = (x.flatten().double() for x in _tensors(folder))
+    return [n for x in flat for n in (len(x), float(x @ torch.linspace(1, 2, len(x)).double()))]

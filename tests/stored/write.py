@@ -1,0 +1,113 @@
+"""Writes a tiny sample of each stored format. Use it for a new version only: never rewrite one.
+
+PYTHONPATH=tests python tests/stored/write.py tests/stored/vN
+"""
+
+import json
+import os
+import shutil
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+import torch
+from clips import write_clips
+from safetensors.torch import load_file, save_file
+from sounds import sine, write_sound
+from stored.opening import EXPORTS, RUN, opened
+from support import train
+from toys import write_pictures, write_text_encoder
+
+from stillhouse.cli import app
+from stillhouse.data.cache import DiskCache
+from stillhouse.data.trajectories import Trajectories
+
+BRIEF = ["optim.max_updates=2", "dataset.batch_size=2", "dataset.generate.num_samples=1"]
+BRIEF += ["dataset.valid.num_samples=8", "dataset.evaluate.num_samples=8"]
+BRIEF += ["optim.lr=0.3", "schedule.lr_scheduler=null"]  # so that the weights show in the results
+
+
+def command(*argv):
+    app(list(map(str, argv)), standalone_mode=False)
+
+
+def write_models():
+    run = train(*RUN)
+    shutil.copytree(run, "run", ignore=shutil.ignore_patterns("*.html", "*.log.*", "tensorboard"))
+    rate = ["sample_rate=1000", "dataset.segment_duration=0.1", *BRIEF]
+    sizes = [
+        "model.width=2",
+        "model.dimension=2",
+        "model.frame_rate=250",
+        "rvq.bins=4",
+        "rvq.n_q=2",
+    ]
+    codec = train(
+        "solver=compression", *rate, *sizes, "model.decoder_depth=1", "losses.msspec=null"
+    )
+    coded, small = (
+        [f"compression_model_checkpoint={codec}", *BRIEF],
+        ["model.width=4", "model.depth=1"],
+    )
+    small += ["model.heads=1"]
+    text = f"model.text_encoder={write_text_encoder(Path('text'))}"
+    signs = {k: 0.1 * x.sign() for k, x in load_file("text/model.safetensors").items()}
+    save_file(signs, "text/model.safetensors", {"format": "pt"})  # which pack well
+    video = ["dset=moving_digits", "model.ffn=2", "model.patch=2", "score.features=null", *BRIEF]
+    runs = {
+        "images": run,
+        "lora": train(
+            "dset=debug", f"continue_from={run}", "lora={rank:1,target_modules:[head]}", *BRIEF
+        ),
+        "student": train("solver=dmd", "dset=debug", f"teacher={run}", *BRIEF),
+        "videos": train(*video, *small[1:], "model.width=6", text, "sampler.steps=1"),
+        "codec": codec,
+        "decoder": train("solver=diffusion", *coded, "model.widths=[2]", "sampler.steps=2"),
+        "music": train("solver=musicgen", *coded, *small, text, "dataset.segment_duration=0.1"),
+        "speech": train("solver=tts", *coded, *small, "dataset.train.num_samples=8"),
+    }
+    for name in EXPORTS:
+        command("export", runs[name], f"export_{name}")
+    return codec
+
+
+def write_data(codec):
+    command(
+        "prepare", "images", write_pictures(Path("pictures"), 3), "prepared_images", "--size", 4
+    )
+    clips = write_clips(Path("clips"), 2)
+    command("prepare", "videos", clips, "prepared_videos", "--size", 4, "--frames", 2)
+    for n in range(3):
+        write_sound(Path(f"sounds/{n}.wav"), sine(100 + 50 * n, 0.2, 1000), 1000)
+        Path(f"sounds/{n}.txt").write_text(f"tone {n}")
+    command("prepare", "speech", "sounds", "prepared_speech", "--codec", codec)
+    command("prepare", "audio", "sounds", "prepared_audio")
+    for manifest in Path("prepared_audio").rglob("*.jsonl"):  # so that they can move
+        manifest.write_text(manifest.read_text().replace(f"{Path.cwd()}/sounds", "../sounds"))
+    shutil.copytree("sounds", "prepared_audio/sounds")
+    DiskCache(Path("caches"), "tokens", "a codec").get("a file", lambda: torch.arange(6).view(3, 2))
+    paths = Trajectories(Path("caches/trajectories"), 1)
+    paths.write(0, torch.arange(8.0).view(2, 1, 1, 2, 2), torch.ones(1), torch.ones(1, 2))
+    paths.finish({})
+
+
+def nameless(member):
+    member.uname = member.gname = ""
+    return member
+
+
+if __name__ == "__main__":
+    (target := Path(sys.argv[1]).absolute()).mkdir()
+    os.chdir(scratch := tempfile.mkdtemp())
+    os.environ["STILLHOUSE_DIR"] = "outputs"
+    write_data(write_models())
+    expected = {}
+    for path in (
+        p for pattern in ("run", "export_*", "prepared_*", "caches") for p in Path().glob(pattern)
+    ):
+        with tarfile.open(target / f"{path}.tar.xz", "w:xz") as archive:
+            archive.add(path, filter=nameless)
+        expected[path.name] = opened(path.absolute())
+    (target / "expected.json").write_text(json.dumps(expected, indent=1, sort_keys=True) + "\n")
+    shutil.rmtree(scratch)
