@@ -18,7 +18,7 @@ from stillhouse.data.speech.documents import Masking, Speller
 from stillhouse.data.speech.packing import Packer
 from stillhouse.data.speech.shards import Utterance
 from stillhouse.pipelines.backbones import ids_of
-from stillhouse.solvers.tts import collate
+from stillhouse.pipelines.packs import collate
 
 from .race import Race
 from .solvers import autocast

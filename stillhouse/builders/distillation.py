@@ -9,9 +9,9 @@ from typing import ClassVar, Literal
 from ..base import files
 from ..base.errors import UserError
 from ..base.schema import Count
+from ..judging.comparison import Comparison
 from ..models.base import Denoiser
 from ..sampling.samplers import FewStepSampler, FlowSampler
-from ..solvers.comparison import Comparison
 from .models import Origin
 from .vision import VisionWorkshop
 from .vision_schema import VisionRun

@@ -10,14 +10,14 @@ from ..base import hub
 from ..base.errors import UserError
 from ..base.extras import need
 from ..data.images import LabelledImages, class_labels
+from ..judging.judge import Judge, Scorer, Split
+from ..judging.video_judge import VideoJudge
 from ..metrics.features import FeatureScorer, dinov2_features
 from ..metrics.motion import MotionScorer
 from ..metrics.pixels import PixelScorer
 from ..pipelines.encoders import loading
 from ..pipelines.space import Space
 from ..pipelines.videos import DEFAULT_FPS
-from ..solvers.judge import Judge, Scorer, Split
-from ..solvers.video_judge import VideoJudge
 from .datasets import Datasets
 from .fit import Fit
 from .schema import SPLITS

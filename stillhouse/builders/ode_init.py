@@ -10,13 +10,13 @@ from torch import Tensor
 from ..base import files
 from ..base.schema import Count, NonNegative, Positive
 from ..data.trajectories import FORMAT_VERSION, Trajectories
+from ..judging.judge import Generator
 from ..models.base import Denoiser
+from ..preparing.trajectories import Tracer
 from ..sampling.causal import CausalSampler
 from ..sampling.path import shifted
 from ..sampling.samplers import check_descending
-from ..solvers.judge import Generator
 from ..solvers.ode_init import ODEInitSolver
-from ..solvers.tracing import Tracer
 from .causal import CausalConfig, causal_student
 from .distillation import TaughtRun, identity, own_sampler
 from .models import Origin

@@ -11,11 +11,11 @@ from ..data.parquet_rows import parquet_files
 from ..data.prepared import is_prepared, read_index
 from ..data.prepared_videos import PreparedVideos, VideoIndex
 from ..data.prompts import Prompt, PromptList, read_prompts
+from ..judging.video_judge import Shot
 from ..models.base import Denoiser
 from ..pipelines.encoders import Encoders
 from ..pipelines.saved import SavedModel
 from ..pipelines.sizes import sized
-from ..solvers.video_judge import Shot
 from .vision_schema import VisionRun
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def read_videos(path: Path, cfg: VisionRun, lead: SavedModel | None) -> Examples
         vae = encoders.vae if encoders else None
         return FastVideoRows(path, frames, vae.statistics(4) if vae else None)
     if frames and encoders and not read_index(path, VideoIndex).encoders:  # it holds pixels
-        frames = (frames - 1) * encoders.time_factor + 1
+        frames = encoders.pixel_frames(frames)
     return PreparedVideos(path, frames)
 
 

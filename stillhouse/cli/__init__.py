@@ -171,7 +171,7 @@ def export(
     merge: Annotated[bool, typer.Option("--merge", help="Fold LoRA into the weights.")] = False,
 ) -> None:
     """Write a folder that holds all that a model needs, for diffusers where it is theirs."""
-    from ..pipelines.export import export
+    from ..exporting.folder import export
     from ..pipelines.references import resolve
 
     export(resolve(ref, step), out, merge)

@@ -19,14 +19,14 @@ from ..data.prompts import SUFFIXES as PROMPT_LISTS
 from ..engine.display import logging_to
 from ..models.audio import FROZEN_CODECS
 from ..pipelines.encoders import Encoders
-from ..pipelines.prepare import prepare_images
-from ..pipelines.prepare_audio import prepare_audio
-from ..pipelines.prepare_speech import prepare_speech
-from ..pipelines.prepare_videos import prepare_videos
 from ..pipelines.references import resolve
 from ..pipelines.saved import SavedModel
 from ..pipelines.sizes import sized
 from ..pipelines.videos import DEFAULT_FPS
+from ..preparing.audio import prepare_audio
+from ..preparing.images import prepare_images
+from ..preparing.speech import prepare_speech
+from ..preparing.videos import prepare_videos
 
 logger = logging.getLogger(__name__)
 
@@ -96,12 +96,10 @@ def write_videos(
             saved, encoders = _encoding(encode, device, video=True)
             _, *latent = sized(saved.empty(), encoders, height, width, frames)
             height, width = (side * encoders.factor for side in latent[1:])
-            frames = (latent[0] - 1) * encoders.time_factor + 1
+            frames = encoders.pixel_frames(latent[0])
             fps = fps or saved.card.fps or DEFAULT_FPS
-        shape, fps = (
-            (frames or _CPU_FRAMES, height or _CPU_SIZE, width or _CPU_SIZE),
-            fps or _CPU_FPS,
-        )
+        shape = (frames or _CPU_FRAMES, height or _CPU_SIZE, width or _CPU_SIZE)
+        fps = fps or _CPU_FPS
         with _progress("prompts" if source.is_file() else "clips") as progress:
             done = prepare_videos(
                 source,

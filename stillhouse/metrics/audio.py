@@ -155,10 +155,8 @@ class ViSQOL(Measure):
     name = "visqol"
 
     def __init__(self, config: ViSQOLConfig) -> None:
-        self._api, self._rate = (
-            need("visqol").VisqolApi(),
-            48_000 if config.mode == "audio" else 16_000,
-        )
+        self._api = need("visqol").VisqolApi()
+        self._rate = 48_000 if config.mode == "audio" else 16_000
         try:
             self._api.create(config.mode, config.model, use_lattice_model=False)
         except (OSError, ValueError) as error:

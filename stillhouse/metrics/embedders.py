@@ -38,10 +38,8 @@ class Pretrained:
         return torch.cat([self._heard(window.numpy().tobytes()) for window in windows])
 
     def _hear(self, samples: bytes) -> Tensor:
-        window, rate = (
-            torch.frombuffer(bytearray(samples), dtype=torch.float32),
-            self.extractor.sampling_rate,
-        )
+        window = torch.frombuffer(bytearray(samples), dtype=torch.float32)
+        rate = self.extractor.sampling_rate
         inputs = self.extractor(window.numpy(), sampling_rate=rate, return_tensors="pt")
         with torch.autocast(self.device.type, enabled=False):
             self.model.to(self.device)

@@ -10,8 +10,6 @@ from ..base.extras import need
 from ..data.images import LabelledImages
 from .distances import coverage, frechet_distance, nearest_distances
 
-SCORES = ("fd", "precision", "recall", "accuracy", "nearest")
-
 # An SVC's cost grows faster than its data, so it sees a sample, through a projection.
 _CLASSIFIER_IMAGES = 10_000
 _CLASSIFIER_FEATURES = 64

@@ -130,11 +130,9 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
         (_, _, frames, height, width), p = x.shape, self.patch
         if height % p or width % p:  # which diffusers would crop
             raise ValueError(f"Patches of {p} do not tile {height}x{width}.")
-        dtype, embedder, patches = (
-            self.scale_shift_table.dtype,
-            self.condition_embedder,
-            self.patch_embedding,
-        )
+        dtype = self.scale_shift_table.dtype
+        embedder = self.condition_embedder
+        patches = self.patch_embedding
         x = rearrange(x.to(dtype), "b c f (h p) (w q) -> b f (h w) (c p q)", p=p, q=p)
         x = F.linear(x, patches.weight.flatten(1), patches.bias).float()
         waves = embedder.timesteps_proj(1000 * sigma.float().flatten())

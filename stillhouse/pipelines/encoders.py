@@ -108,6 +108,10 @@ class Encoders:
     def time_factor(self) -> int:
         return self.vae.time_factor if self.vae else 1
 
+    def pixel_frames(self, latent_frames: int) -> int:
+        """The first frame has a latent of its own."""
+        return (latent_frames - 1) * self.time_factor + 1
+
     def latent_shape(self, pixels: Sequence[int]) -> tuple[int, ...]:
         return self.vae.latent_shape(pixels) if self.vae else tuple(pixels)
 

@@ -19,18 +19,11 @@ from ..models.audio.chroma import chroma_hop, pitch_classes
 from ..models.audio.codec import Codec
 from ..models.audio.lm import AudioLM, Conditions, LMConfig
 from ..sampling.tokens import TokenSampler
-from .autoencoder import frozen_pass
+from .coding import encoded
 from .encoders import Encoders
 
 _TEXT_MULTIPLE = 8  # so that a compiled model meets few shapes
 _PIECE_S, _MARGIN_S = 60, 2  # in which a long recording is encoded
-_SAMPLES_PER_PASS = 1 << 21
-
-
-def encode_in_passes(codec: Codec, wav: Tensor, codebooks: int) -> Tensor:
-    """A SEANet holds a kilobyte for each sample that it encodes."""
-    parts = wav.split(max(_SAMPLES_PER_PASS // wav.shape[2], 1))
-    return torch.cat([codec.encode(part, codebooks) for part in parts])
 
 
 @dataclass(frozen=True)
@@ -65,17 +58,7 @@ class Frontend:
         return Rows(codes, text, melody=self.melody(self.pitches(clips)))
 
     def encode(self, wav: Tensor) -> Tensor:
-        weight = next(self.codec.parameters())
-        wav = send(wav, weight.device).to(weight.dtype)
-        if not wav.numel():
-            return wav.new_zeros(len(wav), self.config.codebooks, 0).long()
-        with frozen_pass(wav.device):
-            return encode_in_passes(self.codec, wav, self.config.codebooks)
-
-    def decode(self, codes: Tensor) -> Tensor:
-        """[K, frames] -> [C, T] in [-1, 1]."""
-        with frozen_pass(codes.device):
-            return self.codec.decode(codes[None])[0].clamp(-1, 1)
+        return encoded(self.codec, wav, self.config.codebooks)
 
     def text(self, captions: Sequence[str | None], keep: Sequence[bool] = ()) -> Tensor:
         """[B, L, D]. Those to `keep` go through the cache. No caption is all zeros."""

@@ -13,6 +13,7 @@ from ..base.schema import Positive, parse
 from ..sampling.tokens import TokenSampler
 from .audio import load_audio_model
 from .calls import MAX_DURATION_S, changed, keys_of, number
+from .coding import decoded
 from .encoders import Encoders
 from .frontend import Frontend
 from .saved import SavedModel
@@ -84,7 +85,9 @@ class LMPipeline:
                     torch.cat([front.encode(beginnings[row][None])[..., :known] for row in rows]),
                 )
                 for row, own in zip(rows, codes, strict=True):
-                    clips[row] = front.decode(own)[:, : max(round(seconds * self.sample_rate), 1)]
+                    clips[row] = decoded(front.codec, own)[
+                        :, : max(round(seconds * self.sample_rate), 1)
+                    ]
         return [clips[row] for row in range(len(captions))]
 
     def _duration(self, wanted: float | None, given_s: float) -> float:

@@ -1,9 +1,8 @@
 """Inference with a model of speech."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -13,86 +12,19 @@ from ..base.errors import UserError
 from ..base.schema import Positive, parse
 from ..data.speech.documents import Speller
 from ..data.tables import tidy
-from ..models.audio.codec import Codec
 from ..sampling.durations import chunks_of, weight_of
-from ..sampling.unmasking import Request, Unmasking
 from .audio import load_audio_model
-from .autoencoder import frozen_pass
 from .backbones import load_tokenizer
 from .calls import MAX_DURATION_S, changed, keys_of, number
+from .coding import encoded
 from .saved import SavedModel
 from .sounds import Sounds, for_each
-
-if TYPE_CHECKING:  # it needs the audio extra
-    from ..models.audio.tts import SpeechModel
+from .speaker import Line, Speaker, SpeechSampler
 
 _BATCH_SIZE = 8
 _LONGEST_VOICE_S = 60
 
 Texts = str | Sequence[str | None] | None
-
-
-@dataclass(frozen=True)
-class Speaking(Unmasking):
-    denoise: bool = False
-    longest_s: Positive = 30.0
-    chunk_s: Positive = 15.0
-
-
-@dataclass(frozen=True)
-class SpeechSampler(Speaking):
-    pace: Positive = 1.0  # the training data's frames for each letter
-
-
-@dataclass(frozen=True)
-class Line:
-    """Something to say."""
-
-    text: str
-    key: object  # of its randomness
-    frames: int
-    language: str | None = None
-    instruct: str | None = None
-    voice: np.ndarray | None = None  # codes [K, T],
-    voice_text: str = ""  # and what they say
-
-
-@dataclass(frozen=True)
-class Speaker:
-    model: "SpeechModel"
-    spell: Speller
-    sampler: SpeechSampler
-    codec: Codec | None  # None: the model was trained on tokens alone
-
-    def codes(self, lines: Sequence[Line]) -> list[np.ndarray]:
-        silence, requests = np.zeros((self.model.config.codebooks, 0), np.int64), []
-        for line in lines:
-            text, voiced = f"{line.voice_text} {line.text}".strip(), line.voice is not None
-            ids = self.spell(text, line.language, line.instruct, voiced and self.sampler.denoise)
-            requests.append(
-                Request(ids, silence if line.voice is None else line.voice, line.frames, line.key)
-            )
-        return self.sampler(self.model, requests)
-
-    def frames(self, text: str, voice: np.ndarray | None = None, voice_text: str = "") -> float:
-        """At the voice's pace, or else at the training data's."""
-        pace = self.sampler.pace if voice is None else voice.shape[1] / weight_of(voice_text)
-        return pace * weight_of(text)
-
-    def decode(self, codes: np.ndarray) -> Tensor:
-        """[C, T] in [-1, 1]."""
-        assert self.codec
-        with frozen_pass(device := next(self.codec.parameters()).device):
-            return self.codec.decode(torch.tensor(codes[None], device=device).long())[0].clamp(
-                -1, 1
-            )
-
-
-def encoded(codec: Codec, wav: Tensor, codebooks: int | None = None) -> np.ndarray:
-    """[C, T] -> [K, frames]"""
-    wav = wav.to(next(codec.parameters()))
-    with frozen_pass(wav.device):
-        return codec.encode(wav[None], codebooks)[0].cpu().numpy()
 
 
 class SpeechPipeline:
@@ -103,10 +35,8 @@ class SpeechPipeline:
                 "its card, as in `codec: {reference: //pretrained/HUB_ID_OR_FOLDER}`."
             )
         self.card, self.device = saved.card, device
-        self.model, self._codec = (
-            load_audio_model(saved, device, dtype),
-            load_audio_model(saved.codec, device),
-        )
+        self.model = load_audio_model(saved, device, dtype)
+        self._codec = load_audio_model(saved.codec, device)
         c, codec = self.model.config, self._codec
         if codec.cardinality != c.cardinality or codec.num_codebooks < c.codebooks:
             raise UserError(
@@ -152,37 +82,36 @@ class SpeechPipeline:
         given = {"voice_text": voice_text, "language": language, "instruct": instruct}
         columns = (_for_each(value, name, len(texts)) for name, value in given.items())
         scripts = []
-        for text, key, wav, said, *style in zip(
-            texts, keys_of(texts, seed), voices, *columns, strict=True
-        ):
-            codes, rate = self._voice(wav, said), self._codec.frame_rate
-            frames = speaker.frames(text, codes, said or "") / parse(
-                Positive, number(1 if speed is None else speed), "speed"
-            )
-            frames = (
-                frames if duration is None else rate * parse(Positive, number(duration), "duration")
-            )
-            if frames > MAX_DURATION_S * rate:
-                raise UserError(
-                    f"That would last {frames / rate:.0f} s, and the limit is {MAX_DURATION_S}."
-                )
-            scripts.append(
-                self._script(
-                    Line(text, key, max(round(frames), 1), style[0], style[1], codes, said or "")
-                )
-            )
+        rows = zip(texts, keys_of(texts, seed), voices, *columns, strict=True)
+        for text, key, wav, said, tongue, style in rows:
+            codes, said = self._voice(wav, said), said or ""
+            frames = self._frames(speaker.frames(text, codes, said), speed, duration)
+            scripts.append(self._script(Line(text, key, frames, tongue, style, codes, said)))
         return [
             clip
             for start in range(0, len(scripts), _BATCH_SIZE)
             for clip in _spoken(speaker, scripts[start : start + _BATCH_SIZE])
         ]
 
+    def _frames(self, natural: float, speed: float | None, duration: float | None) -> int:
+        rate = self._codec.frame_rate
+        frames = natural if speed is None else natural / parse(Positive, number(speed), "speed")
+        if duration is not None:
+            frames = rate * parse(Positive, number(duration), "duration")
+        if frames > MAX_DURATION_S * rate:
+            raise UserError(
+                f"That would last {frames / rate:.0f} s, and the limit is {MAX_DURATION_S}."
+            )
+        return max(round(frames), 1)
+
     def _voice(self, wav: Tensor, said: str | None) -> np.ndarray | None:
         if bool(wav.numel()) != bool(said):
             raise UserError("A voice needs both its audio and voice_text, which is what it says.")
         if wav.shape[1] > _LONGEST_VOICE_S * self.sample_rate:
             raise UserError(f"A voice must be at most {_LONGEST_VOICE_S} s long. A few are enough.")
-        return encoded(self._codec, wav, self.model.config.codebooks) if said else None
+        if not said:
+            return None
+        return encoded(self._codec, wav[None], self.model.config.codebooks)[0].cpu().numpy()
 
     def _script(self, line: Line) -> list[Line]:
         """A long one in chunks, which share out its frames."""

@@ -71,10 +71,8 @@ def write_musicgen(card: ModelCard, weights: Weights, codec: Any, folder: Path) 
     """`codec` is a SEANet. Returns the card of the folder."""
     assert card.encoders and card.codec
     library, c = need("transformers", extra="audio"), parse(LMConfig, card.model_config)
-    sampler, (tokenizer, reader) = (
-        parse(TokenSampler, card.sampler),
-        Encoders(card.encoders, CPU).reader,
-    )
+    sampler = parse(TokenSampler, card.sampler)
+    tokenizer, reader = Encoders(card.encoders, CPU).reader
 
     def tensors() -> Iterator[tuple[str, Tensor]]:
         yield from weights

@@ -1,6 +1,5 @@
 """`stillhouse plan`: a forecast in words, and the settings that would make a run fit."""
 
-import logging
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -36,7 +35,6 @@ def laid_out(argv: Sequence[str], gpus: int) -> list[str]:
 
 def describe(argv: Sequence[str], gpus: int, memory_gb: float) -> Iterator[str]:
     """Line by line, since each setting that it tries takes some seconds."""
-    logging.getLogger("stillhouse.builders.fit").disabled = True  # it would speak of our stand-ins
     if needed := laid_out(argv, gpus):
         yield f"On {gpus} GPUs it needs {' '.join(needed)}, which this plan assumes."
     plan = Forecast(compose(argv := [*argv, *needed]), gpus)

@@ -28,10 +28,11 @@ from ..launch.parents import parents_of
 from ..models.audio import FROZEN_CODECS
 from ..models.audio.lm import LMConfig
 from ..models.audio.packed import TTSConfig
-from ..pipelines.frontend import encode_in_passes
+from ..pipelines.coding import encoded
+from ..pipelines.packs import collate
 from ..pipelines.saved import SavedModel
 from ..solvers.lm import LMSolver
-from ..solvers.tts import TTSSolver, collate
+from ..solvers.tts import TTSSolver
 from .hollow import HollowFactory, Sketch, hollow, hollow_models
 from .releases import CODEC_OF_MUSICGEN, text_model, text_width
 
@@ -65,10 +66,8 @@ class _Workshop(AudioWorkshop):
             parent = parents_of(self.run)[CODEC].cfg
             assert isinstance(parent, CompressionRun)
             form = (parent.sample_rate or self.format[0], parent.channels or 1)
-            family, config = (
-                parent.model["family"],
-                architecture(parent.model).config(*form, parent.rvq),
-            )
+            family = parent.model["family"]
+            config = architecture(parent.model).config(*form, parent.rvq)
         return FrozenCodec(self.network(family, config, None).requires_grad_(False), None, None)
 
     def samples(self, codec: Any) -> tuple[int, int]:
@@ -134,9 +133,7 @@ def _language_model(cfg: lm.MusicGenRun, shop: _Workshop, sample: str) -> Sketch
 
     def load(samples: int) -> None:
         if not cfg.cache.use:
-            encode_in_passes(
-                codec, torch.zeros(samples, channels, length, device=device), c.codebooks
-            )
+            encoded(codec, torch.zeros(samples, channels, length, device=device), c.codebooks)
 
     solver = LMSolver(learner, 0, 0, zeros(c.codebooks, c.cardinality), _UNUSED)
     data = _Repeated(list(map(batch, _micro_batches(cfg))))

@@ -75,18 +75,14 @@ def _traced(
         if ends:
             trace.kept = ledger.levels(activations=1)[-1]
             given = [torch.empty(shape, dtype=dtype) for _, shape, dtype in ends]
-            sources, start = (
-                [t for t in (*inputs, *parameters) if t.requires_grad],
-                len(ledger.changes),
-            )
+            sources = [t for t in (*inputs, *parameters) if t.requires_grad]
+            start = len(ledger.changes)
             with torch.autocast("cpu", enabled=False):
                 grads = torch.autograd.grad([e[0] for e in ends], sources, given, allow_unused=True)
             ledger.mark(grads[sum(x.requires_grad for x in inputs) :], "gradients")
             levels = ledger.levels(activations=1)[start:]
-            trace.back_flops, trace.back_scratch = (
-                ledger.flops - trace.flops,
-                max(levels) - levels[0],
-            )
+            trace.back_flops = ledger.flops - trace.flops
+            trace.back_scratch = max(levels) - levels[0]
     return trace
 
 

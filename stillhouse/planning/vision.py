@@ -7,6 +7,7 @@ from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from ..base.errors import UserError
+from ..builders import fit
 from ..builders.datasets import Datasets, get_datasets
 from ..builders.distillation import DistillationRun
 from ..builders.models import Origin
@@ -95,7 +96,11 @@ def sketch_vision(cfg: VisionRun, world: World, mode: FakeTensorMode | None) -> 
         unused["compare"] = replace(cfg.compare, against="data")
     shop = _Workshop(cfg := replace(cfg, **unused), world, "plan")
     shop.factory = HollowFactory(**vars(shop.factory), mode=mode)
-    parts = SOLVERS[cfg.solver][1](cfg, shop)
+    fit.logger.disabled = True  # it would speak of our stand-ins
+    try:
+        parts = SOLVERS[cfg.solver][1](cfg, shop)
+    finally:
+        fit.logger.disabled = False
     teacher = getattr(parts.solver, "teacher", None)  # that of ode_init is gone before training
     frozen = {"teacher": teacher} if isinstance(teacher, nn.Module) else {}
     return Sketch(parts.solver, parts.data, frozen, "x".join(map(str, shop.fit.shape)) + " values")

@@ -111,10 +111,8 @@ def _costs(runs: Sequence[Run]) -> list[Chart]:
     def dots(score: str, cost_of: str) -> Iterator[Dot]:
         for number, run in enumerate(runs):
             for place, (role, cost) in enumerate(reversed(run.notes.costs.items())):
-                x, y = (
-                    getattr(cost, cost_of),
-                    run.scored[1].get(f"{role}/{score}" if place else score),
-                )
+                x = getattr(cost, cost_of)
+                y = run.scored[1].get(f"{role}/{score}" if place else score)
                 if x and y is not None:
                     label = f"{run.name}, {role}: {score} {y:.4g} at {x:.3g}"
                     yield Dot(number, x, y, label, baseline=place > 0)

@@ -90,9 +90,7 @@ class TokenSampler(Choice):
             if guided:
                 with_cond, without = logits.chunk(2)
                 logits = without.lerp(with_cond, self.guidance)
-            given, new = (
-                sequence[..., place],
-                drawn(self.probabilities(logits), uniform[..., place]),
-            )
+            given = sequence[..., place]
+            new = drawn(self.probabilities(logits), uniform[..., place])
             sequence[..., place] = new.where(given == _UNKNOWN, given)
         return undelayed(sequence)

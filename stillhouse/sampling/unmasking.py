@@ -40,10 +40,8 @@ class Unmasking:
 
     def counts(self, cells: int) -> list[int]:
         """How many each step reveals."""
-        times, counts = (
-            [shifted(i / self.steps, self.shift) for i in range(self.steps + 1)],
-            list[int](),
-        )
+        times = [shifted(i / self.steps, self.shift) for i in range(self.steps + 1)]
+        counts = list[int]()
         for now, following in pairwise(times[:-1]):
             counts.append(min(math.ceil(cells * (following - now)), cells - sum(counts)))
         return [*counts, cells - sum(counts)]

@@ -13,12 +13,12 @@ from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
+from ..judging.listener import Listener, Played
 from ..losses.adversarial import Criteria
 from ..losses.balancer import Balancer
 from ..models.audio.adversaries import Adversary
 from ..models.audio.codec import Codec, Reconstruction
 from ..models.audio.quantizer import CodebookRule
-from .listener import Listener, Played
 
 _SEEDS = 1 << 62
 
@@ -62,7 +62,7 @@ class CompressionSolver:
         return {"codec": self.codec} | {name: a.learner for name, a in self.adversaries.items()}
 
     def step(self, data: Stream, rng: Rng) -> Metrics:
-        batches, codec, rule, metrics = next(data), self.codec.module, self.codebook_rule, Metrics()
+        batches, codec, rule = next(data), self.codec.module, self.codebook_rule
         drawn, seed = 1 + rng.shared_index(codec.num_codebooks), rng.shared_index(_SEEDS)
         codebooks = drawn if self.quantizer_dropout else None
         if rule and self.codec.updates == 0 and not codec.quantizer.started:
@@ -76,20 +76,15 @@ class CompressionSolver:
         again = len(batches) > 1
         with torch.set_grad_enabled(not again), self.codec.precision():
             coded = [Coded(b.x, b.cond, b.rows, codec(b.x, codebooks)) for b in batches]
-        for name, each in self.adversaries.items():
-            each.learner.module.refresh_norms()
-            if rng.shared_index(self.adversary_every) == 0:
-                metrics |= each.learner.update(each.adversary_loss, coded, rng).named(name)
+        metrics = self.update_adversaries(coded, rng)
         values, gradients = zip(*map(self.judged, coded), strict=True)
         balanced, shares = self.balancer.balance(gradients, self.codec.world.sum_)
         parts = {b.rows: (v, g) for b, v, g in zip(coded, values, balanced, strict=True)}
 
         def loss(batch: Coded, rng: Rng) -> Loss:
             """Its value is the weighted sum of the losses, and its gradient the balanced one."""
-            out, (terms, gradient) = (
-                codec(batch.x, codebooks) if again else batch.out,
-                parts[batch.rows],
-            )
+            out = codec(batch.x, codebooks) if again else batch.out
+            terms, gradient = parts[batch.rows]
             pull = (out.wav * gradient).sum() / len(batch.x)
             value = sum(weight * terms[name] for name, weight in self.balancer.weights.items())
             total = value + (pull - pull.detach()) + self.penalty_weight * out.penalty
@@ -100,6 +95,14 @@ class CompressionSolver:
             codec.quantizer.learn(data.whole([b.out.latents.detach() for b in coded]), rule, seed)
         return metrics | {f"share_{name}": share for name, share in shares.items()}
 
+    def update_adversaries(self, coded: list[Coded], rng: Rng) -> Metrics:
+        metrics = Metrics()
+        for name, each in self.adversaries.items():
+            each.learner.module.refresh_norms()
+            if rng.shared_index(self.adversary_every) == 0:
+                metrics |= each.learner.update(each.adversary_loss, coded, rng).named(name)
+        return metrics
+
     def judged(self, batch: Coded) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """Each loss, and its gradient at the reconstruction for each clip on its own."""
         estimate = batch.out.wav.detach().requires_grad_()
@@ -108,9 +111,8 @@ class CompressionSolver:
             for name, adversary in self.adversaries.items():
                 terms[f"adv_{name}"], terms[f"feat_{name}"] = adversary(estimate, batch.x)
         sums = {name: term * len(estimate) for name, term in terms.items()}
-        return {k: term.detach() for k, term in terms.items()}, self.balancer.gradients(
-            sums, estimate
-        )
+        values = {name: term.detach() for name, term in terms.items()}
+        return values, self.balancer.gradients(sums, estimate)
 
     def evaluate(self, stage: Stage) -> Scores:
         scores = self.listener.scores(stage, self.play)

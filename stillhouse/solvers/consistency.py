@@ -16,10 +16,10 @@ from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
+from ..judging.comparison import Comparison
 from ..models.base import Denoiser
 from ..sampling.guidance import guided
 from ..sampling.path import Noised, per_sample
-from .comparison import Comparison
 
 
 @dataclass

@@ -15,10 +15,10 @@ from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
+from ..judging.listener import Listener, Played
 from ..models.audio.codec import Codec
 from ..pipelines.audio import decode_by_diffusion
 from ..sampling.ancestral import AncestralSampler
-from .listener import Listener, Played
 
 if TYPE_CHECKING:  # it needs the audio extra
     from ..models.audio.band_unet import BandUNet
@@ -43,10 +43,8 @@ class DiffusionSolver:
     def loss(self, batch: Batch, rng: Rng) -> Loss:
         model = self.model.module
         with torch.no_grad():
-            x, latents = (
-                model.target(batch.x),
-                self.codec.quantizer.decode(self._codes(batch.x)),
-            )
+            x = model.target(batch.x)
+            latents = self.codec.quantizer.decode(self._codes(batch.x))
         t, noise = (rng.uniform() * len(model.alpha_bars)).long(), rng.normal(*x.shape[1:])
         data_power, noise_power = model.powers(t)
         noised = (1 - noise_power).sqrt() * x + noise_power.sqrt() * noise

@@ -16,6 +16,7 @@ from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
+from ..judging.comparison import Comparison
 from ..losses import gan
 from ..losses.dmd import distribution_matching
 from ..models.base import Denoiser
@@ -23,7 +24,6 @@ from ..models.critic import Critic
 from ..sampling.guidance import guided
 from ..sampling.path import FlowPath, Noised
 from ..sampling.rollout import CausalRollout, Rollout
-from .comparison import Comparison
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
+from ..judging.judge import Generator, Judge
 from ..models.base import Denoiser, aligned
 from ..sampling.path import FlowPath, Noised, per_sample
 from ..sampling.samplers import FlowSampler
-from .judge import Generator, Judge
 
 
 @dataclass
@@ -54,6 +54,5 @@ class FlowSolver:
         return self.judge.scores(stage, Generator(self.sampler, self.model.module))
 
     def generate(self, stage: Stage, stem: Path) -> Path:
-        return self.judge.picture(
-            stage, {"model": Generator(self.sampler, self.model.module)}, stem
-        )
+        model = Generator(self.sampler, self.model.module)
+        return self.judge.picture(stage, {"model": model}, stem)

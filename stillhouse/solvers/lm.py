@@ -14,10 +14,10 @@ from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
+from ..judging.audience import Audience
 from ..losses.codebooks import cross_entropies, histogram
 from ..models.audio.lm import AudioLM, Conditions
 from ..sampling.tokens import delayed
-from .audience import Audience
 
 
 @dataclass
@@ -44,10 +44,8 @@ class LMSolver:
     def loss(self, frames: Tensor, batch: Batch, rng: Rng) -> Loss:
         """`frames` is the mean count of real ones in a micro-batch, so that all weigh the same."""
         drops = rng.uniform() < self.condition_dropout, rng.uniform() < self.melody_dropout
-        ce = (
-            self.summed_errors(batch.x, Conditions(batch.cond, batch.melody).dropped(*drops))
-            / frames
-        )
+        cond = Conditions(batch.cond, batch.melody).dropped(*drops)
+        ce = self.summed_errors(batch.x, cond) / frames
         return Loss.from_mean(ce.mean(), 1, **{f"ce_q{k}": x for k, x in enumerate(ce, start=1)})
 
     def summed_errors(self, codes: Tensor, cond: Conditions) -> Tensor:

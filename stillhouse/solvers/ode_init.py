@@ -16,9 +16,9 @@ from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
+from ..judging.judge import Generator, Judge
 from ..models.base import Denoiser
 from ..sampling.causal import CausalSampler
-from .judge import Generator, Judge
 
 
 @dataclass

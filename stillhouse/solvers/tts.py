@@ -12,41 +12,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..base.rng import Rng, send
-from ..data.batch import Batch
 from ..data.speech.documents import Document
 from ..engine.lanes import LaneStream
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
-from ..models.audio.packed import Packed, TTSConfig, packed
-from .examiner import Examiner
+from ..judging.examiner import Examiner
+from ..pipelines.packs import SpeechBatch, collate
 
 if TYPE_CHECKING:  # it needs the audio extra
     from ..models.audio.tts import SpeechModel
-
-
-@dataclass(frozen=True)
-class SpeechBatch(Batch):
-    inputs: Packed
-    targets: list[Tensor]  # for each codebook, the codes of its masked cells
-    real_tokens: int
-
-
-def collate(
-    config: TTSConfig,
-    device: torch.device,
-    batch_tokens: int,
-    packs: Sequence[list[Document]],
-    rows: range,
-) -> SpeechBatch:
-    """Some packs, as one row."""
-    documents = sorted((each for pack in packs for each in pack), key=lambda each: each.length)
-    inputs = packed(documents, config, device, batch_tokens * len(packs))
-    codes, masked = (np.hstack(own) for own in list(zip(*documents, strict=True))[1:])
-    targets = [
-        send(torch.from_numpy(x[own]).long(), device) for x, own in zip(codes, masked, strict=True)
-    ]
-    real = sum(each.length for each in documents)
-    return SpeechBatch(inputs.codes, inputs.text, rows, inputs, targets, real)
 
 
 @dataclass
@@ -63,18 +37,13 @@ class TTSSolver:
 
     def step(self, data: LaneStream, rng: Rng) -> Metrics:
         batches: list[Any] = next(data)
-        world, cells = (
-            self.model.world,
-            np.sum([list(map(len, b.targets)) for b in batches], axis=0),
-        )
+        world = self.model.world
+        cells = np.sum([list(map(len, b.targets)) for b in batches], axis=0)
         tokens = sum(b.real_tokens for b in batches), sum(len(b.cond) for b in batches)
-        world.sum_(
-            [sums := send(torch.tensor([*cells, *tokens, data.skipped]).float(), world.device)]
-        )
-        per_batch, (real, room, skipped) = (
-            sums[:-3].clamp_min(1) / (len(batches) * world.size),
-            sums[-3:],
-        )
+        sums = send(torch.tensor([*cells, *tokens, data.skipped]).float(), world.device)
+        world.sum_([sums])
+        per_batch = sums[:-3].clamp_min(1) / (len(batches) * world.size)
+        real, room, skipped = sums[-3:]
         metrics = self.model.update(partial(self.loss, per_batch), batches, rng).metrics
         return metrics | {"padding": 1 - real / room, "overlong": skipped}
 
@@ -91,9 +60,8 @@ class TTSSolver:
 
     def evaluate(self, stage: Stage) -> Scores:
         def sums(rows: range) -> list[Tensor]:
-            batch = collate(
-                self.model.module.config, stage.world.device, 0, [self.dev[rows.start]], rows
-            )
+            config, pack = self.model.module.config, self.dev[rows.start]
+            batch = collate(config, stage.world.device, 0, [pack], rows)
             return [self.summed_errors(batch), torch.tensor(list(map(len, batch.targets)))]
 
         scores = {}

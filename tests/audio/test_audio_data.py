@@ -21,7 +21,7 @@ from stillhouse.data.audio.asterisk import DEBIAN_FOLDER, read_asterisk
 from stillhouse.data.audio.files import converted, read_audio, read_header
 from stillhouse.data.audio.manifest import read_manifest
 from stillhouse.data.audio.tones import PITCHES, tones
-from stillhouse.pipelines.prepare_audio import prepare_audio
+from stillhouse.preparing.audio import prepare_audio
 
 FORMATS = ["wav", "FLAC", "mp3", "ogg", "m4a"]
 

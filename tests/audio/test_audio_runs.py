@@ -30,8 +30,8 @@ from stillhouse.base.errors import UserError
 from stillhouse.builders import get_solver
 from stillhouse.builders.compose import compose
 from stillhouse.builders.idle import idle_keys
+from stillhouse.exporting.folder import export
 from stillhouse.launch.parents import parents_of
-from stillhouse.pipelines.export import export
 from stillhouse.pipelines.references import resolve
 
 CODEC = ["solver=compression", *SHORT_AUDIO]

@@ -16,7 +16,7 @@ from stillhouse.builders import get_audio_datasets, get_solver
 from stillhouse.builders.compose import compose
 from stillhouse.models.audio.codec import Codec
 from stillhouse.pipelines.encoders import Encoders
-from stillhouse.pipelines.prepare_audio import prepare_audio
+from stillhouse.preparing.audio import prepare_audio
 
 
 @pytest.fixture

@@ -28,8 +28,8 @@ from stillhouse.base.errors import UserError
 from stillhouse.base.layout import step_folder
 from stillhouse.builders.compose import compose
 from stillhouse.builders.idle import idle_keys
+from stillhouse.exporting.folder import export
 from stillhouse.models.audio.lm import Conditions
-from stillhouse.pipelines.export import export
 from stillhouse.pipelines.references import resolve
 
 TUNING = ["solver=musicgen", *SHORT_AUDIO, "optim.updates_per_epoch=2", "autocast=false"]

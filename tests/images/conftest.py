@@ -7,8 +7,8 @@ from toys import write_pictures, write_pipeline
 
 from stillhouse.base.rng import CPU
 from stillhouse.pipelines.encoders import Encoders, link_to
-from stillhouse.pipelines.prepare import prepare_images
 from stillhouse.pipelines.toys import toy_folder
+from stillhouse.preparing.images import prepare_images
 
 
 @pytest.fixture(scope="session")

@@ -24,7 +24,7 @@ from stillhouse.builders.solvers import assemble
 from stillhouse.data.dummy import Dummy
 from stillhouse.data.parquet import ParquetPairs
 from stillhouse.engine.world import World
-from stillhouse.pipelines.prepare import prepare_images
+from stillhouse.preparing.images import prepare_images
 
 QUICK = ["sampler.steps=1", "dataset.generate.num_samples=1"]
 

@@ -18,8 +18,8 @@ from stillhouse.builders.datasets import get_datasets
 from stillhouse.data.picture_files import read_picture
 from stillhouse.data.prepared import PreparedImages
 from stillhouse.data.sources import find_labelled
-from stillhouse.pipelines import prepare
-from stillhouse.pipelines.prepare import prepare_images
+from stillhouse.preparing import images as prepare
+from stillhouse.preparing.images import prepare_images
 
 
 def pictures(folder, *names):

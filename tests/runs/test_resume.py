@@ -31,7 +31,7 @@ from stillhouse.base.layout import saved_steps, step_folder
 from stillhouse.engine import checkpoints
 from stillhouse.engine.experiment import Experiment
 from stillhouse.engine.stream import Stream
-from stillhouse.solvers.judge import Judge
+from stillhouse.judging.judge import Judge
 
 
 def before_call(monkeypatch, owner, name, number, action):

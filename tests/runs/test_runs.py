@@ -30,8 +30,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from stillhouse.base.files import sha256
 from stillhouse.base.layout import step_folder
-from stillhouse.metrics.pixels import SCORES
 from stillhouse.pipelines.space import Space
+
+SCORES = ("fd", "precision", "recall", "accuracy", "nearest")
 
 
 def test_the_main_job_trains_its_teacher_once(start):

@@ -26,8 +26,8 @@ from stillhouse.data.speech.sources import find_speech
 from stillhouse.engine.lanes import LaneStream
 from stillhouse.engine.world import World
 from stillhouse.pipelines.backbones import ids_of, load_tokenizer
-from stillhouse.pipelines.prepare_speech import prepare_speech
 from stillhouse.pipelines.references import resolve
+from stillhouse.preparing.speech import prepare_speech
 
 TOKENS = Tokens(3, 16, None)
 SAID = {"a.b": 'Say "one", twice', "Übung 1": "zwei", "c": "три"}
@@ -87,7 +87,7 @@ def test_every_source_gives_the_codecs_tokens(source, codec, form, tmp_path):
 def test_preparing_skips_by_name_resumes_and_writes_webdataset(
     source, codec, tmp_path, caplog, monkeypatch
 ):
-    monkeypatch.setattr("stillhouse.pipelines.prepare_speech.SHARD_SIZE", 2)
+    monkeypatch.setattr("stillhouse.preparing.speech.SHARD_SIZE", 2)
     (source / "wavs/bad.wav").write_text("no sound")
     rows = [{"id": n, "audio_path": "wavs/c.FLAC", "text": n or ""} for n in range(7)]
     rows += [{"audio_path": f"wavs/{name}.wav", "text": "x"} for name in ("bad", "gone")]

@@ -16,9 +16,9 @@ from stillhouse.metrics.letters import read_letters
 from stillhouse.models.audio.documents import Documents
 from stillhouse.models.audio.packed import packed
 from stillhouse.models.audio.tts import BACKBONES
+from stillhouse.pipelines.packs import collate
 from stillhouse.sampling.durations import chunks_of, weight_of
 from stillhouse.sampling.unmasking import Request, Unmasking
-from stillhouse.solvers.tts import collate
 
 SMALL = {
     "n_q": 3,

@@ -33,11 +33,11 @@ from stillhouse.builders.idle import idle_keys
 from stillhouse.builders.solvers import assemble
 from stillhouse.data.speech.shards import Utterance, write_shard
 from stillhouse.engine.world import World
+from stillhouse.exporting.folder import export
 from stillhouse.launch.parents import parents_of
 from stillhouse.models.audio.packed import packed
-from stillhouse.pipelines.export import export
 from stillhouse.pipelines.references import resolve
-from stillhouse.pipelines.speech import Speaker
+from stillhouse.pipelines.speaker import Speaker
 
 STORED = ["solver=tts", "dset=speech", "device=cpu", "optim.max_updates=2", "logging.every=1"]
 STORED += ["batch_tokens=64", "shuffle_buffer=20", "sampler.steps=2"]

@@ -9,7 +9,7 @@ from stillhouse.data.prepared import PreparedImages
 from stillhouse.data.prepared_videos import PreparedVideos
 from stillhouse.data.speech.shards import Corpus, Tokens, read_config
 from stillhouse.data.trajectories import Trajectories
-from stillhouse.pipelines.prepare_speech import codec_of
+from stillhouse.preparing.speech import codec_of
 
 RUN = [
     *("dset=debug", "model.width=2", "model.heads=1", "model.depth=1", "optim.max_updates=2"),

@@ -27,9 +27,9 @@ from stillhouse.base.rng import Rng
 from stillhouse.builders.compose import compose
 from stillhouse.builders.vision import VisionWorkshop as Workshop
 from stillhouse.data.trajectories import Trajectories
+from stillhouse.exporting.folder import export
 from stillhouse.launch.parents import parents_of
 from stillhouse.models.causal import KVCache
-from stillhouse.pipelines.export import export
 from stillhouse.pipelines.references import resolve
 from stillhouse.sampling.samplers import FlowSampler
 from stillhouse.solvers.ode_init import ODEInitSolver

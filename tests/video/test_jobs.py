@@ -20,7 +20,7 @@ from stillhouse.builders import build_training_config, get_solver
 from stillhouse.builders.compose import compose
 from stillhouse.builders.job_fields import read_job
 from stillhouse.builders.jobs import job_overrides
-from stillhouse.pipelines.export import export
+from stillhouse.exporting.folder import export
 from stillhouse.pipelines.references import resolve
 
 RELEASED = {"model_id": "Wan-AI/Wan2.1-T2V-1.3B-Diffusers", "data_path": "clips"}

@@ -23,10 +23,10 @@ from stillhouse.data.prepared_videos import PreparedVideos
 from stillhouse.data.prompts import read_prompts
 from stillhouse.data.video_files import read_clip
 from stillhouse.metrics.motion import MotionScorer
-from stillhouse.pipelines import prepare_videos as preparing
 from stillhouse.pipelines.encoders import Encoders
-from stillhouse.pipelines.prepare_videos import prepare_videos
 from stillhouse.pipelines.references import resolve
+from stillhouse.preparing import videos as preparing
+from stillhouse.preparing.videos import prepare_videos
 
 BRIEF = ["dset=videos", "optim.max_updates=2", "logging.every=1", "dataset.batch_size=2"]
 BRIEF += ["dataset.generate.num_samples=1", "device=cpu"]

@@ -20,7 +20,7 @@ from ...data.audio.manifest import Recording, manifest_in, read_manifest
 from ...data.audio.segments import Segments
 from ...data.audio.tones import tones
 from ...data.prepared import INDEX, is_prepared
-from ...pipelines.prepare_audio import FORMAT_VERSION
+from ...preparing.audio import FORMAT_VERSION
 from ..defaults import Node, as_dict, section, shipped
 from ..schema import SPLITS
 from .schema import AudioDatasetConfig, AudioSourceConfig, AudioSplitConfig

@@ -11,6 +11,7 @@ from ...base.errors import UserError
 from ...base.schema import Count, Fraction, parse, plain
 from ...data.audio.described import Described, Kind
 from ...data.cache import DiskCache
+from ...judging.audience import Audience
 from ...models.audio.chroma import chroma_hop
 from ...models.audio.codec import Codec
 from ...models.audio.lm import LMConfig
@@ -18,7 +19,6 @@ from ...models.weights import digest_of
 from ...pipelines.encoders import Encoders, link_to
 from ...pipelines.frontend import Frontend
 from ...sampling.tokens import Choice, TokenSampler
-from ...solvers.audience import Audience
 from ...solvers.lm import LMSolver
 from ..models import Origin
 from ..schema import LoraConfig

@@ -64,10 +64,8 @@ def get_chroma_cosine_similarity(cfg: Node | NoConfig | None = None) -> ChromaCo
 
 def get_generation_measures(cfg: AudioRun, melody: bool, device: torch.device) -> list[Measure]:
     """For `evaluate`. Their models load now, so that none fails after training."""
-    wanted, builders = (
-        cfg.evaluate.metrics,
-        {"fad": get_fad, "kld": get_kldiv, "text_consistency": get_text_consistency},
-    )
+    wanted = cfg.evaluate.metrics
+    builders = {"fad": get_fad, "kld": get_kldiv, "text_consistency": get_text_consistency}
     measures: list[Measure] = [FollowsCaption()] if cfg.datasource.kind == "tones" else []
     measures += [ChromaCosine()] if wanted.chroma_cosine or melody else []
     for name, build in builders.items():

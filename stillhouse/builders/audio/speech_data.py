@@ -13,7 +13,7 @@ from ...data.speech.shards import CONFIG, Corpus, Shard, Tokens, read_config
 from ...data.speech.sources import Spoken, spoken
 from ...engine.world import World
 from ...models.audio.codec import Codec
-from ...pipelines.prepare_speech import FORMAT_VERSION, fingerprint, write_splits
+from ...preparing.speech import FORMAT_VERSION, fingerprint, write_splits
 from .datasets import LETTERS, refuse_unread
 from .speech_schema import TTSRun
 

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from ...base.devices import pick_device
 from ...base.errors import UserError
 from ...engine.world import World
-from ...solvers.tts import SpeechBatch, collate
+from ...pipelines.packs import SpeechBatch, collate
 from ..defaults import Node, as_dict
 from ..solvers import check_config
 from ..workshop import CODEC

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 
 from ...base.schema import Count, NonNegative
 from ...data.speech.documents import Masking
-from ...pipelines.speech import Speaking
+from ...pipelines.speaker import Speaking
 from ..schema import LoraConfig
 from ..workshop import CODEC
 from .schema import CodedRun, SamplesConfig

@@ -16,6 +16,7 @@ from ...data.speech.packing import Packer, Windows
 from ...data.speech.shards import Corpus, Tokens, Utterance, read_config
 from ...engine.lanes import LaneStream
 from ...engine.world import World
+from ...judging.examiner import Examiner
 from ...metrics.audio import Measure
 from ...metrics.letters import LetterErrors, SameVoice
 from ...metrics.words import ExactMatch, WordErrors
@@ -23,11 +24,11 @@ from ...models.audio.packed import TTSConfig
 from ...pipelines.backbones import ids_of, load_tokenizer, network_of, with_backbone
 from ...pipelines.cards import Parent
 from ...pipelines.encoders import folder_of, link_to
-from ...pipelines.prepare_speech import codec_of, name_of
-from ...pipelines.speech import Speaker, SpeechSampler
+from ...pipelines.packs import collate
+from ...pipelines.speaker import Speaker, SpeechSampler
+from ...preparing.speech import codec_of, name_of
 from ...sampling.durations import weight_of
-from ...solvers.examiner import Examiner
-from ...solvers.tts import TTSSolver, collate
+from ...solvers.tts import TTSSolver
 from ..models import Origin
 from ..workshop import CODEC, Assembly, Pins
 from .metrics import get_whisper
@@ -180,19 +181,15 @@ def fresh_network(model: BackboneConfig) -> dict[str, Any]:
 
 def build(cfg: TTSRun, shop: SpeechWorkshop) -> Assembly:
     config, codec, packer = shop.config, shop.frozen, shop.packer
-    weights, train, dev = (
-        _weights(cfg, config.codebooks, known=not codec or bool(codec.saved)),
-        shop.corpora["train"],
-        shop.corpora["valid"],
-    )
+    weights = _weights(cfg, config.codebooks, known=not codec or bool(codec.saved))
+    train = shop.corpora["train"]
+    dev = shop.corpora["valid"]
     if len(train) and not len(dev):
         logger.warning("The data has no dev split, so there is no validation.")
     measured = train.some(_MEASURED)
     _warn_of_padding(cfg, packer, measured)
-    frames, letters = (
-        sum(u.codes.shape[1] for u in measured),
-        sum(weight_of(u.label["text"]) for u in measured),
-    )
+    frames = sum(u.codes.shape[1] for u in measured)
+    letters = sum(weight_of(u.label["text"]) for u in measured)
     sampler = SpeechSampler(**vars(cfg.sampler), pace=frames / letters if frames else 1.0)
     shop.warn_of_changes(shop.begun, plain(cfg.sampler))
     learner, adapters = shop.large_product(shop.origin, cfg.lora)

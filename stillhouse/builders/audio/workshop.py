@@ -15,13 +15,13 @@ from ...data.batch import Rows
 from ...engine import transforms
 from ...engine.learner import Learner
 from ...engine.stream import Stream
+from ...judging.listener import Listener
 from ...models.audio import FROZEN_CODECS, audio_model
 from ...models.audio.codec import Codec
 from ...models.weights import digest_of, fill, materialise
 from ...pipelines.audio import load_audio_model
 from ...pipelines.cards import ModelCard
 from ...pipelines.saved import SavedModel
-from ...solvers.listener import Listener
 from ..defaults import shipped
 from ..models import Factory, Origin
 from ..optim import get_ema

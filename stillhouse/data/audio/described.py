@@ -17,7 +17,7 @@ from ...base.schema import Fraction
 from ..batch import Rows
 from .manifest import Recording
 from .segments import Sampling, Segments
-from .sidecars import MusicInfo, SoundInfo, info_of, read_notes
+from .sidecars import MusicInfo, SoundInfo, info_of, read_description
 
 logger = logging.getLogger(__name__)
 
@@ -109,7 +109,7 @@ class Described(Segments):
         digest, lacking = hashlib.sha256(), []
         for recording in self.recordings:
             required = self.sampling.info_fields_required
-            notes = read_notes(self.kind, recording, required, self._fallback)
+            notes = read_description(self.kind, recording, required, self._fallback)
             digest.update(ascii(sorted(notes.items())).encode())
             lacking += [] if notes.get("description") else [recording.path]
         return digest.hexdigest(), lacking

@@ -92,7 +92,7 @@ def _cleaned(value: Any) -> Any:
     return tidy(value) if isinstance(value, str) else value
 
 
-def read_notes(
+def read_description(
     kind: str, recording: Recording, required: bool, fallback: Path | None
 ) -> dict[str, Any]:
     """Its sidecar. The caption is the manifest's, the sidecar's, or else a `.txt` file's."""
@@ -124,7 +124,7 @@ def info_of(
     generator: np.random.Generator,
 ) -> SoundInfo:
     """One of several descriptions is drawn."""
-    notes = read_notes(kind, info.meta, required, fallback)
+    notes = read_description(kind, info.meta, required, fallback)
     if isinstance(text := notes.get("description"), list) and text:
         text = text[generator.integers(len(text))]
     description = str(text) if text else None

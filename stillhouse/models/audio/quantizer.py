@@ -59,10 +59,8 @@ class Codebook(nn.Module):
     ) -> None:
         """Move each code to its vectors. One used under `dead_share` of the mean is replaced."""
         counts, sums = self._tally(x, codes)
-        sizes, totals = (
-            self.cluster_size.lerp(counts, 1 - decay),
-            self.embed_avg.lerp(sums, 1 - decay),
-        )
+        sizes = self.cluster_size.lerp(counts, 1 - decay)
+        totals = self.embed_avg.lerp(sums, 1 - decay)
         # The count and the sum are reset too, or the next update would bring the dead code back.
         dead, revived = sizes < dead_share * sizes.mean(), _REVIVED_SHARE * sizes.mean()
         sizes = torch.where(dead, revived, sizes)

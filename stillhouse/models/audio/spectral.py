@@ -53,10 +53,8 @@ def analyse(wav: Tensor, hop: int) -> Tensor:
 
 def synthesise(pairs: Tensor, hop: int) -> Tensor:
     """The inverse of `analyse`, to whole frames."""
-    compressed, window = (
-        torch.view_as_complex(pairs.contiguous() / _INPUT_GAIN),
-        _window(hop, pairs.device),
-    )
+    compressed = torch.view_as_complex(pairs.contiguous() / _INPUT_GAIN)
+    window = _window(hop, pairs.device)
     frames = torch.fft.irfft(compressed * compressed.abs(), norm="ortho") * window
 
     def overlapped(x: Tensor) -> Tensor:
@@ -71,10 +69,8 @@ class Block(nn.Module):
         super().__init__()
         self.mix = nn.Conv1d(width, width, _KERNEL, padding="same", groups=width)
         self.norm = nn.LayerNorm(width)
-        self.up, self.down = (
-            nn.Linear(width, _EXPANSION * width),
-            nn.Linear(_EXPANSION * width, width),
-        )
+        self.up = nn.Linear(width, _EXPANSION * width)
+        self.down = nn.Linear(_EXPANSION * width, width)
         nn.init.zeros_(self.down.weight)
 
     def forward(self, x: Tensor) -> Tensor:

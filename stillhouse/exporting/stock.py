@@ -6,9 +6,9 @@ from ..base.extras import need
 from ..base.hub import LORA_FILE
 from ..models.adapted import arguments
 from ..models.base import Denoiser
+from ..pipelines.cards import ModelCard
+from ..pipelines.encoders import Encoders
 from ..sampling.samplers import FlowSampler
-from .cards import ModelCard
-from .encoders import Encoders
 from .stock_wan import wan_call, wan_scheduler
 
 _PATH = ("beta_start", "beta_end", "beta_schedule", "trained_betas", "num_train_timesteps")
@@ -56,7 +56,7 @@ def snippet(card: ModelCard, model: Denoiser, encoders: Encoders | None) -> str:
         lines.append(f'pipe.load_lora_weights(folder, weight_name="{LORA_FILE}")')
     height, width = (side * (encoders.factor if encoders else 1) for side in model.shape[-2:])
     if family == "wan" and encoders:
-        frames = (model.shape[1] - 1) * encoders.time_factor + 1
+        frames = encoders.pixel_frames(model.shape[1])
         before, call = wan_call(card, model, (frames, height, width))
         call = ['["a red apple"]', *call, "generator=torch.manual_seed(0)"]
         return "\n".join(

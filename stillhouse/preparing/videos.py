@@ -16,8 +16,8 @@ from ..data.prepared_videos import VideoIndex
 from ..data.prompts import read_captions
 from ..data.sources import VIDEOS, Labelled, find_labelled
 from ..data.video_files import read_clip
-from .encoders import Encoders
-from .prepare import claim, fingerprint
+from ..pipelines.encoders import Encoders
+from .folder import claim, fingerprint
 
 logger = logging.getLogger(__name__)
 

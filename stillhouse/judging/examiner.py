@@ -13,7 +13,7 @@ from ..data.speech.shards import Utterance
 from ..engine.solver import Scores, Stage
 from ..metrics.audio import Clip, Measure, scores_of, tallies
 from ..pipelines.sounds import write_clips
-from ..pipelines.speech import Line, Speaker
+from ..pipelines.speaker import Line, Speaker
 from ..reports.notes import Notes
 
 

@@ -14,13 +14,13 @@ from ..models import ADAPTED, AUDIO
 from ..models.base import Denoiser
 from ..models.lora import for_diffusers
 from ..models.weights import fill, write_weights
-from .cards import ModelCard
-from .encoders import Encoders, folder_of
-from .export_audio import write_audio_model
-from .keeping import copy_encoders, with_encoders_in
-from .pretrained import part_name, stock_class
+from ..pipelines.cards import ModelCard
+from ..pipelines.encoders import Encoders, folder_of
+from ..pipelines.keeping import copy_encoders, with_encoders_in
+from ..pipelines.pretrained import part_name, stock_class
+from ..pipelines.saved import SavedModel
+from .audio import write_audio_model
 from .readme import readme
-from .saved import SavedModel
 from .stock import scheduler_for, snippet
 
 _DIFFUSERS_WEIGHTS = "diffusion_pytorch_model.safetensors"

@@ -8,8 +8,8 @@ from typing import Any
 
 from ..base.extras import need
 from ..models.base import Denoiser
+from ..pipelines.cards import ModelCard
 from ..sampling.samplers import FlowSampler
-from .cards import ModelCard
 
 _SHIFTS = (0.01, 30.0)  # within these, a larger one bends the scheduler's grid more
 _TOLERANCE = 1e-5

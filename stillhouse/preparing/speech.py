@@ -22,12 +22,12 @@ from ..data.speech.shards import CONFIG, LIST, Shard, Utterance, read_labels, wr
 from ..data.speech.sources import Spoken, find_speech
 from ..models.audio.codec import Codec
 from ..models.weights import digest_of
-from .audio import load_audio_model
-from .keeping import SMALL_BYTES, copy_model
-from .prepare import claim
-from .references import follow
-from .saved import SavedModel
-from .speech import encoded
+from ..pipelines.audio import load_audio_model
+from ..pipelines.coding import encoded
+from ..pipelines.keeping import SMALL_BYTES, copy_model
+from ..pipelines.references import follow
+from ..pipelines.saved import SavedModel
+from .folder import claim
 
 logger = logging.getLogger(__name__)
 
@@ -71,10 +71,8 @@ def prepare_speech(
 ) -> dict[str, int]:
     """Returns the count of each split. Shards that are there already are kept."""
     found = sorted(find_speech(source), key=lambda each: seed_from(each.label["id"]))
-    codec, small = (
-        load_audio_model(saved, device),
-        not saved.revision and saved.nbytes <= SMALL_BYTES,
-    )
+    codec = load_audio_model(saved, device)
+    small = not saved.revision and saved.nbytes <= SMALL_BYTES
     link = replace(saved.link(), copy=_CODEC if small else None)
     claim(out, SpeechIndex(source=fingerprint(found), codec=link), [INDEX, CONFIG])
     if small and not (out / _CODEC).is_dir():
@@ -120,10 +118,8 @@ def write_splits(
         (out / split).mkdir(parents=True, exist_ok=True)
         lines = []
         for number, start in enumerate(range(0, len(utterances), SHARD_SIZE)):
-            tar, own = (
-                out / split / f"shard_{number:06d}.tar",
-                utterances[start : start + SHARD_SIZE],
-            )
+            tar = out / split / f"shard_{number:06d}.tar"
+            own = utterances[start : start + SHARD_SIZE]
             if not tar.exists():
                 kept: list[Utterance] = []
                 for place, each in enumerate(own, start=done):
@@ -159,4 +155,4 @@ def _utterance(spoken: Spoken, codec: Codec, name: str) -> Utterance | None:
         logger.warning("Skipped %s: %s.", spoken.recording.path, reason)
         return None
     about = {"audio_duration": round(wav.shape[1] / codec.sample_rate, 3), "codec": name}
-    return Utterance(spoken.label | about, encoded(codec, wav))
+    return Utterance(spoken.label | about, encoded(codec, wav[None])[0].cpu().numpy())

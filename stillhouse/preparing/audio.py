@@ -16,7 +16,7 @@ from ..data.audio.manifest import MANIFESTS, Recording, write_manifest
 from ..data.prepared import INDEX
 from ..data.sources import read_captions
 from ..data.tables import OtherTable
-from .prepare import claim
+from .folder import claim
 
 logger = logging.getLogger(__name__)
 

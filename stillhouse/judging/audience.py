@@ -14,6 +14,7 @@ from ..engine.solver import Scores, Stage
 from ..losses.codebooks import histogram
 from ..metrics.audio import Clip, Measure, scores_of, tallies
 from ..models.audio.lm import AudioLM, Conditions
+from ..pipelines.coding import decoded
 from ..pipelines.frontend import Frontend
 from ..pipelines.sounds import write_clips
 from ..reports.notes import Notes
@@ -106,7 +107,7 @@ class Audience:
                 made = self._made(stage, model, rows, reals)
             for row, real, codes in zip(rows, reals, made, strict=True) if own else ():
                 clips = {"real": real.reference} if real.reference.numel() else {}
-                clips["sample"] = self.frontend.decode(codes).cpu()
+                clips["sample"] = decoded(self.frontend.codec, codes).cpu()
                 write_clips(clips, folder / f"{row:03d}", rate, real.text)
 
         count = len(self.prompts or self.splits[stage.name])
@@ -142,5 +143,5 @@ class Audience:
         return self.frontend.sample(model, self.sampler, captions, melodies, uniform)
 
     def _decoded(self, codes: Tensor, real: Clip) -> Clip:
-        wav = self.frontend.decode(codes)[:, : real.reference.shape[1]]
+        wav = decoded(self.frontend.codec, codes)[:, : real.reference.shape[1]]
         return real._replace(estimate=wav.cpu())

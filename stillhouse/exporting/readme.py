@@ -3,8 +3,8 @@
 import re
 
 from ..models import AUDIO
+from ..pipelines.cards import ModelCard
 from ..sampling.samplers import FlowSampler
-from .cards import ModelCard
 
 _UNSTATED = "not stated"
 _AUDIO_CODE = """import stillhouse

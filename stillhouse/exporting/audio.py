@@ -8,11 +8,11 @@ from ..base.extras import need, quiet_transformers
 from ..base.layout import CARD, WEIGHTS
 from ..base.rng import CPU
 from ..models.weights import write_weights
-from .audio import load_audio_model
-from .keeping import with_encoders_in, with_tokenizer_in
+from ..pipelines.audio import load_audio_model
+from ..pipelines.keeping import with_encoders_in, with_tokenizer_in
+from ..pipelines.saved import SavedModel
+from ..pipelines.stock_musicgen import stock_name, write_musicgen
 from .readme import readme
-from .saved import SavedModel
-from .stock_musicgen import stock_name, write_musicgen
 
 _ENCODEC_CODE = """import torch
 from transformers import EncodecModel

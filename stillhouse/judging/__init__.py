@@ -1,0 +1,1 @@
+"""The scores and samples of each family, which its solvers share."""

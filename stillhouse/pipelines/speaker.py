@@ -1,0 +1,72 @@
+"""From lines of text to a codec's tokens, and from those to sound."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..base.schema import Positive
+from ..data.speech.documents import Speller
+from ..models.audio.codec import Codec
+from ..sampling.durations import weight_of
+from ..sampling.unmasking import Request, Unmasking
+from .coding import decoded
+
+if TYPE_CHECKING:  # it needs the audio extra
+    from ..models.audio.tts import SpeechModel
+
+
+@dataclass(frozen=True)
+class Speaking(Unmasking):
+    denoise: bool = False
+    longest_s: Positive = 30.0
+    chunk_s: Positive = 15.0
+
+
+@dataclass(frozen=True)
+class SpeechSampler(Speaking):
+    pace: Positive = 1.0  # the training data's frames for each letter
+
+
+@dataclass(frozen=True)
+class Line:
+    """Something to say."""
+
+    text: str
+    key: object  # of its randomness
+    frames: int
+    language: str | None = None
+    instruct: str | None = None
+    voice: np.ndarray | None = None  # codes [K, T],
+    voice_text: str = ""  # and what they say
+
+
+@dataclass(frozen=True)
+class Speaker:
+    model: "SpeechModel"
+    spell: Speller
+    sampler: SpeechSampler
+    codec: Codec | None  # None: the model was trained on tokens alone
+
+    def codes(self, lines: Sequence[Line]) -> list[np.ndarray]:
+        silence, requests = np.zeros((self.model.config.codebooks, 0), np.int64), []
+        for line in lines:
+            text, voiced = f"{line.voice_text} {line.text}".strip(), line.voice is not None
+            ids = self.spell(text, line.language, line.instruct, voiced and self.sampler.denoise)
+            requests.append(
+                Request(ids, silence if line.voice is None else line.voice, line.frames, line.key)
+            )
+        return self.sampler(self.model, requests)
+
+    def frames(self, text: str, voice: np.ndarray | None = None, voice_text: str = "") -> float:
+        """At the voice's pace, or else at the training data's."""
+        pace = self.sampler.pace if voice is None else voice.shape[1] / weight_of(voice_text)
+        return pace * weight_of(text)
+
+    def decode(self, codes: np.ndarray) -> Tensor:
+        """[C, T] in [-1, 1]."""
+        assert self.codec
+        return decoded(self.codec, torch.tensor(codes))

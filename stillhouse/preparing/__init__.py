@@ -1,0 +1,1 @@
+"""From users' files, or a teacher, to stored data that a run trains on."""
