@@ -1,18 +1,26 @@
-"""How cost grows: loaders with the data, attention with the tokens, and memory with the shards."""
+"""How cost grows with the data, the tokens, the shards and the runs in a report."""
 
 import argparse
+import contextlib
+import json
 import os
+import shutil
 import statistics
+import subprocess
+import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
 import torch.multiprocessing
+from playwright.sync_api import sync_playwright
 
 from stillhouse.base.rng import CPU
 from stillhouse.builders.compose import compose
 from stillhouse.builders.solvers import assemble
+from stillhouse.cli.report import write_report
 from stillhouse.engine.world import World
 from stillhouse.planning.forecast import Forecast
 
@@ -81,8 +89,34 @@ def shards():
         print(f"| {size} | {peaks.max() / 1e6:.0f} MB | {foretold / 1e6:.0f} MB |")
 
 
+def _long_runs(scratch, count):
+    """Copies of a short run, each with 100,000 logged updates."""
+    command = [sys.executable, "-m", "dora", "-P", "stillhouse", "run", "dset=debug"]
+    own = os.environ | {"STILLHOUSE_DIR": str(scratch)}
+    subprocess.run(command, env=own, check=True, capture_output=True)
+    (first,) = scratch.glob("xps/*")
+    rows = enumerate(torch.rand(100_000, 3).tolist(), start=1)
+    lines = (json.dumps({"step": n, "loss": a, "grad_norm": b, "lr": c}) for n, (a, b, c) in rows)
+    (first / "metrics.jsonl").write_text("\n".join(lines))
+    return [shutil.copytree(first, f"{scratch}/{n}", copy_function=os.link) for n in range(count)]
+
+
+def reports():
+    print("| Runs in a report | Written in | Size | Opens in |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        runs, path = _long_runs(Path(scratch), 100), Path(scratch) / "page.html"
+        for count in (10, 100):
+            with contextlib.redirect_stdout(None):
+                written_s = seconds(partial(write_report, runs[:count], None, path), CPU)
+            tab = browser.new_page()
+            opened_s = seconds(lambda: (tab.goto(path.as_uri()), tab.screenshot()), CPU)  # noqa: B023
+            size_mb = path.stat().st_size / 1e6
+            print(f"| {count} | {written_s:.0f} s | {size_mb:.1f} MB | {opened_s:.1f} s |")
+
+
 if __name__ == "__main__":
-    tables = {each.__name__: each for each in (loaders, attention, shards)}
+    tables = {each.__name__: each for each in (loaders, attention, shards, reports)}
     parser = argparse.ArgumentParser("python -m benchmarks.growth", description=__doc__)
     parser.add_argument("--only", choices=tables)
     only = parser.parse_args().only

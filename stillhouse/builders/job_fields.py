@@ -74,8 +74,9 @@ def read_job(description: Mapping[str, Any]) -> Job:
         value = value.strip() if isinstance(value, str) else value
         if value in _EMPTY or (value := _converted(key, value)) == []:
             continue
-        if values.setdefault(key, value) != value:
+        if key in values and values[key] != value:
             raise UserError(f"{key} and num_{key} differ. Keep one.")
+        values[key] = value
     if values.get("workload_type", Job.workload_type) not in get_args(Workload):
         raise unknown("workload_type", values["workload_type"], get_args(Workload))
     job = parse(Job, values)

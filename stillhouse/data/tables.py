@@ -42,6 +42,8 @@ def column(table: Path, columns: Sequence[str], names: Sequence[str]) -> str:
     for name in names:
         if name in columns:
             return name
+    if not columns:
+        raise OtherTable(f"{table} has no rows.")
     raise OtherTable(
         f"{table} needs one of the columns {', '.join(names)}. It has: {', '.join(columns)}."
     )

@@ -104,6 +104,7 @@ def test_tables_as_people_save_them(tmp_path, name, text):
     ("name", "text", "says"),
     [
         ("metadata.csv", "a.png,a cat", "needs a header"),
+        ("metadata.csv", "file_name,text", "has no rows"),
         ("metadata.csv", "file_name,title\na.png,x", "one of the columns text"),
         ("metadata.csv", "file_name,text\n\na.png,a cat, asleep", "line 3: more cells"),
         ("metadata.csv", 'file_name,text\na.png,"a cat\nb.png,a dog', "line 2: a quote"),

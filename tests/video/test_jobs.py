@@ -118,6 +118,7 @@ def test_without_a_model_or_data_it_takes_the_small_ones(workload):
         ({"width": 840}, "width=840 must be a positive multiple of 16"),
         ({"num_frames": 80}, "num_frames=80 .* 77 or 81"),
         ({"height": 480, "num_height": 320}, "num_height"),
+        ({"learning_rate": "nan"}, "learning_rate=NaN"),
         ({"model_id": "Lightricks/LTX-2"}, "model_id=Lightricks/LTX-2.*not a Wan"),
         ({"model_id": "Wan-AI/Wan2.2-TI2V-5B-Diffusers"}, "not a Wan 2.1"),
         ({"model_id": "models/wan_typo"}, "not a folder"),
