@@ -32,8 +32,9 @@ bench: install
 	@test $(DEVICE) = cpu || $(BIN)/pytest -m gpu
 	@$(BIN)/python -u -m benchmarks --device $(DEVICE) $(BENCH)
 
-# Every CPU figure in docs/results.md. It needs Debian's dataset-fashion-mnist, singularity-music,
-# sonic-pi-samples, tuxpaint-stamps-default, asterisk-core-sounds-en and asterisk-core-sounds-en-wav.
+# Every CPU figure in the docs, but for those of `make bench`. It needs Debian's chromium,
+# dataset-fashion-mnist, singularity-music, sonic-pi-samples, tuxpaint-stamps-default,
+# asterisk-core-sounds-en and asterisk-core-sounds-en-wav.
 # Finished runs are reused: set STILLHOUSE_DIR to start afresh.
 RUN := OMP_NUM_THREADS=1 $(BIN)/dora run
 CIFAR := //pretrained/google/ddpm-cifar10-32
