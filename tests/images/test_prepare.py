@@ -75,7 +75,7 @@ def test_sibling_captions(tmp_path, caplog):
     assert found(tmp_path) == ("captions", ["A café, at night", "犬", "A frog.", ""])
     assert "x.png has no caption" in caplog.text
     (tmp_path / "b/x.txt").write_bytes("café".encode("cp1252"))
-    with pytest.raises(UserError, match=r"x\.txt: it is not UTF-8"):
+    with pytest.raises(UserError, match=r"x\.txt, line 1 is not UTF-8"):
         found(tmp_path)
 
 

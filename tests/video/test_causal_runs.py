@@ -97,7 +97,7 @@ def test_tracing_resumes_and_then_frees_the_teacher(ode, finished, outputs, monk
         return model
 
     def stepping(*arguments):
-        assert teachers[-1]() is None
+        assert all(teacher() is None for teacher in teachers)
         return step(*arguments)
 
     monkeypatch.setattr(Trajectories, "write", interrupted)
@@ -108,8 +108,9 @@ def test_tracing_resumes_and_then_frees_the_teacher(ode, finished, outputs, monk
     assert len(written) == 16 and not (caches(outputs)[0] / "complete.json").exists()
     assert_same_run(train(*ode), reference)
     assert written == list(range(21))
+    assert len(teachers) == 3  # twice to trace, and once to show beside the student
     train(*ode, "seed=1")
-    assert len(teachers) == 2
+    assert written == list(range(21)) and len(teachers) == 4
 
 
 def test_sharded_ranks_fill_the_same_cache(ode, finished, train_on, outputs):

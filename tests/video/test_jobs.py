@@ -180,8 +180,9 @@ def test_each_workload_trains_renders_and_exports(workload, wan, prepared, tmp_p
     prompts.write_text(json.dumps({"data": rows}))
     run = run_job(job_for(workload, wan, prepared, validation_dataset_file=str(prompts)))
     assert [row["step"] for row in logged(run)] == [1, 2, 3, 4]
-    rendered = sorted(path.name for path in (run / "samples").iterdir())
-    assert rendered == ["step_2", "step_4"][workload == "ode_init" :]
+    rendered = sorted(path.name for path in (run / "samples").iterdir() if path.is_dir())
+    taught = workload in ("dmd_t2v", "ode_init", "self_forcing_t2v")
+    assert rendered == ["step_2", "step_4"][workload == "ode_init" :] + ["teacher"] * taught
     first, second = (read_mp4(path)[0] for path in sorted((run / "samples/step_4").glob("*.mp4")))
     assert first.shape == (3, *SIZE) and second.shape == (3, 5, 32, 16)
 

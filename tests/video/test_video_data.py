@@ -245,7 +245,7 @@ def test_every_kind_of_prompt_list_reads_alike(tmp_path, name):
         ("a.csv", 'caption\n"a cat\na dog\n', "line 2: a quote is not closed"),
         ("a.csv", "caption,height\na cat,tall", "line 2: height must be a whole number"),
         ("a.json", '[{"caption": "a"}, {"caption": null}]', "entry 2: caption must be a text"),
-        ("a.json", "[" * 10**5, "Cannot read"),
+        ("a.json", "[" * 10**5, "nested more than 32 deep"),
         ("a.docx", "", "not a list of prompts"),
     ],
     ids=range(7),
