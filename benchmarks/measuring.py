@@ -8,6 +8,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from stillhouse.engine.products import onednn_product
 from stillhouse.planning.flops import flops_of
 
 
@@ -55,5 +56,8 @@ def product_peak(device):
     """FLOP/s of the best of some large products, in the precision that the benchmarks use."""
     side, dtype = (8192, torch.bfloat16) if device.type == "cuda" else (1536, torch.float32)
     x, out = torch.randn(2, side, side, device=device, dtype=dtype)
-    took_s = min(seconds(lambda: torch.mm(x, x, out=out), device) for _ in range(12))
+    ways = [lambda: torch.mm(x, x, out=out)]
+    if device.type == "cpu" and torch.backends.mkldnn.is_available():
+        ways.append(lambda: onednn_product(x, x))
+    took_s = min(seconds(way, device) for way in ways * 12)
     return 2 * side**3 / took_s

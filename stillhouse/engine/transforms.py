@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
@@ -42,11 +43,16 @@ def recompute_activations(blocks: Iterable[nn.Module]) -> None:
 
 def compile_blocks(blocks: Iterable[nn.Module]) -> None:
     """Blocks of one class share their kernels, so depth adds nothing to the compile time."""
+    from .products import ProductsByOneDNN, onednn_is_quicker  # the compiler is slow to import
+
     # Each role, with gradients or without, at each micro-batch size, is a variant of its own.
     torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 32)
+    options: dict[str, Any] = {}
+    if onednn_is_quicker():
+        options["post_grad_custom_post_pass"] = ProductsByOneDNN()
     for block in blocks:
         # Static shapes: otherwise the kernels depend on the order of calls, which a resume changes.
-        block.forward = torch.compile(block.forward, dynamic=False)
+        block.forward = torch.compile(block.forward, dynamic=False, options=options)
 
 
 def sharding_mesh(world: World, shard_size: int | None) -> DeviceMesh | None:

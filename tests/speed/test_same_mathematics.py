@@ -17,6 +17,8 @@ from benchmarks.solvers import built, random_wan, training
 from benchmarks.stock_wan import Stock, StockCausal
 from stillhouse.base.rng import CPU, Rng
 from stillhouse.builders import get_optimizer
+from stillhouse.engine import products
+from stillhouse.engine.transforms import compile_blocks
 from stillhouse.models import wan, wan_block
 from stillhouse.models.audio.adversaries import Dilated
 from stillhouse.models.audio.lm import LMConfig
@@ -44,6 +46,22 @@ def test_the_compiled_gelu_is_torchs_own(monkeypatch):
     x = torch.cat([torch.linspace(-12, 12, 999), torch.tensor([-1e4, 1e4])]).requires_grad_()
     plain = F.gelu(x, approximate="tanh")
     assert_same_with_gradients(wan_block._gelu(x), plain, [x], atol=5e-6, rtol=1e-5)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_products_by_onednn_are_torchs_own(monkeypatch):
+    class Block(torch.nn.Linear):
+        def forward(self, x):
+            wide, small = super().forward(x[:, 64:]), x[:4] @ x[:4].T
+            return torch.addmm(wide, x[:, ::2], self.weight[:, :96].T) + small.mean()
+
+    monkeypatch.setattr(products, "onednn_is_quicker", lambda: True)
+    block, x = Block(128, 160), torch.randn(200, 192, requires_grad=True)
+    plain = block(x)
+    compile_blocks([block])
+    with torch.profiler.profile() as record:
+        assert_same_with_gradients(block(x), plain, [x, *block.parameters()], atol=1e-4, rtol=1e-4)
+    assert sum(event.name == "stillhouse::product" for event in record.events()) >= 5
 
 
 @pytest.mark.parametrize(("causal", "padding"), [(True, "reflect"), (False, "constant")])
