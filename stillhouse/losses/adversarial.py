@@ -37,9 +37,13 @@ class Criteria:
         )
 
     def features(self, real: Verdict, fake: Verdict) -> Tensor:
-        distance = F.l1_loss if self.feat_loss == "l1" else F.mse_loss
+        def distance(a: Tensor, b: Tensor) -> Tensor:
+            """A mean's gradient would be written out in full, and not in the features' layout."""
+            gap = b.float() - a.float()
+            return (gap.abs() if self.feat_loss == "l1" else gap.square()).sum() / gap.numel()
+
         return self._over_networks(
-            torch.stack([distance(b, a).float() for a, b in zip(*layers, strict=True)]).mean()
+            torch.stack([distance(a, b) for a, b in zip(*layers, strict=True)]).mean()
             for layers in zip(real.features, fake.features, strict=True)
         )
 

@@ -52,7 +52,7 @@ class Network(nn.Module):
     def forward(self, x: Tensor) -> list[Tensor]:
         outputs = []
         for layer in self.layers[:-1]:
-            outputs.append(x := F.leaky_relu(layer(x), _SLOPE))
+            outputs.append(x := F.leaky_relu_(layer(x), _SLOPE))
         return [*outputs, self.layers[-1](x)]
 
 
