@@ -54,7 +54,7 @@ def attention():
     print("| Attention | 2,048 tokens | 20,480 tokens |\n|---|---|---|")
     for name, sparsity in (("Dense", None), ("Sparsity 0.8", 0.8), ("Sparsity 0.9", 0.9)):
         loops = [passes((frames, 16, 32), sparsity, CPU) for frames in (4, 40)]
-        turns = [[seconds(loop.__next__, CPU) for loop in loops] for _ in range(3)]
+        turns = [[seconds(loop.__next__, CPU) for loop in loops] for _ in range(6)][1:]
         few, many = map(statistics.median, zip(*turns, strict=True))
         print(f"| {name} | {1000 * few:.0f} ms | {many / few:.0f}x |")
 

@@ -2,21 +2,22 @@
 
 import argparse
 import gc
-import statistics
 import tempfile
-import time
 from pathlib import Path
 
 import torch
 
 import stillhouse
-from stillhouse.base.rng import Rng
 from stillhouse.builders.architectures import fresh_config
 from stillhouse.builders.compose import compose
 from stillhouse.builders.solvers import assemble
 from stillhouse.engine.world import World
 from stillhouse.models import empty_model
 from stillhouse.models.weights import write_weights
+
+from .measuring import seconds
+from .race import advance
+from .solvers import steps_of
 
 CASES = {
     "full": ["solver=flow", "continue_from={}"],
@@ -43,14 +44,11 @@ def measure(argv: list[str], steps: int) -> str:
     device = torch.device("cuda", 0)
     parts = assemble(compose(argv).cfg, World(device), "benchmark")
     torch.cuda.reset_peak_memory_stats()
-    took_s = []
-    for step in range(steps + 1):
-        began = time.perf_counter()
-        loss = float(parts.solver.step(parts.data, Rng(0, step, device=device))["loss"])
-        torch.cuda.synchronize()
-        took_s.append(time.perf_counter() - began)
-    peak_gb = torch.cuda.max_memory_allocated() / 1e9
-    return f"{statistics.mean(took_s[1:]):.2f} s a step, {peak_gb:.1f} GB, last loss {loss:.3f}"
+    loop = steps_of(parts, device)
+    next(loop)
+    step_s = seconds(lambda: advance(loop, steps), device) / steps
+    loss, peak_gb = float(next(loop)["loss"]), torch.cuda.max_memory_allocated() / 1e9
+    return f"{step_s:.2f} s a step, {peak_gb:.1f} GB, last loss {loss:.3f}"
 
 
 def main() -> None:

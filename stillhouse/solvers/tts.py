@@ -1,4 +1,4 @@
-"""Text-to-speech by masked diffusion, as in OmniVoice."""
+"""Text-to-speech by masked diffusion, as in OmniVoice (Zhu et al., 2026, arXiv:2604.00688)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
