@@ -9,7 +9,8 @@ import typer
 import stillhouse
 from stillhouse import builders, grids
 from stillhouse.base.schema import flatten, plain
-from stillhouse.builders.compose import compose, options
+from stillhouse.builders.compose import compose
+from stillhouse.builders.config_files import options
 from stillhouse.builders.overrides import GROUPS
 from stillhouse.builders.solvers import ALIASES, SOLVERS
 from stillhouse.cli import app

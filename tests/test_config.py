@@ -11,7 +11,8 @@ from support import folder_of, train
 
 from stillhouse.base.errors import UserError
 from stillhouse.builders import get_solver
-from stillhouse.builders.compose import compose, options
+from stillhouse.builders.compose import compose
+from stillhouse.builders.config_files import options
 from stillhouse.builders.defaults import CONFIG_DIR
 from stillhouse.builders.idle import idle_keys
 from stillhouse.builders.solvers import SOLVERS, assemble
@@ -223,3 +224,48 @@ def test_users_have_config_groups_of_their_own(home):
     shutil.copy(home / "config/dset/mine.yaml", home / "config/dset/digits.yaml")
     with pytest.raises(UserError, match="hidden by a shipped file"):
         compose(["dset=digits"])
+
+
+def write_configs(home, texts):
+    for name, text in texts.items():
+        (path := home / "config" / f"{name}.yaml").parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+
+
+def test_a_new_group_stands_for_overrides(home):
+    lab = "\ufeffsolver: dmd\r\nlogging: {every: 7}\r\noptim: {lr: 3e-4, adam: {eps: 1e-6}}\r\n"
+    own = {"site/lab": lab, "optim/quick": "epochs: 1", "site/bad": "defaults: [lab]"}
+    write_configs(home, own | {"site/packed": "# A note\n# @package optim.ema\ndecay: 0.5"})
+    run = compose(["optim.lr=0.1", "+site=lab", "optim=quick"])
+    typed = [
+        "solver=dmd",
+        "logging.every=7",
+        "optim.lr=0.1",
+        "optim.adam.eps=1e-6",
+        "optim.epochs=1",
+    ]
+    assert (run.cfg, run.delta) == (compose(typed).cfg, compose(typed).delta)
+    assert compose(["site=packed"]).cfg.optim.ema.decay == 0.5
+    for choice, says in (("lob", "Did you mean 'lab'"), ("bad", "write a recipe")):
+        with pytest.raises(UserError, match=says):
+            compose([f"site={choice}"])
+
+
+def test_own_files_need_no_package_line_and_a_broken_one_stops_only_its_users(home):
+    own = {"recipe/mine": "seed: 5", "model/dit/mine": "defaults: [dit/micro, _self_]\ndepth: 7"}
+    own |= {"recipe/old": "# café".encode("latin-1"), "recipe/flow_debug": "a: 1\na: 2"}
+    write_configs(home, own)
+    cfg = compose(["recipe=mine", "model=dit/mine"]).cfg
+    assert (cfg.seed, cfg.model.depth, cfg.model.width) == (5, 7, 32)
+    for choice, says in (
+        ("recipe=old", "old.yaml.*UTF-8"),
+        ("dset=debug", "flow_debug.yaml.*twice"),
+    ):
+        with pytest.raises(UserError, match=says):
+            compose([choice])
+
+
+def test_an_own_dset_gets_the_rates_for_a_pretrained_model(home):
+    write_configs(home, {"dset/photos": "defaults: [images, _self_]"})
+    run = compose(["solver=dmd", "dset=photos", "teacher=//pretrained/a/b"])
+    assert run.recipe == "dmd_images_pretrained"

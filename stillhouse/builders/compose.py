@@ -16,10 +16,10 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from ..base import files, reading
 from ..base.errors import UserError, unknown
 from ..base.links import PRETRAINED
 from ..base.schema import flatten, merged, plain
+from .config_files import clean_text, new_groups, options, overrides_in, own_files
 from .defaults import CONFIG_DIR
 from .overrides import GROUPS, by_key, value_of, written
 from .schema import RunConfig
@@ -78,13 +78,8 @@ class Composed:
 
 
 def compose(argv: Sequence[str]) -> Composed:
-    overrides = by_key(argv)
-    groups = {group: overrides[group].strip("'\"") for group in GROUPS if group in overrides}
-    if "solver" in groups:
-        groups["solver"] = ALIASES.get(groups["solver"], groups["solver"])
-    for group, name in groups.items():
-        if name not in options(group):
-            raise unknown(group, name, options(group))
+    overrides = _without_new_groups(by_key(argv))
+    groups = _chosen(overrides)
     default = _default_recipe(groups, overrides)
     if not (default and groups.get("model") in _PUBLISHED):  # whose recipes start from nothing
         groups = _published_recipe(groups) | groups
@@ -122,6 +117,27 @@ def compose(argv: Sequence[str]) -> Composed:
     return Composed(cfg, overrides, delta, choices["recipe"])
 
 
+def _chosen(overrides: dict[str, str]) -> dict[str, str]:
+    groups = {group: overrides[group].strip("'\"") for group in GROUPS if group in overrides}
+    if "solver" in groups:
+        groups["solver"] = ALIASES.get(groups["solver"], groups["solver"])
+    for group, name in groups.items():
+        if name not in options(group):
+            raise unknown(group, name, options(group))
+    return groups
+
+
+def _without_new_groups(overrides: dict[str, str]) -> dict[str, str]:
+    """A choice in a group that the user has added stands for overrides, which all others beat."""
+    added: dict[str, str] = {}
+    rest = dict(overrides)
+    for group in filter(new_groups().__contains__, overrides):
+        base = _compose_groups(_chosen(overrides))[0]
+        if isinstance(base.get(group, {}), dict):  # or else it is a key of that name
+            added |= overrides_in(group, rest.pop(group).strip("'\""), base)
+    return added | rest
+
+
 def _published_recipe(groups: dict[str, str]) -> dict[str, str]:
     """A model of a published size comes with its published settings, and any released weights."""
     model = groups.get("model", "")
@@ -135,7 +151,13 @@ def _published_recipe(groups: dict[str, str]) -> dict[str, str]:
 
 
 def pretrained_recipe(solver: str, dset: str | None) -> str | None:
-    names = (f"{solver}_{dset}_pretrained", f"{solver}_pretrained")
+    """A `dset` of the user's own takes that of its kind of data."""
+    kinds = [dset]
+    if f"dset/{dset}" in own_files():
+        kinds.append(
+            _compose_groups({"solver": solver, "dset": str(dset)})[0]["datasource"]["kind"]
+        )
+    names = (*(f"{solver}_{kind}_pretrained" for kind in kinds), f"{solver}_pretrained")
     return next((name for name in names if name in options("recipe")), None)
 
 
@@ -148,34 +170,20 @@ def _default_recipe(groups: dict[str, str], overrides: dict[str, str]) -> dict[s
     return {"recipe": name} if pretrained and name else {}
 
 
-def options(group: str) -> list[str]:
-    """A group's choices, shipped and the user's."""
-    names = [*_shipped_names(), *_own_files()]
-    return sorted(n.removeprefix(f"{group}/") for n in names if n.startswith(f"{group}/"))
-
-
-@functools.cache
-def _shipped_names() -> tuple[str, ...]:
-    return tuple(_yaml_files(CONFIG_DIR))
-
-
-def _yaml_files(folder: Path) -> dict[str, Path]:
-    return {p.relative_to(folder).with_suffix("").as_posix(): p for p in files.yaml_files(folder)}
-
-
-def _own_files() -> dict[str, Path]:
-    home = files.home_dir()
-    own = _yaml_files(home / "config") if home else {}
-    for name, path in own.items():
-        if (CONFIG_DIR / f"{name}.yaml").exists():
-            raise UserError(f"{path} would be hidden by a shipped file of that name. Rename it.")
-    return own
-
-
 def _compose_groups(groups: dict[str, str]) -> Tree:
     """The config before any value is overridden, and each group's choice."""
-    own = tuple((name, reading.read_text(path)) for name, path in _own_files().items())
-    return _ask_hydra(tuple(groups.items()), own)
+    own, faults = {}, {}
+    for name, path in own_files().items():
+        try:
+            own[name] = clean_text(name, path)
+        except UserError as fault:  # which stops only the runs that use this file
+            own[name], faults[name] = "[", fault
+    try:
+        return _ask_hydra(tuple(groups.items()), tuple(own.items()))
+    except UserError as error:
+        raise next(
+            (f for name, f in faults.items() if f"/{name}.yaml" in str(error)), error
+        ) from None
 
 
 @functools.cache
@@ -185,10 +193,9 @@ def _ask_hydra(groups: Pairs, own: Pairs) -> Tree:
     GlobalHydra.instance().clear()
     with tempfile.TemporaryDirectory() as scratch:
         for name, text in own:
-            reading.parse_yaml(text, f"$STILLHOUSE_HOME/config/{name}.yaml")
             path = Path(scratch, f"{name}.yaml")
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text.lstrip().removeprefix("---\n"), "utf-8")
+            path.write_text(text, "utf-8")
         arguments = [f"{group}={written(name)}" for group, name in groups]
         arguments.append(f"hydra.searchpath={written([f'file://{scratch}'])}")
         try:

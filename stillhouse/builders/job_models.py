@@ -12,7 +12,7 @@ from ..pipelines import registry
 from ..pipelines.keeping import SMALL_BYTES
 from ..pipelines.references import resolve
 from ..pipelines.toys import TOYS
-from .compose import options
+from .config_files import options
 from .defaults import shipped
 from .videos import encoders_of
 
