@@ -12,11 +12,11 @@ from pathlib import Path
 from ..base import files, reading
 from ..base.errors import UserError
 from .prepared import Labels
-from .tables import column, columns_of, read_rows, tidy
+from .tables import OtherTable, column, columns_of, read_rows, tidy
 
 logger = logging.getLogger(__name__)
 
-_TABLES = ("metadata.jsonl", "metadata.csv", "videos2caption.json")
+_TABLES = ("metadata.jsonl", "metadata.csv", "metadata.tsv", "videos2caption.json")
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 _FILE_COLUMNS = (
     *("file_name", "filename", "file", "image", "image_path", "path"),
@@ -59,7 +59,7 @@ def find_labelled(
         raise UserError(
             f"Found no {medium.noun} in {source}. It reads {', '.join(medium.suffixes)}."
         )
-    tables = [path for path in everything if path.name.lower() in _TABLES]
+    tables = [path for path in everything if _is_table(path)]
     notes = {_key(p.with_suffix("")): p for p in everything if p.suffix.lower() == ".txt"}
     siblings = {p: note for p in paths if (note := notes.get(_key(p.with_suffix(""))))}
     siblings |= {p: note for p in paths if (note := notes.get(_key(p)))}  # cat.png.txt
@@ -100,6 +100,17 @@ def find_labelled(
     if labels != "none" and not any(each.text for each in found):
         raise UserError(f"Found no {labels} for the {medium.noun}s in {source}. Try --labels none.")
     return found, labels
+
+
+def _is_table(path: Path) -> bool:
+    """A `metadata.json` often says something else, such as where the files came from."""
+    if path.name.lower() != "metadata.json":
+        return path.name.lower() in _TABLES
+    try:
+        column(path, columns_of(read_rows(path, _FILE_COLUMNS)), _FILE_COLUMNS)
+    except OtherTable:
+        return False
+    return True
 
 
 def read_caption(note: Path) -> str:

@@ -2,14 +2,18 @@
 
 import csv
 import io
+import itertools
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..base import reading
 from ..base.errors import UserError
+
+_TITLE_LINES = 20  # above a header, at most
 
 Row = tuple[str, dict[str, Any]]  # where it is, for messages, and its cells
 
@@ -69,23 +73,39 @@ def _json_records(table: Path) -> Iterator[tuple[str, Any]]:
         sections = {column_name(key): value for key, value in content.items()}
         content = sections.get("data", sections.get("prompts"))
     if not isinstance(content, list):
-        raise UserError(f'{table} must hold a list, alone or as {{"data": [...]}}.')
+        raise OtherTable(f'{table} must hold a list, alone or as {{"data": [...]}}.')
     return ((f"{table}, entry {n}", record) for n, record in enumerate(content, start=1))
 
 
-def _csv_rows(table: Path, keys: Sequence[str], least_columns: int) -> Iterator[Row]:
-    """The header is the first line that names a key column, and it shows the delimiter."""
-    lines = [re.sub(r"^```\w*\s*$", "", line) for line in reading.read_lines(table)]  # if pasted
-    short = (n for n, line in enumerate(lines[:20]) if len(line) < csv.field_size_limit())
-    candidates = ((n, d) for n in short for d in ",;\t|")
-    for skipped, delimiter in candidates:
-        cells = next(csv.reader([lines[skipped]], delimiter=delimiter, skipinitialspace=True), [])
+def _header(
+    table: Path, lines: list[str], keys: Sequence[str], least_columns: int
+) -> tuple[int, str, list[str]]:
+    """The index, delimiter and names of the first line that names a key column."""
+    filled = (
+        n for n, line in enumerate(lines) if line.strip() and len(line) < csv.field_size_limit()
+    )
+    for number, delimiter in itertools.product(itertools.islice(filled, _TITLE_LINES), ",;\t|"):
+        cells = next(csv.reader([lines[number]], delimiter=delimiter, skipinitialspace=True), [])
         header = list(map(column_name, cells))
         if len(header) >= least_columns and not set(header).isdisjoint(keys):
-            break
-    else:
-        example = ",".join([keys[0], "text"][:least_columns])
-        raise OtherTable(f"{table} needs a header such as {example}.")
+            if twice := next((n for n, count in Counter(header).items() if n and count > 1), None):
+                raise UserError(f"{table}, line {number + 1}: two columns are named {twice}.")
+            return number, delimiter, header
+    example = ",".join([keys[0], "text"][:least_columns])
+    raise OtherTable(f"{table} needs a header such as {example}.")
+
+
+def _with_their_quotes(cells: list[str], typed: list[str]) -> list[str]:
+    """The reader drops those of a text that only begins with a quotation: `"Dawn" by Monet`."""
+    if len(cells) != len(typed):
+        return cells
+    pairs = zip(cells, map(str.strip, typed), strict=True)
+    return [raw if re.fullmatch(r'"[^"]+"[^"].*', raw) else cell for cell, raw in pairs]
+
+
+def _csv_rows(table: Path, keys: Sequence[str], least_columns: int) -> Iterator[Row]:
+    lines = [re.sub(r"^```\w*\s*$", "", line) for line in reading.read_lines(table)]  # if pasted
+    skipped, delimiter, header = _header(table, lines, keys, least_columns)
     body = io.StringIO("\n".join(lines[skipped + 1 :]))
     reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
     start, alone = skipped + 2, len(header) == 1
@@ -97,6 +117,8 @@ def _csv_rows(table: Path, keys: Sequence[str], least_columns: int) -> Iterator[
                 cells = [
                     line.rstrip(delimiter)
                 ]  # with one column, commas and quotes are the text's
+            elif reader.line_num == start - skipped - 1:
+                cells = _with_their_quotes(cells, lines[start - 1].split(delimiter))
             if any(cell.strip() for cell in cells[len(header) :]):
                 raise csv.Error(f"more cells than columns. Quote a text that has {delimiter!r}")
             own_lines = "".join(lines[start - 1 : skipped + 1 + reader.line_num])

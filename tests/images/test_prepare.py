@@ -83,6 +83,11 @@ def test_sibling_captions(tmp_path, caplog):
     ("name", "text"),
     [
         ("metadata.csv", 'file_name,text\nsub/é.png,"a, ""b"""\nz.png,007\n'),
+        ("metadata.tsv", "\n" * 25 + 'file_name\ttext\nsub/é.png\ta, "b"\nz.png\t007\n'),
+        (
+            "metadata.json",
+            '[{"file": "sub/é.png", "text": "a, \\"b\\""}, {"file": "z.png", "text": "007"}]',
+        ),
         (
             "Metadata.CSV",
             '\ufeffsep=;\r\nCaption;File Name;\r\n\r\n"a, ""b""";sub\\é.png;\r\n007;./Z.PNG',
@@ -105,6 +110,7 @@ def test_tables_as_people_save_them(tmp_path, name, text):
     [
         ("metadata.csv", "a.png,a cat", "needs a header"),
         ("metadata.csv", "file_name,text", "has no rows"),
+        ("metadata.csv", "\nfile_name,Text,text\na.png,x,y", "line 2: two columns are named text"),
         ("metadata.csv", "file_name,title\na.png,x", "one of the columns text"),
         ("metadata.csv", "file_name,text\n\na.png,a cat, asleep", "line 3: more cells"),
         ("metadata.csv", 'file_name,text\na.png,"a cat\nb.png,a dog', "line 2: a quote"),
@@ -117,6 +123,12 @@ def test_a_broken_table_is_named(tmp_path, name, text, says):
     (pictures(tmp_path, "a.png") / name).write_text(text)
     with pytest.raises(UserError, match=says):
         found(tmp_path)
+
+
+def test_a_caption_keeps_its_quotation_beside_metadata_of_another_kind(tmp_path):
+    (pictures(tmp_path, "a.png") / "metadata.json").write_text('{"source": "a museum"}')
+    (tmp_path / "metadata.tsv").write_text('file_name\ttext\na.png\t"Starry Night" by Van Gogh')
+    assert found(tmp_path) == ("captions", ['"Starry Night" by Van Gogh'])
 
 
 def test_it_goes_on_after_a_kill_and_names_what_it_cannot_read(tmp_path, monkeypatch, caplog):

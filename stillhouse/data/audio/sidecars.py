@@ -10,7 +10,7 @@ import numpy as np
 from ...base import reading
 from ...base.errors import UserError
 from ..sources import read_caption
-from ..tables import tidy
+from ..tables import column_name, tidy
 from .manifest import Recording
 
 _TEXTS = (".txt", ".TXT")
@@ -75,7 +75,7 @@ def read_sidecar(recording: Recording, fallback: Path | None = None) -> dict[str
         where, content = str(path), reading.read_json(path, reading.SMALL_BYTES)
     if not isinstance(content, dict):
         raise UserError(f"{where} must hold one JSON object.")
-    return content
+    return {column_name(key): value for key, value in content.items()}
 
 
 def sibling_text(path: Path) -> str | None:

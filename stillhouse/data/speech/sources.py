@@ -88,6 +88,8 @@ def _listed(table: Path) -> Iterator[tuple[str, dict[str, Any], Path]]:
     try:
         rows = read_rows(table, _FILE_COLUMNS)
     except OtherTable:
+        if table.suffix.lower() == ".json":
+            raise
         rows = _ljspeech(table)
     nearby = functools.cache(lambda: Finder(files.visible_files(table.parent, SUFFIXES)))
     columns = columns_of(rows)
