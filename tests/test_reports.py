@@ -8,11 +8,14 @@ import numpy as np
 import pytest
 from commands import STILLHOUSE
 from playwright.sync_api import sync_playwright
+from sounds import sine, write_sound
 from support import SHORT, card, folder_of, solver_arguments, train
 
 from stillhouse.base.errors import UserError
 from stillhouse.cli.report import write_report
+from stillhouse.pipelines.pictures import row_name
 from stillhouse.reports import charts, pages
+from stillhouse.reports.gallery import gallery_of
 from stillhouse.reports.runs import Run
 
 HOSTILE = "</script><script>document.title='ran'</script><img src=x onerror=alert(1)> & {{ 6*7 }} Ü"
@@ -146,6 +149,30 @@ def test_samples_beyond_the_limit_are_named(student, tmp_path, monkeypatch):
     write_report([str(student / "model_card.yaml")], None, tmp_path / "a.html")
     text = (tmp_path / "a.html").read_text()
     assert "<img" not in text and "would make this page too large" in text
+
+
+def test_sounds_too_long_for_their_share_are_cut_short(tmp_path):
+    write_sound(tmp_path / "step_1" / "0_model.wav", sine(200, 10, 8000), 8000)
+    (tmp_path / "step_1" / "0.txt").write_text("a tone")
+    gallery = gallery_of(tmp_path / "step_1", 1, room=16_044)
+    assert [each.label for each in gallery.rows[0].media] == ["model (first 1.0 s)"]
+    assert gallery.nbytes == 16_044
+
+
+def test_close_values_have_ticks_that_differ():
+    ticks = charts.Axis.over(np.array([392.4061, 392.4064]), 0, 100).ticks
+    assert len({text for _, text in ticks}) == len(ticks) > 2
+
+
+def test_a_row_in_a_script_that_the_font_lacks_is_numbered():
+    names = [row_name(caption, 3) for caption in ("a cat", "雪の中の猫", "long " * 20)]
+    assert names[:2] == ["a cat", "#3"] and names[2].startswith("long long")
+
+
+def test_a_run_that_diverges_leaves_its_curves():
+    with pytest.raises(UserError, match="non-finite"):
+        train(*(argv := ["dset=debug", "optim.lr=1e9", "optim.max_norm=0"]))
+    assert "Unfinished" in (folder_of(*argv) / "report.html").read_text()
 
 
 def test_a_report_follows_the_run_and_never_stops_it(monkeypatch, caplog):

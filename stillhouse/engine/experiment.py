@@ -98,8 +98,9 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
         results = self._generate(step) if stage == "generate" else self._evaluate(stage)
         if self.world.is_main:
             samples = results.pop("samples", None)
+            if samples:
+                self.report(True)
             self._print_result(step, results, samples)
-            self.report(stage == "generate")
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -124,6 +125,9 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
                 self.archive.finish_saving()
                 self.report(True)
                 logger.info("Stopped at step %d. The same command resumes.", self.step)
+                raise
+            except UserError:  # such as diverging, which the curves help to explain
+                self.report(True)
                 raise
 
     def _profiler(self) -> Profiler:
@@ -261,7 +265,7 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
         weights = f"step {step}" if step else "the starting weights"
         lines = [f"\n{self.timetable.name}, {weights}"]
         lines += [score_table(scores, self.role)] if scores else []
-        lines += [f"Report:  {page}"] if (page := self.folder / REPORT).exists() else []
+        lines += [f"Report:  {page}"] if samples and (page := self.folder / REPORT).exists() else []
         lines += [f"Samples: {self.folder / samples}"] if samples else []
         print("\n".join([*lines, f"Run:     {self.folder}\n"]), flush=True)
 

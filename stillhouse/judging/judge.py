@@ -1,7 +1,6 @@
 """Scores and pictures for any solver that samples from a denoiser."""
 
 import math
-import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,7 +16,7 @@ from ..data.batch import Examples, no_labels
 from ..data.images import class_labels
 from ..engine.solver import Scores, Stage
 from ..models.base import Denoiser
-from ..pipelines.pictures import side_by_side
+from ..pipelines.pictures import row_name, side_by_side
 from ..pipelines.space import Space
 from ..reports.notes import Notes
 from ..sampling.samplers import Sampler
@@ -134,7 +133,7 @@ class Judge:
         def write() -> Path:
             shown = self.show_real and any(real)
             first = {"real": self._real_panel(split.examples, real)} if shown else {}
-            short = [textwrap.shorten(name, 40, placeholder="…") for name in names]
+            short = [row_name(name, row) for row, name in enumerate(names, start=1)]
             notes.write(stem, names)
             return self._write(first | panels, short, stem)
 

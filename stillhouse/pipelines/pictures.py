@@ -1,6 +1,7 @@
 """Tensors in [-1, 1] as pictures."""
 
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -23,6 +24,13 @@ def tile(images: Tensor, columns: int, gap: int = 0, zoom: int = 1) -> Image.Ima
     grid = pixels.unflatten(0, (rows, columns)).permute(0, 3, 1, 4, 2).flatten(2, 3).flatten(0, 1)
     grid = grid[: len(grid) - gap, : grid.shape[1] - gap]
     return Image.fromarray(grid.to(torch.uint8).squeeze(2).numpy())
+
+
+def row_name(caption: str, row: int) -> str:
+    """Its number, if the font lacks its letters. A report lists the captions by number."""
+    font = ImageFont.load_default(_TEXT)
+    short, box = textwrap.shorten(caption, 40, placeholder="…"), bytes(font.getmask("\uffff"))
+    return f"#{row}" if any(bytes(font.getmask(letter)) == box for letter in short) else short
 
 
 def side_by_side(panels: Mapping[str, Tensor], row_names: Sequence[str]) -> Image.Image:

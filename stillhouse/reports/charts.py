@@ -10,7 +10,7 @@ import numpy as np
 from .runs import Curve
 
 WIDTH, HEIGHT = 400, 230
-LEFT, RIGHT, TOP, BOTTOM = 56, 384, 10, 192  # of the plot
+LEFT, RIGHT, TOP, BOTTOM = 66, 384, 10, 192  # of the plot
 _DOTTED = 30  # a curve with fewer points shows each
 _LOG_BEYOND = 30  # the ratio of the largest value to the smallest
 
@@ -64,7 +64,9 @@ class Axis:
         )
         marks = step * np.arange(math.ceil(self.low / step), math.floor(self.high / step) + 1)
         values = 10.0**marks if self.log else marks
-        return [(x, f"{value:.6g}") for x, value in zip(self(values), values, strict=True)]
+        texts = ([f"{value:.{digits}g}" for value in values] for digits in range(6, 18))
+        distinct = next((own for own in texts if len(set(own)) == len(own)), [""] * len(values))
+        return list(zip(self(values), distinct, strict=True))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import wave
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,9 @@ from .notes import Notes, read_notes
 _KINDS = {".png": "image/png", ".mp4": "video/mp4", ".wav": "audio/wav"}
 _SPECTROGRAM_BYTES = 60_000
 _LEAST_SIDE = 256
+_WAV_HEADER_BYTES, _LEAST_S = 44, 0.25
+
+Contents = dict[str, tuple[str, bytes]]  # by label, each with its kind
 
 
 class Medium(NamedTuple):
@@ -46,9 +50,11 @@ def gallery_of(stem: Path, step: int, room: int) -> Gallery:
         if gallery.left_out:
             gallery.left_out += 1
             continue
-        picture_room = room if len(paths) == 1 else _SPECTROGRAM_BYTES
+        picture_room = room if len(paths) == 1 else min(_SPECTROGRAM_BYTES, room // 2)
         contents = {label: _content(path, picture_room) for label, path in paths.items()}
-        if gallery.nbytes + (size := sum(len(data) for _, data in contents.values())) > room:
+        if not gallery.rows and _size(contents) > room:
+            contents = _cut_short(contents, room)
+        if gallery.nbytes + (size := _size(contents)) > room:
             gallery.left_out = 1
             continue
         media = [
@@ -60,6 +66,27 @@ def gallery_of(stem: Path, step: int, room: int) -> Gallery:
         gallery.rows.append(Row(caption, media))
         gallery.nbytes += size
     return gallery
+
+
+def _size(contents: Contents) -> int:
+    return sum(len(data) for _, data in contents.values())
+
+
+def _cut_short(contents: Contents, room: int) -> Contents:
+    """With the start of each sound, if a moment of each fits."""
+    sounds = {label: own for label, own in contents.items() if own[0] == _KINDS[".wav"]}
+    rest, cut = {k: own for k, own in contents.items() if k not in sounds}, {}
+    for label, (kind, data) in sounds.items():
+        whole, share = wave.Wave_read(io.BytesIO(data)), (room - _size(rest)) // len(sounds)
+        form = whole.getparams()
+        frames = min((share - _WAV_HEADER_BYTES) // (form.nchannels * form.sampwidth), form.nframes)
+        if frames < min(_LEAST_S * form.framerate, form.nframes):
+            return contents
+        with wave.open(buffer := io.BytesIO(), "wb") as start:
+            start.setparams(form)
+            start.writeframes(whole.readframes(frames))
+        cut[f"{label} (first {frames / form.framerate:.1f} s)"] = kind, buffer.getvalue()
+    return cut | rest
 
 
 def _rows(stem: Path) -> Iterator[tuple[str, dict[str, Path]]]:
