@@ -8,6 +8,7 @@ import torch
 from torch._inductor.utils import fresh_cache
 
 from stillhouse.base.devices import pick_device
+from stillhouse.engine import products
 
 from . import causal_sampling, codec, distillation, engine, musicgen, packing, sparse_attention
 from .measuring import product_peak
@@ -32,9 +33,12 @@ def main():
     parser.add_argument("--device", type=pick_device, default="cpu")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--turns", type=int, default=7)
+    parser.add_argument("--no-onednn", action="store_true", help="keep torch's own products")
     options = parser.parse_args()
     for name in set(options.names) - BENCHMARKS.keys():
         parser.error(f"there is no benchmark {name!r}")
+    if options.no_onednn:
+        products.onednn_is_quicker = lambda: False
     torch.set_num_threads(options.threads)
     torch.backends.cuda.matmul.allow_tf32 = True  # for both sides
     logging.getLogger("stillhouse.builders").setLevel(logging.ERROR)  # the data is noise

@@ -8,6 +8,8 @@ from itertools import islice
 
 import torch
 
+from stillhouse.base.rng import CPU
+
 from .measuring import flops, peak_bytes, seconds
 
 Side = Callable[[torch.device], Iterator]  # builds all it needs, then does a step at each `next`
@@ -58,7 +60,7 @@ class Race:
 
         notes = [f"against {name}: {Result(ratios('ours', name), [])}" for name in self.others]
         for name in ("baseline", "ours"):
-            work = flops(lambda: advance(loops[name], self.steps)) / self.steps  # noqa: B023
+            work = self._flops(sides[name])
             memory = peak_bytes(lambda: advance(sides[name](device), self.steps + 1), device)  # noqa: B023
             notes.append(
                 f"{name}: {1000 * usual_s[name]:.4g} ms a step, peak {memory / 1e6:.0f} MB, "
@@ -71,3 +73,9 @@ class Race:
             notes.append(f"uncompiled: {Result(ratios('ours, eager'), [])}")
             notes.append(f"compiling: {compiling_s:.0f} s, {repaid}")
         return Result(ratios("ours"), notes)
+
+    def _flops(self, side):
+        """Of a step, on the CPU: a GPU's FlexAttention does not show what it skips."""
+        with torch.compiler.set_stance("force_eager"):
+            next(loop := side(CPU))
+        return flops(lambda: advance(loop, self.steps)) / self.steps

@@ -21,6 +21,8 @@ from .schema import EMAConfig, OptimConfig, OptimizerConfig, ScheduleConfig
 
 logger = logging.getLogger(__name__)
 
+DADAM_UNSHARDED = "dadam cannot train a sharded model. Use adamw, or fsdp.use=false."
+
 
 def get_optim_parameter_groups(model: nn.Module) -> list[dict[str, Any]]:
     """The trainable parameters, with modules' own groups, and no decay on biases and norms."""
@@ -55,7 +57,7 @@ def _listed(params: Tensor | Iterable[Tensor]) -> list[Tensor]:
 def _dadam(groups: list[Any], tensors: list[Tensor], settings: dict[str, Any]) -> Optimizer:
     lr = settings["lr"]
     if any(isinstance(tensor, DTensor) for tensor in tensors):
-        raise UserError("dadam cannot train a sharded model. Use adamw, or fsdp.use=false.")
+        raise UserError(DADAM_UNSHARDED)
     if not lr or any(group.get("lr", lr) not in (0, lr) for group in groups):
         raise UserError("dadam needs one lr above 0, usually 1, for all parameter groups.")
     if lr < 0.1:

@@ -37,6 +37,7 @@ def store_as_autocast_would(modules: Iterable[nn.Module]) -> None:
 
 
 def recompute_activations(blocks: Iterable[nn.Module]) -> None:
+    """After any compiling: a graph break inside a compiled checkpoint leaves all of it eager."""
     for block in blocks:
         block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..base.errors import UserError
 from ..builders.compose import compose
 from .forecast import Forecast, batch_size_of
 
@@ -35,6 +36,8 @@ def laid_out(argv: Sequence[str], gpus: int) -> list[str]:
 
 def describe(argv: Sequence[str], gpus: int, memory_gb: float) -> Iterator[str]:
     """Line by line, since each setting that it tries takes some seconds."""
+    if not math.isfinite(memory_gb):
+        raise UserError(f"--gpu-memory must be a number of GB, not {memory_gb}.")
     if needed := laid_out(argv, gpus):
         yield f"On {gpus} GPUs it needs {' '.join(needed)}, which this plan assumes."
     plan = Forecast(compose(argv := [*argv, *needed]), gpus)
@@ -63,44 +66,63 @@ def describe(argv: Sequence[str], gpus: int, memory_gb: float) -> Iterator[str]:
 
 
 def _remedies(argv: Sequence[str], plan: Forecast, room: float) -> Iterator[str]:
-    for settings in _candidates(plan):
-        tried = Forecast(compose([*argv, *settings]), plan.gpus)
-        if tried.memory.peak < 0.98 * plan.memory.peak:
-            argv, plan = [*argv, *settings], tried
-            yield f"  {' '.join(settings)}: {in_bytes(plan.memory.peak)}"
-            if plan.memory.peak <= room:
-                yield "Then it fits."
+    """First all that changes no result."""
+    for candidates in (_harmless, _changing):
+        note = "  (changes the result)" * (candidates is _changing)
+        for settings in candidates(plan):
+            tried = Forecast(compose([*argv, *settings]), plan.gpus)
+            if tried.memory.peak < 0.98 * plan.memory.peak:
+                argv, plan = [*argv, *settings], tried
+                yield f"  {' '.join(settings)}: {in_bytes(plan.memory.peak)}{note}"
+                if plan.memory.peak <= room:
+                    yield "Then it fits."
+                    return
+        if more := _on_more_gpus(argv, plan, room):
+            yield f"  --gpus {more.gpus}: {in_bytes(more.memory.peak)}"
+            yield "Then it fits."
+            if candidates is _changing:
                 return
-    memory = plan.memory
-    shardable = memory.weights + memory.gradients + memory.optimizer + memory.ema
-    if plan.shards == plan.gpus and plan.cfg.fsdp.use and memory.activations < room:
-        gpus = plan.gpus * max(2, math.ceil(shardable / (room - memory.activations)))
-        gpus = 1 << (gpus - 1).bit_length()
-        if gpus <= _MOST_GPUS:
-            more = Forecast(compose([*argv, *laid_out(argv, gpus)]), gpus).memory.peak
-            yield f"  --gpus {gpus}: {in_bytes(more)}"
-            if more <= room:
-                yield "Then it fits."
-                return
+            yield f"Or else, on {plan.gpus} GPU(s):"
     yield "  a smaller model, or smaller samples (dataset.latent_frames, .segment_duration)"
 
 
-def _candidates(plan: Forecast) -> Iterator[list[str]]:
-    """First those that change no result."""
+def _on_more_gpus(argv: Sequence[str], plan: Forecast, room: float) -> Forecast | None:
+    memory = plan.memory
+    if not (plan.shards == plan.gpus and plan.cfg.fsdp.use and memory.activations < room):
+        return None
+    shardable = memory.weights + memory.gradients + memory.optimizer + memory.ema
+    gpus = plan.gpus * max(2, math.ceil(shardable / (room - memory.activations)))
+    if (gpus := 1 << (gpus - 1).bit_length()) > _MOST_GPUS or plan.cfg.optim.optimizer == "dadam":
+        return None
+    more = Forecast(compose([*argv, *laid_out(argv, gpus)]), gpus)
+    return more if more.memory.peak <= room else None
+
+
+def _harmless(plan: Forecast) -> Iterator[list[str]]:
     cfg = plan.cfg
-    large = hasattr(cfg, "lora")  # the others cannot be sharded either
     if plan.micro_batch > 1:
         ranks = 1 if cfg.dataset.replicate else plan.gpus
         yield [f"optim.accumulate={batch_size_of(cfg) // ranks}"]
     if not cfg.activation_checkpointing:
         yield ["activation_checkpointing=true"]
-    if large and plan.shards < plan.gpus:
-        own = ["fsdp.shard_size=null"] if cfg.fsdp.shard_size else []
-        own += ["optim.optimizer=adamw", "optim.lr=1e-4"] * (cfg.optim.optimizer == "dadam")
-        yield ["fsdp.use=true", *own]
+    if (sharding := _sharding(plan)) and cfg.optim.optimizer != "dadam":
+        yield sharding
     if plan.memory.ema:
         yield ["optim.ema.device=cpu"]
+
+
+def _changing(plan: Forecast) -> Iterator[list[str]]:
+    cfg = plan.cfg
     if not cfg.autocast:
         yield ["autocast=true"]
-    if large and not cfg.lora.rank and (not cfg.is_fresh or hasattr(cfg, "teacher")):
+    if (sharding := _sharding(plan)) and cfg.optim.optimizer == "dadam":
+        yield [*sharding, "optim.optimizer=adamw", "optim.lr=1e-4"]
+    if hasattr(cfg, "lora") and not cfg.lora.rank and (not cfg.is_fresh or hasattr(cfg, "teacher")):
         yield ["lora.rank=32"]
+
+
+def _sharding(plan: Forecast) -> list[str]:
+    """A model too small for LoRA is not sharded either."""
+    if not hasattr(plan.cfg, "lora") or plan.shards == plan.gpus:
+        return []
+    return ["fsdp.use=true", *["fsdp.shard_size=null"] * bool(plan.cfg.fsdp.shard_size)]

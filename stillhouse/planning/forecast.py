@@ -15,6 +15,7 @@ from ..base.errors import UserError
 from ..base.rng import Rng
 from ..builders.audio.schema import AudioRun
 from ..builders.compose import Composed
+from ..builders.optim import DADAM_UNSHARDED
 from ..builders.vision_schema import VisionRun
 from ..engine.world import World
 from ..models.base import Network
@@ -87,6 +88,8 @@ class Forecast:
         self.shards = min(cfg.fsdp.shard_size or gpus, gpus) if cfg.fsdp.use else 1
         if gpus % (cfg.fsdp.shard_size or 1) and cfg.fsdp.use and gpus > 1:
             raise UserError(f"fsdp.shard_size={cfg.fsdp.shard_size} must divide --gpus {gpus}.")
+        if self.shards > 1 and cfg.optim.optimizer == "dadam" and hasattr(cfg, "lora"):
+            raise UserError(DADAM_UNSHARDED)
         self.per_gpu = batch_size if cfg.dataset.replicate else math.ceil(batch_size / gpus)
         self.micro_batch = math.ceil(self.per_gpu / cfg.optim.accumulate)
         self._taken = self.micro_batch * (passes := min(cfg.optim.accumulate, 2))

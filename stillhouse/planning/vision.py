@@ -94,13 +94,13 @@ def sketch_vision(cfg: VisionRun, world: World, mode: FakeTensorMode | None) -> 
     }
     if isinstance(cfg, DistillationRun):
         unused["compare"] = replace(cfg.compare, against="data")
-    shop = _Workshop(cfg := replace(cfg, **unused), world, "plan")
-    shop.factory = HollowFactory(**vars(shop.factory), mode=mode)
     fit.logger.disabled = True  # it would speak of our stand-ins
     try:
-        parts = SOLVERS[cfg.solver][1](cfg, shop)
+        shop = _Workshop(cfg := replace(cfg, **unused), world, "plan")
+        shop.factory = HollowFactory(**vars(shop.factory), mode=mode)
+        parts, shape = SOLVERS[cfg.solver][1](cfg, shop), shop.fit.shape
     finally:
         fit.logger.disabled = False
     teacher = getattr(parts.solver, "teacher", None)  # that of ode_init is gone before training
     frozen = {"teacher": teacher} if isinstance(teacher, nn.Module) else {}
-    return Sketch(parts.solver, parts.data, frozen, "x".join(map(str, shop.fit.shape)) + " values")
+    return Sketch(parts.solver, parts.data, frozen, "x".join(map(str, shape)) + " values")

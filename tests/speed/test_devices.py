@@ -12,7 +12,7 @@ from torch._dynamo.utils import counters
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from benchmarks.solvers import steps_of
+from benchmarks.solvers import random_wan, steps_of, training
 from stillhouse.base.rng import CPU, Rng
 from stillhouse.builders.compose import compose
 from stillhouse.builders.solvers import assemble
@@ -119,7 +119,7 @@ def graphs(monkeypatch):
     """Those that Dynamo traces. No kernels are built."""
     found, compile = [], torch.compile
 
-    def backend(graph, inputs):
+    def backend(graph, inputs, **options):
         found.append(graph)
         return graph
 
@@ -137,6 +137,14 @@ def test_blocks_compile_whole_and_once(args, graphs):
     steps = prepared_steps(parts, CPU)
     counts = [len(graphs) for _ in zip(steps, range(8), strict=False)]
     assert 0 < counts[3] == counts[-1] <= 16 and not counters["graph_break"], counts
+
+
+def test_sparse_blocks_compile_although_they_are_recomputed(graphs):
+    argv = [f"continue_from={random_wan(depth=2)}", "dset=dummy", "dataset.batch_size=1"]
+    argv += ["vsa.sparsity=0.5", "activation_checkpointing=true"]
+    eager, compiled = (next(training([*argv, f"compile={c}"], CPU)) for c in (False, True))
+    torch.testing.assert_close(compiled["grad_norm"], eager["grad_norm"])
+    assert graphs
 
 
 @pytest.mark.filterwarnings("ignore:flex_attention called without")

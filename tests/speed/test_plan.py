@@ -13,7 +13,8 @@ from benchmarks.race import advance
 from benchmarks.solvers import random_wan, steps_of
 from stillhouse.base.errors import UserError
 from stillhouse.base.rng import CPU
-from stillhouse.builders.compose import compose, options
+from stillhouse.builders.compose import compose
+from stillhouse.builders.config_files import options
 from stillhouse.builders.solvers import assemble
 from stillhouse.engine.world import World
 from stillhouse.planning.advice import USABLE, count, describe, laid_out
@@ -99,8 +100,19 @@ def test_the_command_says_what_would_make_it_fit(start):
     output = start(*command, "--gpus", 64, "--gpu-memory", 40).succeed()
     for word in ("14.3B", "weights", "gradients", "optimizer", "EMA", "activations", "FLOPs"):
         assert word in output
+    assert "No VAE" not in output
     assert "needs optim.accumulate=1" in output and "does not fit" in output
     assert re.search(r"fsdp.use=true: [\d.]+ GB\nThen it fits", output), output
+
+
+def test_advice_that_changes_the_result_comes_last_and_says_so():
+    argv = ["solver=flow", "optim.optimizer=dadam", "optim.lr=1", "optim.ema.use=true"]
+    advice = [line for line in describe(argv, 2, 1e-4) if re.match(r"  \S+=", line)]
+    marked = ["changes the result" in line for line in advice]
+    assert marked == sorted(marked) and marked[-1] and not marked[0], advice
+    assert not any(mark for mark, line in zip(marked, advice, strict=True) if "ema.device" in line)
+    with pytest.raises(UserError, match="dadam cannot train a sharded model"):
+        list(describe([*argv, "fsdp.use=true"], 2, 80))
 
 
 def test_an_unknown_size_is_not_downloaded():
