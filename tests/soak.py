@@ -29,30 +29,31 @@ from toys import write_text_encoder
 from stillhouse.base.layout import saved_steps
 from stillhouse.builders.solvers import SOLVERS
 
-_UPDATES_PER_KILL = 12
+_SPARE_UPDATES = 25  # after the last kill's stretch, so that the run cannot end before it
 
 
-def kill_and_compare(argv, kills, scratch, rng):
+def kill_and_compare(argv, kills, scratch, rng, stretch=12):
     """Returns how many kills left a checkpoint half written. Raises if any number differs."""
-    total = _UPDATES_PER_KILL * (kills + 3)
-    argv = [*argv, f"optim.max_updates={total}", "optim.epochs=null", "checkpoint.every=3"]
+    total = stretch * kills + _SPARE_UPDATES
+    argv = [*argv, f"optim.max_updates={total}", "optim.epochs=null"]
     folders, mid_save = {}, 0
     scratch.mkdir(parents=True, exist_ok=True)
-    for name, count in [("undisturbed", 0), ("killed", kills)]:
+    for name, count, saves in [("undisturbed", 0, []), ("killed", kills, ["checkpoint.every=3"])]:
+        command = [*DORA, "run", *argv, *saves]
         with mock.patch.dict(os.environ, STILLHOUSE_DIR=str(scratch / name)):
             run = folders[name] = folder_of(*argv)
             for number in range(count):
-                process = Process([*DORA, "run", *argv], scratch / "log")
+                process = Process(command, scratch / "log")
                 try:
                     # Each kill has a stretch of the run to itself, so that all of them land.
-                    step = number * _UPDATES_PER_KILL + rng.randint(1, _UPDATES_PER_KILL)
+                    step = number * stretch + rng.randint(1, stretch)
                     aim(process, run, step, rng.random() < 0.4)
                     time.sleep(rng.uniform(0, 0.04))
                 finally:
                     process.kill()
                 assert process.poll() == -signal.SIGKILL, process.output
                 mid_save += saving(run)
-            process = Process([*DORA, "run", *argv], scratch / "log")
+            process = Process(command, scratch / "log")
             try:
                 assert "damaged" not in process.succeed()
             finally:

@@ -16,7 +16,8 @@ from stillhouse.engine.world import World
 
 
 def test_random_kills_change_nothing(args, tmp_path):
-    kill_and_compare(args, 3, tmp_path / "soak", random.Random(0))
+    rng = random.Random(3)  # which aims at the first epoch, at its end, and at a save
+    kill_and_compare(args, 3, tmp_path / "soak", rng, stretch=5)
 
 
 def test_ctrl_c_saves_with_loader_workers_which_change_nothing(image_args, finished, start):
