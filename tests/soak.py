@@ -82,21 +82,21 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         os.environ["STILLHOUSE_DIR"] = name
-        video = video_teacher_arguments(write_text_encoder(scratch / "text encoder"))
+        text_encoder = write_text_encoder(scratch / "text encoder")
+        video = video_teacher_arguments(text_encoder)
         codec = ["solver=compression", *SHORT_AUDIO, *SMALL_CODEC]
-        parents = {"teacher": SHORT, "video_teacher": video, "codec": codec}
-        for argv in parents.values():
+        parents = {}
+        for kind, argv in {"teacher": SHORT, "video_teacher": video, "codec": codec}.items():
             Process([*DORA, "run", *argv], scratch / "log").succeed()
+            parents[kind] = folder_of(*argv)
+        parents["lm_parts"] = parents["codec"], text_encoder
         cases = [(solver, []) for solver in SOLVERS]
         cases += [("flow", ["dataset.num_workers=2"]), ("dmd", ["compile=true", "num_threads=2"])]
         rare = options.kills // 10  # the last two cases are slow to start
         common, spare = divmod(options.kills - 2 * rare, len(SOLVERS))
         counts = [common + spare] + [common] * (len(SOLVERS) - 1) + [rare, rare]
         for number, ((solver, extra), kills) in enumerate(zip(cases, counts, strict=True)):
-            argv = (
-                solver_arguments(solver, folder_of(*parents[PARENTS.get(solver, "teacher")]))
-                + extra
-            )
+            argv = solver_arguments(solver, parents[PARENTS.get(solver, "teacher")]) + extra
             mid_save = kill_and_compare(argv, kills, scratch / str(number), rng)
             print(f"{' '.join([solver, *extra])}: {kills} kills, {mid_save} mid-save: identical")
 
