@@ -97,10 +97,9 @@ class Factory(Generic[N]):
         frozen, homes = role is None or lora is not None, base_parameters(model)
         if frozen and cfg.autocast:
             transforms.store_as_autocast_would(module for module, _ in homes.values())
-        if cfg.compile:
-            transforms.compile_blocks(model.units())
-        if cfg.activation_checkpointing:
-            transforms.recompute_activations(model.units())
+        transforms.wrap_blocks(
+            model.units(), compile=cfg.compile, recompute=cfg.activation_checkpointing
+        )
         if self.mesh:
             transforms.shard(root, model.units(), self.mesh)
 

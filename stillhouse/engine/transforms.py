@@ -36,8 +36,15 @@ def store_as_autocast_would(modules: Iterable[nn.Module]) -> None:
             module.to(torch.bfloat16)
 
 
+def wrap_blocks(blocks: Sequence[nn.Module], *, compile: bool, recompute: bool) -> None:
+    """Compiling comes first: a graph break inside a compiled checkpoint leaves all of it eager."""
+    if compile:
+        compile_blocks(blocks)
+    if recompute:
+        recompute_activations(blocks)
+
+
 def recompute_activations(blocks: Iterable[nn.Module]) -> None:
-    """After any compiling: a graph break inside a compiled checkpoint leaves all of it eager."""
     for block in blocks:
         block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 

@@ -156,10 +156,9 @@ class AudioWorkshop(Workshop[AudioRun]):
     def product(self, model: Any, freeze: Collection[str]) -> Learner[Any]:
         """A small one, which every rank holds whole."""
         transforms.freeze(model, list(freeze))
-        if self.cfg.compile:
-            transforms.compile_blocks(model.units())
-        if self.cfg.activation_checkpointing:
-            transforms.recompute_activations(model.units())
+        transforms.wrap_blocks(
+            model.units(), compile=self.cfg.compile, recompute=self.cfg.activation_checkpointing
+        )
         return self._averaged(model)
 
     def _averaged(self, model: Any) -> Learner[Any]:
