@@ -8,7 +8,7 @@ import torch
 from torch._inductor.utils import fresh_cache
 
 from stillhouse.base.devices import pick_device
-from stillhouse.engine import products
+from stillhouse.engine import onednn
 
 from . import causal_sampling, codec, distillation, engine, musicgen, packing, sparse_attention
 from .measuring import product_peak
@@ -38,7 +38,7 @@ def main():
     for name in set(options.names) - BENCHMARKS.keys():
         parser.error(f"there is no benchmark {name!r}")
     if options.no_onednn:
-        products.onednn_is_quicker = lambda: False
+        onednn.onednn_is_quicker = lambda: False
     torch.set_num_threads(options.threads)
     torch.backends.cuda.matmul.allow_tf32 = True  # for both sides
     logging.getLogger("stillhouse.builders").setLevel(logging.ERROR)  # the data is noise

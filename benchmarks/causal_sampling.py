@@ -5,9 +5,9 @@ from functools import partial
 import torch
 
 from stillhouse.base.rng import Rng
+from stillhouse.cards.references import resolve
 from stillhouse.models import empty_model
 from stillhouse.models.weights import fill, materialise
-from stillhouse.pipelines.references import resolve
 from stillhouse.sampling.causal import CausalSampler
 
 from .race import Race

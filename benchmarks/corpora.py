@@ -20,7 +20,7 @@ from stillhouse.data.prepared_videos import PreparedVideos, VideoIndex
 from stillhouse.data.speech.shards import Utterance, write_shard
 from stillhouse.engine.stream import Stream
 from stillhouse.engine.world import World
-from stillhouse.pipelines.backbones import load_tokenizer
+from stillhouse.models.tts.backbones import load_tokenizer
 
 _ROWS = 100  # in a shard or a row group
 _BATCH_SIZE = 8
@@ -33,8 +33,8 @@ def _stream(examples, *arguments):
 def _shards(folder, count, index, tensors):
     files.write_json(folder / prepared.INDEX, plain(index))
     for number in range(count // _ROWS):
-        notes = prepared.Notes(["a caption"] * _ROWS, [], 0)
-        prepared.write_shard(prepared.shard_path(folder, number), tensors, notes)
+        metadata = prepared.ShardMetadata(["a caption"] * _ROWS, [], 0)
+        prepared.write_shard(prepared.shard_path(folder, number), tensors, metadata)
 
 
 def images(folder, count):

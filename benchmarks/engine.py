@@ -15,8 +15,8 @@ from unittest import mock
 import torch
 
 from stillhouse.base.rng import Rng
-from stillhouse.builders.compose import compose
 from stillhouse.builders.solvers import assemble
+from stillhouse.config.compose import compose
 from stillhouse.engine.experiment import Experiment
 from stillhouse.engine.world import World
 from stillhouse.launch.main import Main

@@ -18,9 +18,9 @@ import torch.multiprocessing
 from playwright.sync_api import sync_playwright
 
 from stillhouse.base.rng import CPU
-from stillhouse.builders.compose import compose
 from stillhouse.builders.solvers import assemble
 from stillhouse.cli.report import write_report
+from stillhouse.config.compose import compose
 from stillhouse.engine.world import World
 from stillhouse.planning.forecast import Forecast
 

@@ -8,7 +8,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from stillhouse.engine.products import onednn_product
+from stillhouse.engine.onednn import onednn_matmul
 from stillhouse.planning.flops import flops_of
 
 
@@ -58,6 +58,6 @@ def product_peak(device):
     x, out = torch.randn(2, side, side, device=device, dtype=dtype)
     ways = [lambda: torch.mm(x, x, out=out)]
     if device.type == "cpu" and torch.backends.mkldnn.is_available():
-        ways.append(lambda: onednn_product(x, x))
+        ways.append(lambda: onednn_matmul(x, x))
     took_s = min(seconds(way, device) for way in ways * 12)
     return 2 * side**3 / took_s

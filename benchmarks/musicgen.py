@@ -6,7 +6,7 @@ Both sides have the same weights, and are given the embedded text. Neither decod
 import torch
 import transformers
 
-from stillhouse.models.audio.lm import AudioLM, Conditions, LMConfig
+from stillhouse.models.musicgen.network import AudioLM, Conditions, LMConfig
 from stillhouse.models.weights import fill
 from stillhouse.sampling.tokens import TokenSampler
 

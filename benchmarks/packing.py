@@ -13,11 +13,11 @@ import torch.nn.functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from stillhouse.builders import build_model_and_tokenizer
-from stillhouse.builders.defaults import section
+from stillhouse.config.defaults import section
 from stillhouse.data.speech.documents import Masking, Speller
 from stillhouse.data.speech.packing import Packer
 from stillhouse.data.speech.shards import Utterance
-from stillhouse.pipelines.backbones import ids_of
+from stillhouse.models.tts.backbones import ids_of
 from stillhouse.pipelines.packs import collate
 
 from .race import Race

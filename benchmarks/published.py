@@ -2,7 +2,7 @@
 
 import logging
 
-from stillhouse.builders.compose import compose
+from stillhouse.config.compose import compose
 from stillhouse.planning.advice import GB, count, laid_out
 from stillhouse.planning.forecast import Forecast
 

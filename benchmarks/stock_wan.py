@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from diffusers import WanTransformer3DModel
 
-from stillhouse.pipelines.references import resolve
+from stillhouse.cards.references import resolve
 
 
 class Stock(torch.nn.Module):

@@ -9,8 +9,8 @@ import torch
 
 import stillhouse
 from stillhouse.builders.architectures import fresh_config
-from stillhouse.builders.compose import compose
 from stillhouse.builders.solvers import assemble
+from stillhouse.config.compose import compose
 from stillhouse.engine.world import World
 from stillhouse.models import empty_model
 from stillhouse.models.weights import write_weights

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .pipelines.authoring import (
+    from .cards.authoring import (
         create_model_card,
         create_model_card_from_training_folder,
         register_model_card,
@@ -24,6 +24,6 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name in __all__:  # on demand, so that `stillhouse --help` need not import torch
-        module = "loading" if name == "load" else "authoring"
-        return getattr(import_module(f".pipelines.{module}", __name__), name)
+        module = "pipelines.loading" if name == "load" else "cards.authoring"
+        return getattr(import_module(f".{module}", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

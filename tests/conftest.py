@@ -22,7 +22,7 @@ from support import (
 )
 from toys import write_text_encoder
 
-from stillhouse.builders.solvers import SOLVERS
+from stillhouse.config.solvers import SOLVERS
 from stillhouse.launch.processes import RENDEZVOUS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)

@@ -7,9 +7,9 @@ from pathlib import Path
 from unittest import mock
 
 from stillhouse.base.errors import UserError
-from stillhouse.builders.compose import compose
-from stillhouse.builders.config_files import options
-from stillhouse.builders.solvers import SOLVERS
+from stillhouse.config.compose import compose
+from stillhouse.config.config_files import options
+from stillhouse.config.solvers import SOLVERS
 from stillhouse.launch.main import Main
 from stillhouse.launch.stages import explored
 from stillhouse.launch.sweeps import find_explorer, grid_files

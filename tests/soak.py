@@ -27,7 +27,7 @@ from support import (
 from toys import write_text_encoder
 
 from stillhouse.base.layout import saved_steps
-from stillhouse.builders.solvers import SOLVERS
+from stillhouse.config.solvers import SOLVERS
 
 _SPARE_UPDATES = 25  # after the last kill's stretch, so that the run cannot end before it
 

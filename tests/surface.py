@@ -9,11 +9,11 @@ import typer
 import stillhouse
 from stillhouse import builders, grids
 from stillhouse.base.schema import flatten, plain
-from stillhouse.builders.compose import compose
-from stillhouse.builders.config_files import options
-from stillhouse.builders.overrides import GROUPS
-from stillhouse.builders.solvers import ALIASES, SOLVERS
 from stillhouse.cli import app
+from stillhouse.config.compose import compose
+from stillhouse.config.config_files import options
+from stillhouse.config.overrides import GROUPS
+from stillhouse.config.solvers import ALIASES, SOLVERS
 from stillhouse.launch.main import Main
 from stillhouse.launch.sweeps import grid_files
 from stillhouse.pipelines.audio import CodecPipeline, DecoderPipeline

@@ -11,11 +11,12 @@ from support import folder_of, train
 
 from stillhouse.base.errors import UserError
 from stillhouse.builders import get_solver
-from stillhouse.builders.compose import compose
-from stillhouse.builders.config_files import options
-from stillhouse.builders.defaults import CONFIG_DIR
-from stillhouse.builders.idle import idle_keys
-from stillhouse.builders.solvers import SOLVERS, assemble
+from stillhouse.builders.solvers import assemble
+from stillhouse.config.compose import compose
+from stillhouse.config.config_files import options
+from stillhouse.config.defaults import CONFIG_DIR
+from stillhouse.config.solvers import SOLVERS
+from stillhouse.config.unused_keys import unused_keys
 from stillhouse.engine.world import World
 from stillhouse.launch.main import Main
 from stillhouse.launch.parents import parents_of
@@ -143,7 +144,7 @@ def test_max_updates_is_never_cut_short_by_a_default():
 
 def test_a_setting_without_effect_is_reported():
     run = compose(["schedule.step.gamma=0.1", "fsdp.shard_size=2", "optim.ema.decay=0.9"])
-    assert idle_keys(run) == {
+    assert unused_keys(run) == {
         "schedule.step.gamma": "schedule.lr_scheduler=cosine",
         "fsdp.shard_size": "fsdp.use=false",
     }

@@ -7,8 +7,8 @@ from support import card, train
 
 import stillhouse
 from stillhouse.base.errors import UserError
-from stillhouse.builders.compose import compose
 from stillhouse.builders.datasets import get_datasets
+from stillhouse.config.compose import compose
 from stillhouse.data.idx import DEBIAN_FOLDER
 from stillhouse.data.images import class_labels
 

@@ -9,7 +9,7 @@ import transformers
 from PIL import Image
 from tokenizers.pre_tokenizers import ByteLevel
 
-from stillhouse.pipelines.toys import TOYS
+from stillhouse.cards.toys import TOYS
 
 UNET = {"block_out_channels": (8, 16), "layers_per_block": 1, "norm_num_groups": 4}
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 60), "blue": (30, 40, 220)}

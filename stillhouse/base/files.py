@@ -13,6 +13,7 @@ from typing import Any
 
 from .errors import UserError
 
+PACKAGE = Path(__file__).parent.parent
 YAML_SUFFIXES = (".yaml", ".yml")
 
 _READ_WHOLE_BYTES = 1 << 30
@@ -26,7 +27,7 @@ def outputs_dir() -> Path:
 
 
 def home_dir() -> Path | None:
-    """The user's folder of `cluster.yaml`, `config/` and `grids/`, if they named one."""
+    """The user's folder of `cluster.yaml`, `config/`, `grids/` and `plugins/`, if any."""
     name = os.environ.get("STILLHOUSE_HOME")
     if not name:
         return None

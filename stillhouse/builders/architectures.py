@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ..base.errors import UserError
-from .vision_schema import ModelConfig
+from ..config.denoiser_schema import ModelConfig
 
 
 def fresh_config(

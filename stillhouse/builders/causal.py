@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from ..base.errors import UserError
 from ..base.schema import Count, Natural, parse, plain
 from ..models.causal import Causality
-from .distillation import student_origin
-from .models import Origin
-from .vision import VisionWorkshop
+from .denoiser_context import DenoiserContext
+from .distillation import student_source
+from .networks import ModelSource
 
 
 @dataclass(frozen=True)
@@ -18,15 +18,15 @@ class CausalConfig:
 
 
 def causal_student(
-    cfg: CausalConfig, shop: VisionWorkshop, teacher: Origin
-) -> tuple[Origin, Causality]:
+    cfg: CausalConfig, ctx: DenoiserContext, teacher: ModelSource
+) -> tuple[ModelSource, Causality]:
     """A setting that is null comes from the model that it starts from, if that is causal."""
-    origin = student_origin(shop, teacher)
-    if origin.family != "wan":
+    source = student_source(ctx, teacher)
+    if source.family != "wan":
         raise UserError(
-            f"solver={shop.cfg.solver} needs videos and a Wan model. Try dset=moving_digits or "
+            f"solver={ctx.cfg.solver} needs videos and a Wan model. Try dset=moving_digits or "
             "dset=videos."
         )
     given = {key: value for key, value in plain(cfg).items() if value is not None}
-    causality = parse(Causality, origin.was_causal | given, "causal.")
-    return replace(origin, config=origin.config | {"causal": plain(causality)}), causality
+    causality = parse(Causality, source.was_causal | given, "causal.")
+    return replace(source, config=source.config | {"causal": plain(causality)}), causality

@@ -7,7 +7,10 @@ from pathlib import Path
 import torch
 
 from ..base.errors import UserError
-from ..data.batch import FORM, Examples, fixed_order
+from ..cards.saved import SavedModel
+from ..config.denoiser_schema import DenoiserRun
+from ..config.schema import SPLITS
+from ..data.batch import FORM, Dataset, fixed_order
 from ..data.digits import read_digits
 from ..data.dummy import Dummy
 from ..data.idx import DEBIAN_FOLDER, read_fashion_mnist
@@ -16,19 +19,16 @@ from ..data.latents import LatentFiles
 from ..data.moving_digits import MovingDigits
 from ..data.parquet import ParquetPairs
 from ..data.prepared import PreparedImages
-from ..pipelines.saved import SavedModel
-from .schema import SPLITS
 from .videos import read_videos, wished_shape
-from .vision_schema import VisionRun
 
-Datasets = dict[str, Examples]  # by split
+Datasets = dict[str, Dataset]  # by split
 
 _HELD_OUT = 12  # one training image in this many validates, unless datasource.valid is set
 _ENOUGH_TO_HOLD_OUT = 3000
 _DUMMY_TOKENS = 77
 
 
-def get_datasets(cfg: VisionRun, lead: SavedModel | None = None) -> Datasets:
+def get_datasets(cfg: DenoiserRun, lead: SavedModel | None = None) -> Datasets:
     """`lead` is the model that the run starts from, for data that is shaped by it."""
     datasets = _KINDS[cfg.datasource.kind](cfg, lead)
     for name in ("train", "valid", "evaluate"):
@@ -49,7 +49,7 @@ def get_datasets(cfg: VisionRun, lead: SavedModel | None = None) -> Datasets:
     return datasets
 
 
-def _built_in(cfg: VisionRun, examples: Examples) -> Datasets:
+def _built_in(cfg: DenoiserRun, examples: Dataset) -> Datasets:
     for name in SPLITS:
         if getattr(cfg.datasource, name) is not None:
             raise UserError(
@@ -60,7 +60,7 @@ def _built_in(cfg: VisionRun, examples: Examples) -> Datasets:
     return dict.fromkeys(SPLITS, examples)
 
 
-def _from_paths(cfg: VisionRun, read: Callable[[Path], Examples]) -> Datasets:
+def _from_paths(cfg: DenoiserRun, read: Callable[[Path], Dataset]) -> Datasets:
     """A split that names no path of its own takes that of the split before it."""
     if cfg.datasource.train is None:
         raise UserError(f"dset={cfg.datasource.kind} needs its files. Set datasource.train=PATH.")
@@ -74,12 +74,12 @@ def _from_paths(cfg: VisionRun, read: Callable[[Path], Examples]) -> Datasets:
     return datasets
 
 
-def _digits(cfg: VisionRun, lead: SavedModel | None) -> Datasets:
+def _digits(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
     """Too few to hold any out, so the `nearest` score watches for copying."""
     return _built_in(cfg, read_digits())
 
 
-def _fashion_mnist(cfg: VisionRun, lead: SavedModel | None) -> Datasets:
+def _fashion_mnist(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
     @functools.cache
     def read(folder: str | None, part: str) -> LabelledImages:
         return read_fashion_mnist(Path(folder or DEBIAN_FOLDER).expanduser(), part)
@@ -99,7 +99,7 @@ def _fashion_mnist(cfg: VisionRun, lead: SavedModel | None) -> Datasets:
     }
 
 
-def _images(cfg: VisionRun, lead: SavedModel | None) -> Datasets:
+def _images(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
     datasets = _from_paths(cfg, PreparedImages)
     everything = datasets["train"]
     if cfg.datasource.valid is None and len(everything) >= _ENOUGH_TO_HOLD_OUT:
@@ -111,7 +111,7 @@ def _images(cfg: VisionRun, lead: SavedModel | None) -> Datasets:
     return datasets | {"generate": shown.subset(fixed_order(len(shown)).tolist())}
 
 
-def _dummy(cfg: VisionRun, lead: SavedModel | None) -> Datasets:
+def _dummy(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
     count, size = cfg.dataset.train.num_samples or 1024, cfg.dataset.latent_size
     if lead is None:
         return _built_in(cfg, Dummy(count, (4, *(size or (16, 16))), tuple("0123456789")))
@@ -125,22 +125,22 @@ def _dummy(cfg: VisionRun, lead: SavedModel | None) -> Datasets:
     return _built_in(cfg, Dummy(count, shape, lead.card.classes, model.text_width, length))
 
 
-def _latents(cfg: VisionRun, lead: SavedModel | None) -> Datasets:
+def _latents(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
     width = lead.empty().text_width if lead else 0
     return _from_paths(cfg, lambda path: LatentFiles(path, cfg.dataset.allow_missing_text, width))
 
 
-def _parquet(cfg: VisionRun, lead: SavedModel | None) -> Datasets:
+def _parquet(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
     size, scale = cfg.dataset.latent_size, cfg.dataset.timestep_scale
     return _from_paths(cfg, lambda path: ParquetPairs(path, size, scale))
 
 
-def _moving_digits(cfg: VisionRun, lead: SavedModel | None) -> Datasets:
+def _moving_digits(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
     clips = MovingDigits()
     return _built_in(cfg, clips) | {"generate": clips.subset(fixed_order(len(clips)).tolist())}
 
 
-def _videos(cfg: VisionRun, lead: SavedModel | None) -> Datasets:
+def _videos(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
     return _from_paths(cfg, lambda path: read_videos(path, cfg, lead))
 
 

@@ -9,13 +9,13 @@ from typing import ClassVar, Literal
 from ..base import files
 from ..base.errors import UserError
 from ..base.schema import Count
-from ..judging.comparison import Comparison
+from ..config.denoiser_schema import DenoiserRun
+from ..config.schema import AUTO
+from ..modalities.comparison import Comparison
 from ..models.base import Denoiser
 from ..sampling.samplers import FewStepSampler, FlowSampler
-from .models import Origin
-from .vision import VisionWorkshop
-from .vision_schema import VisionRun
-from .workshop import AUTO
+from .denoiser_context import DenoiserContext
+from .networks import ModelSource
 
 _CACHE_VERSION = 1
 
@@ -27,9 +27,9 @@ class CompareConfig:
 
 
 @dataclass(frozen=True)
-class TaughtRun(VisionRun):
+class TaughtRun(DenoiserRun):
     PARENTS: ClassVar[dict[str, str]] = {"teacher": "flow"}
-    REFERENCES: ClassVar[tuple[str, ...]] = (*VisionRun.REFERENCES, "student", "teacher")
+    REFERENCES: ClassVar[tuple[str, ...]] = (*DenoiserRun.REFERENCES, "student", "teacher")
     ROLES: ClassVar[tuple[str, ...]] = ("student",)
 
     teacher: str
@@ -53,8 +53,8 @@ class DistillationRun(TaughtRun):
             raise ValueError("compare.against=teacher needs scores. Set score.features=dinov2.")
 
 
-def student_origin(shop: VisionWorkshop, teacher: Origin) -> Origin:
-    return shop.start(otherwise=shop.origin("student", otherwise=teacher))
+def student_source(ctx: DenoiserContext, teacher: ModelSource) -> ModelSource:
+    return ctx.start(otherwise=ctx.source("student", otherwise=teacher))
 
 
 def few_step_sampler(
@@ -67,31 +67,31 @@ def few_step_sampler(
 
 
 def get_comparison(
-    cfg: DistillationRun, shop: VisionWorkshop, origin: Origin, sampler: FewStepSampler
+    cfg: DistillationRun, ctx: DenoiserContext, source: ModelSource, sampler: FewStepSampler
 ) -> Comparison:
-    """It holds the frozen teacher, which comes from `origin`."""
-    own = own_sampler(origin).adjusted(cfg.compare.teacher_steps, None)
-    comparison = Comparison(shop.judge, shop.frozen(origin), own, sampler)
-    if cfg.compare.against == "teacher" and origin.saved:
-        conditions = shop.datasets["evaluate"].fingerprint()
-        key = [*identity(origin), own, conditions, cfg.score, cfg.autocast]
-        key += filter(None, [shop.negative_prompt])
+    """It holds the frozen teacher, which comes from `source`."""
+    own = own_sampler(source).adjusted(cfg.compare.teacher_steps, None)
+    comparison = Comparison(ctx.evaluator, ctx.frozen(source), own, sampler)
+    if cfg.compare.against == "teacher" and source.saved:
+        conditions = ctx.datasets["evaluate"].fingerprint()
+        key = [*identity(source), own, conditions, cfg.score, cfg.autocast]
+        key += filter(None, [ctx.negative_prompt])
         name = hashlib.sha256(repr(key).encode()).hexdigest()[:20]
         cache = files.outputs_dir() / "cache" / f"teacher_v{_CACHE_VERSION}_{name}.safetensors"
         reference = partial(comparison.teacher_features, cache)
-        return replace(comparison, judge=replace(shop.judge, reference=reference))
+        return replace(comparison, evaluator=replace(ctx.evaluator, reference=reference))
     return comparison
 
 
-def identity(origin: Origin) -> list[object]:
+def identity(source: ModelSource) -> list[object]:
     """For the key of a cache: all that makes a model what it is."""
-    if origin.saved is None:
+    if source.saved is None:
         return []
-    links = (origin.saved.card.base, origin.saved.card.encoders)
-    return [origin.saved.sha256, *(link and link.digest for link in links), origin.config]
+    links = (source.saved.card.base, source.saved.card.encoders)
+    return [source.saved.sha256, *(link and link.digest for link in links), source.config]
 
 
-def own_sampler(teacher: Origin) -> FlowSampler:
+def own_sampler(teacher: ModelSource) -> FlowSampler:
     if teacher.saved is None:
         return FlowSampler("euler", steps=1, shift=1, guidance=1)  # a stand-in is never sampled
     sampler = teacher.saved.card.build_sampler()

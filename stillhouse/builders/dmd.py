@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from ..base.schema import Count, Fraction, NonNegative, Positive
+from ..config.schema import OptimizerConfig
+from ..config.solvers import register_solver
 from ..models.base import Denoiser
 from ..sampling.path import FlowPath, Times, shifted
 from ..sampling.rollout import CausalRollout, Rollout
 from ..sampling.samplers import check_descending
 from ..solvers.dmd import DMDSolver
-from .distillation import DistillationRun, few_step_sampler, get_comparison, student_origin
-from .models import Origin
-from .schema import OptimizerConfig
-from .vision import VisionWorkshop
-from .workshop import Assembly
+from .context import TrainingSetup
+from .denoiser_context import DenoiserContext
+from .distillation import DistillationRun, few_step_sampler, get_comparison, student_source
+from .networks import ModelSource
 
 
 @dataclass(frozen=True)
@@ -62,42 +63,43 @@ class DMDRun(DistillationRun):
     dmd: DMDConfig
 
 
-def build(cfg: DMDRun, shop: VisionWorkshop) -> Assembly:
+@register_solver("dmd", DMDRun)
+def build(cfg: DMDRun, ctx: DenoiserContext) -> TrainingSetup:
     def rollout(student: Denoiser) -> Rollout:
         sampler = few_step_sampler(cfg.dmd.sampler, cfg.dmd.sigmas, student)
         return Rollout(sampler, cfg.dmd.rollout, cfg.dmd.last_step_only)
 
     if cfg.dmd.rollout == "data_latent":
-        shop.require_samples("dmd.rollout=data_latent")
-    teacher = shop.origin("teacher")
-    return assemble_dmd(cfg, shop, teacher, student_origin(shop, teacher), rollout)
+        ctx.require_samples("dmd.rollout=data_latent")
+    teacher = ctx.source("teacher")
+    return assemble_dmd(cfg, ctx, teacher, student_source(ctx, teacher), rollout)
 
 
 def assemble_dmd(
     cfg: DMDRun,
-    shop: VisionWorkshop,
-    teacher: Origin,
-    origin: Origin,
+    ctx: DenoiserContext,
+    teacher: ModelSource,
+    source: ModelSource,
     rollout_of: Callable[[Denoiser], Rollout | CausalRollout],
-) -> Assembly:
-    """`origin` is the student's."""
+) -> TrainingSetup:
+    """`source` is the student's."""
     dmd, updates = cfg.dmd, cfg.optim.total_updates
     if dmd.gan.weight:
-        shop.require_samples("dmd.gan.weight")
-    student = shop.product("student", origin, math.ceil(updates / dmd.interval))
-    critic = shop.factory.critic(shop.origin("critic", teacher), with_head=dmd.gan.weight > 0)
+        ctx.require_samples("dmd.gan.weight")
+    student = ctx.trained_model("student", source, math.ceil(updates / dmd.interval))
+    critic = ctx.networks.critic(ctx.source("critic", teacher), with_head=dmd.gan.weight > 0)
     sampler = (rollout := rollout_of(student.module)).sampler
-    comparison = get_comparison(cfg, shop, teacher, sampler)
+    comparison = get_comparison(cfg, ctx, teacher, sampler)
     solver = DMDSolver(
         student=student,
-        critic=shop.learner(critic, dmd.critic_optim, updates),
+        critic=ctx.learner(critic, dmd.critic_optim, updates),
         teacher=comparison.teacher,
         rollout=rollout,
         path=FlowPath(dmd.times, dmd.shift, dmd.sigma_min, dmd.sigma_max),
         interval=dmd.interval,
-        guidance=shop.guidance("dmd.guidance", dmd.guidance, "teacher"),
+        guidance=ctx.guidance("dmd.guidance", dmd.guidance, "teacher"),
         gan_weight=dmd.gan.weight,
         gan_critic_weight=dmd.gan.critic_weight,
         comparison=comparison,
     )
-    return shop.assemble(solver, origin, sampler)
+    return ctx.assemble(solver, source, sampler)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from ..base.extras import need
 from ..base.schema import plain
+from ..config.schema import RunConfig
 from ..engine.timetable import Timetable
 from ..engine.trackers import JsonLines, TensorBoard, Tracker, Wandb
-from .schema import RunConfig
 
 
 def get_timetable(cfg: RunConfig, name: str) -> Timetable:

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from ..base.schema import Count, Fraction, NonNegative, Positive
+from ..config.denoiser_schema import DenoiserRun
+from ..config.solvers import register_solver
 from ..sampling.path import FlowPath, Times
 from ..sampling.samplers import FlowSampler
 from ..solvers.flow import FlowSolver
+from .context import TrainingSetup
+from .denoiser_context import DenoiserContext
 from .losses import get_loss
-from .vision import VisionWorkshop
-from .vision_schema import VisionRun
-from .workshop import Assembly
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class SamplerConfig:
 
 
 @dataclass(frozen=True)
-class FlowRun(VisionRun):
+class FlowRun(DenoiserRun):
     PARENTS: ClassVar[dict[str, str]] = {"continue_from": "flow"}
 
     flow: FlowConfig
@@ -46,18 +47,19 @@ class FlowRun(VisionRun):
             )
 
 
-def build(cfg: FlowRun, shop: VisionWorkshop) -> Assembly:
+@register_solver("flow", FlowRun)
+def build(cfg: FlowRun, ctx: DenoiserContext) -> TrainingSetup:
     own = cfg.sampler
-    guidance = shop.guidance("sampler.guidance", own.guidance, "resume_from", "continue_from")
+    guidance = ctx.guidance("sampler.guidance", own.guidance, "resume_from", "continue_from")
     sampler = FlowSampler(own.method, own.steps, own.shift, guidance)
-    shop.require_samples("solver=flow")
-    origin = shop.start()
+    ctx.require_samples("solver=flow")
+    source = ctx.start()
     solver = FlowSolver(
-        model=shop.product("model", origin, cfg.optim.total_updates),
+        model=ctx.trained_model("model", source, cfg.optim.total_updates),
         path=FlowPath(cfg.flow.times, cfg.flow.shift),
         cond_dropout=cfg.flow.cond_dropout,
         criterion=get_loss(cfg.flow.loss),
         sampler=sampler,
-        judge=shop.judge,
+        evaluator=ctx.evaluator,
     )
-    return shop.assemble(solver, origin, sampler)
+    return ctx.assemble(solver, source, sampler)

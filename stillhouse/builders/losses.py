@@ -6,8 +6,8 @@ from torch import nn
 
 from ..base.errors import UserError, unknown
 from ..base.schema import merged, parse
+from ..config.defaults import Node, as_dict, shipped
 from ..losses import sisnr, spectra
-from .defaults import Node, as_dict, shipped
 
 LOSSES: dict[str, tuple[Any, Any]] = {  # each one's settings, and its module
     "l1": (None, nn.L1Loss),

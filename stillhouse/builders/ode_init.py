@@ -9,8 +9,9 @@ from torch import Tensor
 
 from ..base import files
 from ..base.schema import Count, NonNegative, Positive
+from ..config.solvers import register_solver
 from ..data.trajectories import FORMAT_VERSION, Trajectories
-from ..judging.judge import Generator
+from ..modalities.evaluator import Generator
 from ..models.base import Denoiser
 from ..preparing.trajectories import Tracer
 from ..sampling.causal import CausalSampler
@@ -18,10 +19,10 @@ from ..sampling.path import shifted
 from ..sampling.samplers import check_descending
 from ..solvers.ode_init import ODEInitSolver
 from .causal import CausalConfig, causal_student
+from .context import TrainingSetup
+from .denoiser_context import DenoiserContext
 from .distillation import TaughtRun, identity, own_sampler
-from .models import Origin
-from .vision import VisionWorkshop
-from .workshop import Assembly
+from .networks import ModelSource
 
 
 @dataclass(frozen=True)
@@ -67,13 +68,14 @@ class ODEInitRun(TaughtRun):
     causal: CausalConfig
 
 
-def build(cfg: ODEInitRun, shop: VisionWorkshop) -> Assembly:
-    teacher = shop.origin("teacher")
+@register_solver("ode_init", ODEInitRun)
+def build(cfg: ODEInitRun, ctx: DenoiserContext) -> TrainingSetup:
+    teacher = ctx.source("teacher")
     teachers_sampler = own_sampler(teacher)
-    origin, causality = causal_student(cfg.causal, shop, teacher)
-    student = shop.product("student", origin, cfg.optim.total_updates)
+    source, causality = causal_student(cfg.causal, ctx, teacher)
+    student = ctx.trained_model("student", source, cfg.optim.total_updates)
     sampler = CausalSampler("stochastic", cfg.ode_init.sigmas)
-    tracer, device = _tracer(cfg, shop, teacher), shop.world.device
+    tracer, device = _tracer(cfg, ctx, teacher), ctx.world.device
     chunks = causality.chunks(student.module.shape[1])
     solver = ODEInitSolver(
         student=student,
@@ -82,45 +84,45 @@ def build(cfg: ODEInitRun, shop: VisionWorkshop) -> Assembly:
         chunk_of=torch.tensor([n for n, chunk in enumerate(chunks) for _ in chunk], device=device),
         prepare=tracer,
         teacher=lambda: Generator(teachers_sampler, tracer.teacher()),
-        judge=shop.judge,
+        evaluator=ctx.evaluator,
     )
-    return shop.assemble(solver, origin, sampler, train=tracer.cache)
+    return ctx.assemble(solver, source, sampler, train=tracer.cache)
 
 
-def _tracer(cfg: ODEInitRun, shop: VisionWorkshop, teacher: Origin) -> Tracer:
+def _tracer(cfg: ODEInitRun, ctx: DenoiserContext, teacher: ModelSource) -> Tracer:
     """The cache does not depend on the seed or the student, so a sweep shares it."""
-    own, train = cfg.ode_init, shop.datasets["train"]
+    own, train = cfg.ode_init, ctx.datasets["train"]
     prompts, count = train.spread(own.trajectories), own.trajectories or len(train)
-    guidance = shop.guidance("ode_init.guidance", own.guidance, "teacher")
-    origin = shop.world.on_main(
+    guidance = ctx.guidance("ode_init.guidance", own.guidance, "teacher")
+    source = ctx.world.on_main(
         lambda: {
             "teacher": identity(teacher),
-            "encoders": shop.fit.space.encoders and shop.fit.space.encoders.link.digest,
+            "encoders": ctx.binding.space.encoders and ctx.binding.space.encoders.link.digest,
             "prompts": prompts.fingerprint(),
             "trajectories": count,
             "levels": own.levels,
             "sigmas": own.sigmas,
             "guidance": guidance,
-            "negative_prompt": shop.negative_prompt,
+            "negative_prompt": ctx.negative_prompt,
             "autocast": cfg.autocast,
         }
     )
-    name = hashlib.sha256(repr(origin).encode()).hexdigest()[:20]
+    name = hashlib.sha256(repr(source).encode()).hexdigest()[:20]
     folder = files.outputs_dir() / "cache" / f"trajectories_v{FORMAT_VERSION}_{name}"
 
     def conditions(rows: range) -> Tensor:
         stored = prompts.read([row % len(prompts) for row in rows]).cond
-        return shop.fit.space.conditions(prompts, stored)
+        return ctx.binding.space.conditions(prompts, stored)
 
     def frozen() -> Denoiser:
-        return shop.frozen(teacher, replace(shop.factory, shared={}))  # which keeps no hold on it
+        return ctx.frozen(teacher, replace(ctx.networks, shared={}))  # which keeps no hold on it
 
     def release() -> None:
-        if shop.fit.space.encoders:
-            shop.fit.space.encoders.unload_text_encoder()
+        if ctx.binding.space.encoders:
+            ctx.binding.space.encoders.unload_text_encoder()
 
-    batch_size = own.batch_size or shop.world.size
+    batch_size = own.batch_size or ctx.world.size
     cache = Trajectories(folder, count)
     return Tracer(
-        cache, frozen, conditions, own.levels, own.sigmas, guidance, batch_size, release, origin
+        cache, frozen, conditions, own.levels, own.sigmas, guidance, batch_size, release, source
     )

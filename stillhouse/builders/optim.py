@@ -12,12 +12,12 @@ from torch.optim import Optimizer
 
 from ..base.devices import pick_device
 from ..base.errors import UserError
+from ..config.defaults import Node, section
+from ..config.schema import EMAConfig, OptimConfig, OptimizerConfig, ScheduleConfig
 from ..optim.ema import EMA
 from ..optim.groups import parameter_groups
 from ..optim.muon import Muon
 from ..optim.schedules import Schedule
-from .defaults import Node, section
-from .schema import EMAConfig, OptimConfig, OptimizerConfig, ScheduleConfig
 
 logger = logging.getLogger(__name__)
 

@@ -5,12 +5,13 @@ from typing import ClassVar
 
 from ..base.errors import UserError
 from ..base.schema import Decay, Natural
+from ..config.solvers import register_solver
 from ..sampling.causal import CausalSampler
 from ..sampling.rollout import CausalRollout
 from .causal import CausalConfig, causal_student
+from .context import TrainingSetup
+from .denoiser_context import DenoiserContext
 from .dmd import DMDRun, assemble_dmd
-from .vision import VisionWorkshop
-from .workshop import Assembly
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,11 @@ class SelfForcingRun(DMDRun):
             raise ValueError("Self-Forcing always simulates. Leave dmd.rollout out.")
 
 
-def build(cfg: SelfForcingRun, shop: VisionWorkshop) -> Assembly:
-    own, teacher = cfg.self_forcing, shop.origin("teacher")
-    origin, _ = causal_student(cfg.causal, shop, teacher)
-    if own.start_gradient_frame >= (frames := shop.fit.shape[1]):
+@register_solver("self_forcing", SelfForcingRun)
+def build(cfg: SelfForcingRun, ctx: DenoiserContext) -> TrainingSetup:
+    own, teacher = cfg.self_forcing, ctx.source("teacher")
+    source, _ = causal_student(cfg.causal, ctx, teacher)
+    if own.start_gradient_frame >= (frames := ctx.binding.shape[1]):
         raise UserError(
             f"self_forcing.start_gradient_frame={own.start_gradient_frame} leaves none of the "
             f"{frames} latent frames to train."
@@ -47,4 +49,4 @@ def build(cfg: SelfForcingRun, shop: VisionWorkshop) -> Assembly:
     rollout = CausalRollout(
         sampler, own.same_step_across_blocks, cfg.dmd.last_step_only, own.start_gradient_frame
     )
-    return assemble_dmd(cfg, shop, teacher, origin, lambda student: rollout)
+    return assemble_dmd(cfg, ctx, teacher, source, lambda student: rollout)

@@ -5,18 +5,18 @@ from pathlib import Path
 
 from ..base.errors import UserError
 from ..base.rng import CPU
-from ..data.batch import Examples
+from ..cards.saved import SavedModel
+from ..config.denoiser_schema import DenoiserRun
+from ..data.batch import Dataset
 from ..data.fastvideo import FastVideoRows
 from ..data.parquet_rows import parquet_files
 from ..data.prepared import is_prepared, read_index
 from ..data.prepared_videos import PreparedVideos, VideoIndex
 from ..data.prompts import Prompt, PromptList, read_prompts
-from ..judging.video_judge import Shot
+from ..modalities.video import Shot
 from ..models.base import Denoiser
-from ..pipelines.encoders import Encoders
-from ..pipelines.saved import SavedModel
+from ..models.encoders import Encoders
 from ..pipelines.sizes import sized
-from .vision_schema import VisionRun
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ def encoders_of(lead: SavedModel | None) -> Encoders | None:
     return Encoders(lead.card.encoders, CPU) if lead and lead.card.encoders else None
 
 
-def read_videos(path: Path, cfg: VisionRun, lead: SavedModel | None) -> Examples:
+def read_videos(path: Path, cfg: DenoiserRun, lead: SavedModel | None) -> Dataset:
     """Prepared data, FastVideo's Parquet files, or a list of prompts."""
     frames, encoders = cfg.dataset.latent_frames, encoders_of(lead)
     if path.is_file() and path.suffix.lower() != ".parquet":
@@ -38,7 +38,7 @@ def read_videos(path: Path, cfg: VisionRun, lead: SavedModel | None) -> Examples
     return PreparedVideos(path, frames)
 
 
-def wished_shape(cfg: VisionRun, lead: SavedModel) -> tuple[int, ...]:
+def wished_shape(cfg: DenoiserRun, lead: SavedModel) -> tuple[int, ...]:
     """For data that has no size of its own: the model's, unless the config gives one."""
     wish = cfg.dataset
     try:
@@ -48,7 +48,7 @@ def wished_shape(cfg: VisionRun, lead: SavedModel) -> tuple[int, ...]:
     return channels, wish.latent_frames or frames, *size
 
 
-def check_size(cfg: VisionRun, shape: tuple[int, ...], factor: int) -> None:
+def check_size(cfg: DenoiserRun, shape: tuple[int, ...], factor: int) -> None:
     """Clips are not resized in training."""
     for name, side in zip(("height", "width"), shape[2:], strict=True):
         if (wish := getattr(cfg.dataset, name)) not in (None, side * factor):
@@ -61,7 +61,7 @@ def check_size(cfg: VisionRun, shape: tuple[int, ...], factor: int) -> None:
 
 
 def get_shots(
-    cfg: VisionRun, model: Denoiser, encoders: Encoders | None
+    cfg: DenoiserRun, model: Denoiser, encoders: Encoders | None
 ) -> tuple[list[Shot], tuple[int, ...]]:
     """Those of the config's prompts, and the shape of any others."""
     prompts = [Prompt(str(text), "generate.prompts") for text in cfg.generate.prompts or ()]

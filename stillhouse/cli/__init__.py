@@ -171,8 +171,8 @@ def export(
     merge: Annotated[bool, typer.Option("--merge", help="Fold LoRA into the weights.")] = False,
 ) -> None:
     """Write a folder that holds all that a model needs, for diffusers where it is theirs."""
+    from ..cards.references import resolve
     from ..exporting.folder import export
-    from ..pipelines.references import resolve
 
     export(resolve(ref, step), out, merge)
     print(out)
@@ -181,9 +181,9 @@ def export(
 @app.command()
 def fetch(overrides: Overrides = None) -> None:
     """Download every model that a run needs, for offline nodes."""
-    from ..builders.compose import compose
-    from ..builders.fetch import fetch
+    from ..config.compose import compose
     from ..engine.display import logging_to
+    from ..launch.fetch import fetch
     from ..launch.parents import parents_of
 
     run = compose(overrides or [])

@@ -9,10 +9,10 @@ from typing import Any
 
 from ..base import files, reading
 from ..base.errors import UserError
-from ..builders.compose import compose
-from ..builders.job_fields import PATHS, read_job
-from ..builders.jobs import job_overrides
-from ..builders.vision_schema import VisionRun
+from ..config.compose import compose
+from ..config.denoiser_schema import DenoiserRun
+from ..config.job_fields import PATHS, read_job
+from ..config.jobs import job_overrides
 from ..data.prompts import read_prompts
 from ..engine.display import logging_to
 
@@ -27,7 +27,7 @@ def run_job(path: Path, dry_run: bool, slurm: bool, output_dir: Path | None) -> 
         job = read_job(_read(path.expanduser()))
         overrides = job_overrides(job)
         cfg = compose(overrides).cfg
-        assert isinstance(cfg, VisionRun)
+        assert isinstance(cfg, DenoiserRun)
         if cfg.generate.prompts_file and not dry_run:  # now, and not after a wait in the queue
             read_prompts(Path(cfg.generate.prompts_file).expanduser())
         if job.data_path and not Path(job.data_path).expanduser().exists():

@@ -14,13 +14,13 @@ from rich.console import Console
 
 from ..base.devices import pick_device
 from ..base.errors import UserError
+from ..cards.references import resolve
+from ..cards.saved import SavedModel
 from ..data.prepared import Labels
 from ..data.prompts import SUFFIXES as PROMPT_LISTS
 from ..engine.display import logging_to
 from ..models.audio import FROZEN_CODECS
-from ..pipelines.encoders import Encoders
-from ..pipelines.references import resolve
-from ..pipelines.saved import SavedModel
+from ..models.encoders import Encoders
 from ..pipelines.sizes import sized
 from ..pipelines.videos import DEFAULT_FPS
 from ..preparing.audio import prepare_audio

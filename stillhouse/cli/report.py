@@ -5,10 +5,10 @@ from pathlib import Path
 from ..base.errors import UserError
 from ..base.layout import RECORD
 from ..base.schema import plain
+from ..cards.references import path_of, resolve
 from ..launch.main import Main
 from ..launch.stages import explored
 from ..launch.sweeps import find_explorer
-from ..pipelines.references import path_of, resolve
 from ..reports.pages import write_page
 from ..reports.runs import Run
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..base.links import Link
 
-FORM = ("has_samples", "shape", "classes", "latent", "captioned", "text_width")  # of `Examples`
+FORM = ("has_samples", "shape", "classes", "latent", "captioned", "text_width")  # of `Dataset`
 
 
 class Rows(NamedTuple):
@@ -33,7 +33,7 @@ class Batch:
     melody: Tensor | None = field(default=None, kw_only=True)
 
 
-class Examples:
+class Dataset:
     """A dataset that can be pickled for loader workers, and read many examples at a time."""
 
     shape: tuple[int, ...]
@@ -66,10 +66,10 @@ class Examples:
         """[L, D] of a negative prompt, or for None of the empty one, if the data brings it."""
         return None
 
-    def subset(self, indices: list[int]) -> "Examples":
+    def subset(self, indices: list[int]) -> "Dataset":
         return View(self, torch.tensor(indices))
 
-    def spread(self, count: int | None) -> "Examples":
+    def spread(self, count: int | None) -> "Dataset":
         """At most `count` examples: a fixed random choice, since files are often sorted."""
         if count is None or count >= len(self):
             return self
@@ -91,14 +91,14 @@ def as_it_is(batch: Any) -> Any:
     return batch
 
 
-class View(Examples):
+class View(Dataset):
     """Some of another dataset's examples.
 
     With `fixed_noise`, the one at index i there always has the noise, and then the uniform sigma,
     that torch draws from the seed i.
     """
 
-    def __init__(self, source: Examples, indices: Tensor, fixed_noise: bool = False) -> None:
+    def __init__(self, source: Dataset, indices: Tensor, fixed_noise: bool = False) -> None:
         self.source, self.indices, self.fixed_noise = source, indices, fixed_noise
         for name in (*FORM, "encoders", "negative_prompt", "fps"):
             setattr(self, name, getattr(source, name))

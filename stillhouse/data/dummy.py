@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .batch import Examples, Rows, padded
+from .batch import Dataset, Rows, padded
 
 
 @dataclass
-class Dummy(Examples):
+class Dummy(Dataset):
     count: int
     shape: tuple[int, ...]
     classes: tuple[str, ...] = ()

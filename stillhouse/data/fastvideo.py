@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..base import files
 from ..base.errors import UserError
-from .batch import Examples, Rows, padded
+from .batch import Dataset, Rows, padded
 from .parquet_rows import ParquetRows, open_parquet, parquet_files
 
 logger = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ _LATENT, _TEXT = "vae_latent", "text_embedding"
 _NAMED = 10  # skipped rows
 
 
-class FastVideoRows(Examples):
+class FastVideoRows(Dataset):
     """Its latents are the VAE's own, which `statistics`, their mean and deviation, normalise."""
 
     latent = True

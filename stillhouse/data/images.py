@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from ..base.errors import unknown
-from .batch import Examples, Rows
+from .batch import Dataset, Rows
 
 
 @dataclass
-class LabelledImages(Examples):
+class LabelledImages(Dataset):
     pixels: Tensor  # uint8 [N, C, H, W]
     labels: Tensor  # int64 [N], indices into `classes`
     classes: tuple[str, ...]

@@ -9,14 +9,14 @@ from torch import Tensor
 from ..base import files
 from ..base.errors import UserError
 from ..base.tensors import read_tensors
-from .batch import Examples, Rows, no_labels, padded
+from .batch import Dataset, Rows, no_labels, padded
 
 logger = logging.getLogger(__name__)
 
 _CHECKED = 1000  # files that are read before training; the rest are checked as they come
 
 
-class LatentFiles(Examples):
+class LatentFiles(Dataset):
     latent = True
 
     def __init__(self, folder: Path, allow_missing_text: bool, text_width: int = 0) -> None:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .batch import Examples, Rows
+from .batch import Dataset, Rows
 from .digits import read_digits
 
 CANVAS, DIGIT, FRAMES, SPEED = 12, 8, 6, 2  # in pixels, and pixels a frame
@@ -13,7 +13,7 @@ DIRECTIONS = {"left": (0, -1), "right": (0, 1), "up": (-1, 0), "down": (1, 0)}
 _NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
 
-class MovingDigits(Examples):
+class MovingDigits(Dataset):
     """Every digit, in every direction, from every even offset. It is centred across its path."""
 
     shape = (1, FRAMES, CANVAS, CANVAS)

@@ -14,7 +14,7 @@ from torch import Tensor
 from ..base import files
 from ..base.errors import UserError
 from ..base.tensors import unpickle_tensor
-from .batch import Examples, Rows, padded
+from .batch import Dataset, Rows, padded
 from .parquet_rows import ParquetRows
 
 COLUMNS = ("hidden_states", "training_target", "timestep", "encoder_hidden_states")
@@ -22,7 +22,7 @@ COLUMNS = ("hidden_states", "training_target", "timestep", "encoder_hidden_state
 _CHECKED = 64  # rows that are read before training; the rest are checked as they come
 
 
-class ParquetPairs(Examples):
+class ParquetPairs(Dataset):
     latent = True
 
     def __init__(

@@ -13,7 +13,7 @@ from ..base.errors import UserError
 from ..base.links import Link
 from ..base.schema import Count, Natural, parse
 from ..base.tensors import write_tensors
-from .batch import Examples, Rows, no_labels, padded
+from .batch import Dataset, Rows, no_labels, padded
 from .shards import open_shard
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ class Index:
     count: Natural | None = None  # None until it is complete
 
 
-class Notes(NamedTuple):
+class ShardMetadata(NamedTuple):
     """A shard's metadata."""
 
     captions: list[str]  # or the names of classes
@@ -72,17 +72,17 @@ def shard_path(folder: Path, number: int) -> Path:
     return folder / f"shard_{number:06d}.safetensors"
 
 
-def write_shard(path: Path, tensors: dict[str, Tensor], notes: Notes) -> None:
-    metadata = {"notes": json.dumps(notes._asdict())}  # several keys would have no order
-    write_tensors(tensors, path, metadata)
+def write_shard(path: Path, tensors: dict[str, Tensor], metadata: ShardMetadata) -> None:
+    header = {"notes": json.dumps(metadata._asdict())}  # several keys would have no order
+    write_tensors(tensors, path, header)
 
 
-def read_notes(path: Path) -> Notes:
+def read_metadata(path: Path) -> ShardMetadata:
     with open_shard(path) as shard:
-        return Notes(**json.loads(shard.metadata()["notes"]))
+        return ShardMetadata(**json.loads(shard.metadata()["notes"]))
 
 
-class PreparedImages(Examples):
+class PreparedImages(Dataset):
     """Each read opens its shards anew, so memory does not grow with the data."""
 
     def __init__(self, folder: Path) -> None:
@@ -120,7 +120,7 @@ class PreparedImages(Examples):
 
     def captions(self, indices: list[int]) -> list[str]:
         places = (divmod(index, self.index.shard_rows) for index in indices)
-        return [read_notes(shard_path(self.folder, n)).captions[row] for n, row in places]
+        return [read_metadata(shard_path(self.folder, n)).captions[row] for n, row in places]
 
     def fingerprint(self) -> str:
         shards = range(-(-self.count // self.index.shard_rows))

@@ -16,8 +16,8 @@ from ..base import files
 from ..base.errors import UserError
 from ..base.links import Link
 from ..base.schema import Count, Positive
-from .batch import Examples, Rows, padded
-from .prepared import NULL, read_index, read_notes, shard_path
+from .batch import Dataset, Rows, padded
+from .prepared import NULL, read_index, read_metadata, shard_path
 from .shards import open_shard
 
 FORMAT_VERSION = 1
@@ -36,7 +36,7 @@ class VideoIndex:
     shards: Count
 
 
-class PreparedVideos(Examples):
+class PreparedVideos(Dataset):
     """A shard holds `clip.ROW`, as latents or pixels, and `text.ROW` for each embedded text."""
 
     def __init__(self, folder: Path, frames: int | None = None) -> None:
@@ -49,7 +49,7 @@ class PreparedVideos(Examples):
                 f"{folder} is unfinished: it lacks {len(missing)} files, such as {missing[0]}. "
                 "Run the same `stillhouse prepare` again, for every --part."
             )
-        counts = [len(read_notes(path).captions) for path in self.paths]
+        counts = [len(read_metadata(path).captions) for path in self.paths]
         self.starts = [0, *itertools.accumulate(counts)]
         if not len(self):
             raise UserError(f"{folder} holds no clip: all were skipped.")
@@ -82,7 +82,7 @@ class PreparedVideos(Examples):
         return Rows(x * (2 / 255) - 1, self.captions(indices))
 
     def captions(self, indices: list[int]) -> list[str]:
-        return [read_notes(path).captions[row] for path, row in map(self._place, indices)]
+        return [read_metadata(path).captions[row] for path, row in map(self._place, indices)]
 
     def fingerprint(self) -> str:
         return files.digest(self.paths)

@@ -12,7 +12,7 @@ import torch
 from ..base import reading
 from ..base.errors import UserError
 from . import tables
-from .batch import Examples, Rows
+from .batch import Dataset, Rows
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ def _count(value: Any, name: str, where: str) -> int | None:
     return int(float(text))
 
 
-class PromptList(Examples):
+class PromptList(Dataset):
     shape = ()
     has_samples = False
     captioned = True

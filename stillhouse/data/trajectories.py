@@ -8,14 +8,14 @@ from torch import Tensor
 
 from ..base import files
 from ..base.tensors import write_tensors
-from .batch import Examples, Rows, padded
+from .batch import Dataset, Rows, padded
 from .shards import open_shard
 
 FORMAT_VERSION = 1
 MARKER = "complete.json"
 
 
-class Trajectories(Examples):
+class Trajectories(Dataset):
     """An example is [K + 1, ...]: the states at K levels, and the clean sample at their end."""
 
     latent = True

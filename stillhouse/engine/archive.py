@@ -39,7 +39,7 @@ class Archive:
 
     def __post_init__(self) -> None:
         self.checkpoints = Checkpoints(self.folder, self.world)
-        self.product = next(iter(self.solver.learners.values()))
+        self.trained_model = next(iter(self.solver.learners.values()))
         self.saved_step, self._staging_s = 0, 0.0
 
     @property
@@ -56,12 +56,12 @@ class Archive:
     def save(self, step: int) -> None:
         self.finish_saving()
         began, weights = time.monotonic(), {}
-        with self.product.for_inference():
-            for name, tensor in self.product.module.state_dict().items():
+        with self.trained_model.for_inference():
+            for name, tensor in self.trained_model.module.state_dict().items():
                 tensor = whole(tensor)
                 if self.world.is_main:
                     weights[name] = staged(tensor)
-        ema = self.product.has_average
+        ema = self.trained_model.has_average
         counters = {
             "step": step,
             "ema": ema,
@@ -106,8 +106,8 @@ class Archive:
 
     def load_weights(self, step: int) -> None:
         path = step_folder(self.folder, step) / WEIGHTS
-        fill(self.product.module, read_weights(path), path)
-        self.product.module.eval()
+        fill(self.trained_model.module, read_weights(path), path)
+        self.trained_model.module.eval()
 
     def restore(self) -> int:
         """Returns the step to go on from."""

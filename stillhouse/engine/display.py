@@ -103,20 +103,22 @@ class Progress:
 
 
 def score_rows(
-    scores: Mapping[str, float | None], product: str
+    scores: Mapping[str, float | None], trained_model: str
 ) -> tuple[list[str], dict[str, dict[str, float | None]]]:
     """The columns, and a row for each baseline and then the product."""
     rows: dict[str, dict[str, float | None]] = {}
     for key, value in scores.items():
         row, _, column = key.rpartition("/")
         if column != "duration":
-            rows.setdefault(row or product, {})[column] = value
+            rows.setdefault(row or trained_model, {})[column] = value
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
-    return columns, {name: rows[name] for name in sorted(rows, key=lambda name: name == product)}
+    return columns, {
+        name: rows[name] for name in sorted(rows, key=lambda name: name == trained_model)
+    }
 
 
-def score_table(scores: Mapping[str, float | None], product: str) -> str:
-    columns, rows = score_rows(scores, product)
+def score_table(scores: Mapping[str, float | None], trained_model: str) -> str:
+    columns, rows = score_rows(scores, trained_model)
     lines = [["", *columns]]
     for name, row in rows.items():
         texts = {key: "nan" if value is None else f"{value:.3f}" for key, value in row.items()}

@@ -51,7 +51,7 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
         self.world, self.interrupts = world, interrupts
         self.trackers = trackers if world.is_main else ()
         self.report = report if world.is_main else lambda now: None
-        self.role, self.product = next(iter(solver.learners.items()))
+        self.role, self.trained_model = next(iter(solver.learners.items()))
         self.meter, self.step = Meter(), 0
         self.archive = Archive(
             self.folder, solver, data, self.meter, self.history, card, timetable, world, interrupts
@@ -141,7 +141,7 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
     def _score_start(self) -> None:
         """An entry for step 0. The first checkpoint keeps it."""
         self.run_stage("train", lambda: {"step": 0})
-        with self.product.for_inference():
+        with self.trained_model.for_inference():
             scores = self.run_stage("valid", self._evaluate, "valid")
             self.run_stage("generate", self._generate, 0)
         for tracker in self.trackers:
@@ -151,7 +151,7 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
 
     def _run_epoch(self) -> None:
         entry = {"train": self.run_stage("train", self._train)}
-        with self.product.for_inference():
+        with self.trained_model.for_inference():
             entry["valid"] = self.run_stage("valid", self._evaluate, "valid")
             last, every = self.step == self.timetable.total_updates, self.timetable.generate_every
             if not last and every and self.step % (every * self.timetable.updates_per_epoch) == 0:
@@ -231,7 +231,7 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
         rng = Rng(self.timetable.seed, name, device=self.world.device)
         # Eager, since a few passes at new shapes would not repay their compilation.
         with torch.no_grad(), torch.compiler.set_stance("force_eager"):
-            yield Stage(name, rng, self.world, self.product.autocast, self.interrupts.check)
+            yield Stage(name, rng, self.world, self.trained_model.autocast, self.interrupts.check)
 
     def _evaluate(self, name: str) -> dict[str, Any]:
         with self._stage(name) as stage:

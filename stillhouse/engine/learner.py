@@ -144,15 +144,15 @@ class Learner(Generic[M]):
     @contextmanager
     def gathered(self) -> Iterator[None]:
         """For a sampler's many small passes: a sharded module is gathered once, and stays whole."""
-        units = [each for each in self.module.modules() if isinstance(each, FSDPModule)]
-        for unit in units:
-            unit.set_reshard_after_forward(False, recurse=False)
+        blocks = [each for each in self.module.modules() if isinstance(each, FSDPModule)]
+        for block in blocks:
+            block.set_reshard_after_forward(False, recurse=False)
         try:
             yield
         finally:
-            for unit in units:
-                unit.set_reshard_after_forward(True, recurse=False)
-                unit.reshard()
+            for block in blocks:
+                block.set_reshard_after_forward(True, recurse=False)
+                block.reshard()
 
     @property
     def has_average(self) -> bool:

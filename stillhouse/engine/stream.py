@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 from ..base.errors import UserError
 from ..base.rng import seed_from, send
-from ..data.batch import Batch, Examples, Rows, as_it_is
+from ..data.batch import Batch, Dataset, Rows, as_it_is
 from .interrupts import SIGNALS
 from .world import World, split
 
@@ -27,7 +27,7 @@ class Stream:
 
     def __init__(
         self,
-        examples: Examples,
+        examples: Dataset,
         batch_size: int,
         seed: int,
         world: World,
@@ -133,7 +133,7 @@ class Stream:
         return iter(loader)
 
 
-class _Reader(Dataset[Any]):
+class _Reader(torch.utils.data.Dataset[Any]):
     def __init__(self, read: Callable[[Any], Any]) -> None:
         self.read = read
 

@@ -51,13 +51,13 @@ def recompute_activations(blocks: Iterable[nn.Module]) -> None:
 
 def compile_blocks(blocks: Iterable[nn.Module]) -> None:
     """Blocks of one class share their kernels, so depth adds nothing to the compile time."""
-    from .products import ProductsByOneDNN, onednn_is_quicker  # the compiler is slow to import
+    from .onednn import OneDNNMatmulPass, onednn_is_quicker  # the compiler is slow to import
 
     # Each role, with gradients or without, at each micro-batch size, is a variant of its own.
     torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 32)
     options: dict[str, Any] = {}
     if onednn_is_quicker():
-        options["post_grad_custom_post_pass"] = ProductsByOneDNN()
+        options["post_grad_custom_post_pass"] = OneDNNMatmulPass()
     for block in blocks:
         # Static shapes: otherwise the kernels depend on the order of calls, which a resume changes.
         block.forward = torch.compile(block.forward, dynamic=False, options=options)

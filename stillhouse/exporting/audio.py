@@ -7,11 +7,11 @@ from ..base import files
 from ..base.extras import need, quiet_transformers
 from ..base.layout import CARD, WEIGHTS
 from ..base.rng import CPU
+from ..cards.dependency_copies import with_encoders_in, with_tokenizer_in
+from ..cards.saved import SavedModel
+from ..models.musicgen.stock import stock_name, write_musicgen
 from ..models.weights import write_weights
 from ..pipelines.audio import load_audio_model
-from ..pipelines.keeping import with_encoders_in, with_tokenizer_in
-from ..pipelines.saved import SavedModel
-from ..pipelines.stock_musicgen import stock_name, write_musicgen
 from .readme import readme
 
 _ENCODEC_CODE = """import torch

@@ -10,15 +10,15 @@ from ..base.errors import UserError
 from ..base.extras import need
 from ..base.layout import CARD, WEIGHTS
 from ..base.rng import CPU
+from ..cards.card import ModelCard
+from ..cards.dependency_copies import copy_encoders, with_encoders_in
+from ..cards.pretrained import part_name, stock_class
+from ..cards.saved import SavedModel
 from ..models import ADAPTED, AUDIO
 from ..models.base import Denoiser
+from ..models.encoders import Encoders, folder_of
 from ..models.lora import for_diffusers
 from ..models.weights import fill, write_weights
-from ..pipelines.cards import ModelCard
-from ..pipelines.encoders import Encoders, folder_of
-from ..pipelines.keeping import copy_encoders, with_encoders_in
-from ..pipelines.pretrained import part_name, stock_class
-from ..pipelines.saved import SavedModel
 from .audio import write_audio_model
 from .readme import readme
 from .stock import scheduler_for, snippet

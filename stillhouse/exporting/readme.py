@@ -2,8 +2,8 @@
 
 import re
 
+from ..cards.card import ModelCard
 from ..models import AUDIO
-from ..pipelines.cards import ModelCard
 from ..sampling.samplers import FlowSampler
 
 _UNSTATED = "not stated"

@@ -4,12 +4,12 @@ from typing import Any
 
 from ..base.extras import need
 from ..base.hub import LORA_FILE
+from ..cards.card import ModelCard
 from ..models.adapted import arguments
 from ..models.base import Denoiser
-from ..pipelines.cards import ModelCard
-from ..pipelines.encoders import Encoders
+from ..models.encoders import Encoders
+from ..models.wan.stock import wan_call, wan_scheduler
 from ..sampling.samplers import FlowSampler
-from .stock_wan import wan_call, wan_scheduler
 
 _PATH = ("beta_start", "beta_end", "beta_schedule", "trained_betas", "num_train_timesteps")
 _PATH_KEYS = (*_PATH, "prediction_type", "rescale_betas_zero_snr")

@@ -12,7 +12,7 @@ from dora.explore import Herd
 
 from ..base.errors import UserError
 from ..base.layout import DONE
-from ..builders.compose import compose
+from ..config.compose import compose
 from ..engine.display import logging_to
 from ..engine.history import History, step_of
 from ..launch.run import check_finished

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from ..base.errors import UserError
 from ..base.layout import CARD, HISTORY, METRICS, RECORD, WEIGHTS, saved_steps, step_folder
-from ..builders.schema import RunConfig
+from ..cards.card import ModelCard
+from ..cards.references import path_of, resolve
+from ..config.schema import RunConfig
 from ..engine.checkpoints import MANIFEST, partial, read_counters
-from ..pipelines.cards import ModelCard
-from ..pipelines.references import path_of, resolve
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from dora import XP
 from dora.grid import RunGridArgs, monitor
 
 from ..base.layout import DONE
-from ..builders.compose import compose
+from ..config.compose import compose
 from ..engine.display import logging_to
 from .children import POLL_S, Child, start_run, supervising
 from .main import Main

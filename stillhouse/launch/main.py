@@ -16,8 +16,8 @@ from omegaconf import OmegaConf
 
 from ..base import files
 from ..base.schema import plain
-from ..builders.compose import EXECUTION_KEYS, Composed, compose
-from ..builders.overrides import GROUPS, written
+from ..config.compose import EXECUTION_KEYS, Composed, compose
+from ..config.overrides import GROUPS, written
 from . import cluster
 from .processes import exit_on_failure
 from .run import launch

@@ -1,11 +1,11 @@
 """The runs behind references that are `auto`."""
 
 from ..base.errors import UserError
-from ..builders.compose import Composed, compose, matches
-from ..builders.overrides import written
-from ..builders.solvers import auto_parents
-from ..builders.workshop import named_models
-from ..pipelines.keeping import SMALL_BYTES
+from ..builders.context import named_models
+from ..cards.dependency_copies import SMALL_BYTES
+from ..config.compose import Composed, compose, matches
+from ..config.overrides import written
+from ..config.solvers import auto_parents
 
 _INHERITED = ("dset", "datasource.*")
 _TAUGHT = ("causal.*", "negative_prompt")

@@ -20,7 +20,7 @@ from dora.distrib import DistribSpec, get_distrib_spec, set_distrib_env
 
 from ..base.devices import pick_device
 from ..base.errors import UserError
-from ..builders.schema import RunConfig
+from ..config.schema import RunConfig
 from ..engine.display import logging_to
 from ..engine.world import World
 

@@ -9,15 +9,15 @@ from typing import Any
 
 from ..base import files, reading
 from ..base.errors import UserError
+from ..base.files import PACKAGE
 from ..base.layout import RECORD
 from ..base.schema import parse, plain
-from ..builders.overrides import written
-from ..pipelines.cards import Parent
+from ..cards.card import Parent
+from ..config.overrides import written
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-PACKAGE = Path(__file__).parent.parent
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,21 +14,21 @@ from ..base.errors import UserError
 from ..base.layout import DONE, saved_steps, step_folder
 from ..base.links import PRETRAINED, SIG
 from ..base.schema import flatten, plain
-from ..builders.compose import EXECUTION_KEYS, Composed, compose, matches, pretrained_recipe
+from ..builders.context import STARTS, TrainingSetup, fingerprint
 from ..builders.experiment import get_timetable, get_trackers
-from ..builders.idle import idle_keys
-from ..builders.schema import RunConfig
-from ..builders.solvers import assemble, workshop_of
-from ..builders.workshop import AUTO, CODEC, STARTS, Assembly, fingerprint
-from ..data.batch import Examples
+from ..builders.solvers import assemble, context_of
+from ..cards.card import ModelCard, Parent
+from ..cards.dependency_copies import with_copies
+from ..cards.references import resolve_pinned
+from ..cards.saved import SavedModel
+from ..config.compose import EXECUTION_KEYS, Composed, compose, matches, pretrained_recipe
+from ..config.schema import AUTO, CODEC, RunConfig
+from ..config.unused_keys import unused_keys
+from ..data.batch import Dataset
 from ..engine.display import logging_to
 from ..engine.experiment import Experiment
 from ..engine.interrupts import Interrupts, Stopped
 from ..engine.world import World
-from ..pipelines.cards import ModelCard, Parent
-from ..pipelines.keeping import with_copies
-from ..pipelines.references import resolve_pinned
-from ..pipelines.saved import SavedModel
 from ..reports.pages import RunReport
 from . import cluster, record
 from .extend import copy_state, find_source
@@ -71,7 +71,7 @@ class Job:
         name = f"{run.cfg.solver} {xp.sig}"
         with self._holding(xp, wait):
             logger.info("Run %s in %s", name, xp.folder)
-            for key, switch in idle_keys(run).items():
+            for key, switch in unused_keys(run).items():
                 logger.warning("%s has no effect while %s.", key, switch)
             started = self.world.on_main(lambda: bool(saved_steps(xp.folder)))
             if run.cfg.execute_only and not (started or run.cfg.continue_from):
@@ -99,7 +99,7 @@ class Job:
             else:
                 experiment.run()
 
-    def _assemble(self, run: Composed, name: str, folder: Path) -> Assembly:
+    def _assemble(self, run: Composed, name: str, folder: Path) -> TrainingSetup:
         cfg, parents = run.cfg, parents_of(run)
         own = self.world.on_main(lambda: _own_checkpoint(folder))
         pins = record.read_record(folder).parents if own else None
@@ -166,7 +166,7 @@ def _start_is_gone(cfg: RunConfig, autos: dict[str, str]) -> bool:
 
 
 def _record(
-    run: Composed, datasets: Mapping[str, Examples], parents: dict[str, Parent]
+    run: Composed, datasets: Mapping[str, Dataset], parents: dict[str, Parent]
 ) -> record.Record:
     code = (record.code_fingerprint(),)
     return record.Record(
@@ -193,10 +193,10 @@ def check_finished(run: Composed, folder: Path) -> None:
         for key, pin in record.read_record(folder).parents.items()
         if "." not in key and (saved := _resolved(pin.reference, pin))
     }
-    _compare(run, _record(run, workshop_of(run.cfg).data_of(run.cfg), parents), folder)
+    _compare(run, _record(run, context_of(run.cfg).data_of(run.cfg), parents), folder)
 
 
-def _reconcile(run: Composed, parts: Assembly, folder: Path) -> ModelCard:
+def _reconcile(run: Composed, parts: TrainingSetup, folder: Path) -> ModelCard:
     """Check the run against what it began with, or against the run that it extends."""
     card = parts.card if run.cfg.execute_only else with_copies(parts.card, parts.needs, folder)
     now = _record(run, parts.datasets, card.parents)
@@ -224,7 +224,7 @@ def _reconcile(run: Composed, parts: Assembly, folder: Path) -> ModelCard:
     return card
 
 
-def _warn_of_small_settings(run: Composed, parts: Assembly) -> None:
+def _warn_of_small_settings(run: Composed, parts: TrainingSetup) -> None:
     """A run's folder does not show, as `//pretrained/` does, that its model is a released one."""
     chosen = run.overrides.keys() & {"recipe", "optim.lr"} or "recipe" in run.delta
     parents = parts.card.parents.items()
@@ -238,7 +238,7 @@ def _warn_of_small_settings(run: Composed, parts: Assembly) -> None:
         )
 
 
-def _check_model_overrides(run: Composed, parts: Assembly) -> None:
+def _check_model_overrides(run: Composed, parts: TrainingSetup) -> None:
     """A reference brings its own architecture, which the config cannot change."""
     if all(getattr(run.cfg, key) is None for key in run.cfg.REFERENCES):
         return

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from ..base import files
-from .record import PACKAGE
+from ..base.files import PACKAGE
 
 
 @functools.cache

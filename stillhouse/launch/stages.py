@@ -6,7 +6,7 @@ from dora.shep import Shepherd
 
 from ..base.links import SIG
 from ..base.schema import flatten, plain
-from ..builders.compose import compose
+from ..config.compose import compose
 from .main import Main
 from .parents import parents_of
 

@@ -6,8 +6,7 @@ from pathlib import Path
 from dora import Explorer
 
 from ..base.errors import UserError, unknown
-from ..base.files import home_dir
-from .record import PACKAGE
+from ..base.files import PACKAGE, home_dir
 
 
 def grid_files() -> dict[str, Path]:

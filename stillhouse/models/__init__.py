@@ -11,14 +11,14 @@ from ..base.schema import parse
 from .adapted import AdaptedConfig
 from .audio import FAMILIES as AUDIO
 from .base import Denoiser
-from .dit import DiT, DiTConfig
+from .dit.network import DiT, DiTConfig
 
 # Those on diffusers' classes: the module here, the class in it, and the class that it adapts.
 ADAPTED = {
-    "qwen_image": ("qwen_image", "QwenImage", "QwenImageTransformer2DModel"),
-    "unet": ("unet", "UNet", "UNet2DModel"),
-    "text_unet": ("unet", "TextUNet", "UNet2DConditionModel"),
-    "wan": ("wan", "Wan", "WanTransformer3DModel"),
+    "qwen_image": ("qwen_image.network", "QwenImage", "QwenImageTransformer2DModel"),
+    "unet": ("unet.network", "UNet", "UNet2DModel"),
+    "text_unet": ("unet.network", "TextUNet", "UNet2DConditionModel"),
+    "wan": ("wan.network", "Wan", "WanTransformer3DModel"),
 }
 
 

@@ -19,7 +19,7 @@ class Network(nn.Module):
 
     lora_targets: tuple[str, ...] = ()
 
-    def units(self) -> Sequence[nn.Module]:
+    def repeated_blocks(self) -> Sequence[nn.Module]:
         """What is checkpointed, compiled and sharded, each on its own."""
         raise NotImplementedError
 

@@ -1,1 +1,1 @@
-"""Model cards, references to them, and inference. Nothing here imports a solver."""
+"""Inference with a saved model. Nothing here imports a solver."""

@@ -11,16 +11,16 @@ from ..base.errors import UserError
 from ..base.extras import need
 from ..base.rng import Rng
 from ..base.schema import parse
+from ..cards.card import ModelCard
+from ..cards.saved import SavedModel
 from ..models.audio import FROZEN_CODECS, audio_model
 from ..models.audio.codec import Codec
 from ..models.weights import fill, materialise
 from ..sampling.ancestral import AncestralSampler
-from .cards import ModelCard
-from .saved import SavedModel
 from .sizes import is_count
 
 if TYPE_CHECKING:
-    from ..models.audio.band_unet import BandUNet
+    from ..models.band_unet.network import BandUNet
 
 Band = tuple["BandUNet", AncestralSampler]
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ..base.rng import send
 from ..models.audio.codec import Codec
-from .autoencoder import frozen_pass
+from ..models.autoencoder import frozen_pass
 
 _SAMPLES_PER_PASS = 1 << 21  # a SEANet holds a kilobyte for each that it encodes
 

@@ -10,13 +10,13 @@ from torch import Tensor
 from ..base.errors import UserError
 from ..base.rng import Rng
 from ..base.schema import Positive, parse
+from ..cards.saved import SavedModel
+from ..models.encoders import Encoders
 from ..sampling.tokens import TokenSampler
 from .audio import load_audio_model
 from .calls import MAX_DURATION_S, changed, keys_of, number
 from .coding import decoded
-from .encoders import Encoders
-from .frontend import Frontend
-from .saved import SavedModel
+from .lm_preprocessor import AudioLMPreprocessor
 from .sizes import is_count
 from .sounds import Sounds, for_each
 
@@ -32,7 +32,9 @@ class LMPipeline:
         self.model = load_audio_model(saved, device, dtype)
         codec = load_audio_model(saved.codec, device)
         self.sample_rate, self.channels = codec.sample_rate, codec.channels
-        self._frontend = Frontend(self.model.config, codec, Encoders(saved.card.encoders, device))
+        self._preprocessor = AudioLMPreprocessor(
+            self.model.config, codec, Encoders(saved.card.encoders, device)
+        )
         self._sampler = parse(TokenSampler, saved.card.sampler, "sampler.")
 
     @torch.no_grad()
@@ -62,7 +64,7 @@ class LMPipeline:
         sampler = changed(
             self._sampler, guidance=guidance, temperature=temperature, top_k=top_k, top_p=top_p
         )
-        captions, front = _captions(prompts), self._frontend
+        captions, preprocessor = _captions(prompts), self._preprocessor
         melodies, beginnings = (
             for_each(sounds, name, len(captions), self.sample_rate, self.channels)
             for name, sounds in (("melody", melody), ("audio_prompt", audio_prompt))
@@ -74,18 +76,22 @@ class LMPipeline:
         clips = {}
         for given_length, group in alike.items():
             seconds = self._duration(duration, given_length / self.sample_rate)
-            shape = (front.frames(seconds), self.model.config.codebooks)
-            known = given_length // front.codec.hop  # a last part of a frame would end in silence
+            shape = (preprocessor.frames(seconds), self.model.config.codebooks)
+            known = (
+                given_length // preprocessor.codec.hop
+            )  # a last part of a frame would end in silence
             for start in range(0, len(group), _BATCH_SIZE):
                 rows = group[start : start + _BATCH_SIZE]
-                codes = front.sample(
+                codes = preprocessor.sample(
                     *(self.model, sampler, [captions[row] for row in rows]),
                     [melodies[row] for row in rows],
                     torch.cat([rngs[row].uniform(*shape).mT for row in rows]),
-                    torch.cat([front.encode(beginnings[row][None])[..., :known] for row in rows]),
+                    torch.cat(
+                        [preprocessor.encode(beginnings[row][None])[..., :known] for row in rows]
+                    ),
                 )
                 for row, own in zip(rows, codes, strict=True):
-                    clips[row] = decoded(front.codec, own)[
+                    clips[row] = decoded(preprocessor.codec, own)[
                         :, : max(round(seconds * self.sample_rate), 1)
                     ]
         return [clips[row] for row in range(len(captions))]

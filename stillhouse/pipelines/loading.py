@@ -6,13 +6,13 @@ import torch
 
 from ..base.devices import pick_device
 from ..base.errors import UserError, unknown
+from ..cards.card import ModelCard
+from ..cards.references import Reference, resolve
 from ..models import AUDIO
 from ..models.weights import fill, materialise
 from .audio import CodecPipeline, DecoderPipeline, load_audio
-from .cards import ModelCard
 from .images import ImagePipeline
 from .lm import LMPipeline
-from .references import Reference, resolve
 from .speech import SpeechPipeline
 from .videos import VideoPipeline
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..base.rng import send
 from ..data.batch import Batch
 from ..data.speech.documents import Document
-from ..models.audio.packed import Packed, TTSConfig, packed
+from ..models.tts.packed import Packed, TTSConfig, packed
 
 
 @dataclass(frozen=True)

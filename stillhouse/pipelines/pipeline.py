@@ -11,13 +11,13 @@ from torch import Tensor
 
 from ..base.errors import UserError
 from ..base.rng import Rng, StockRng
+from ..cards.card import ModelCard
 from ..data.batch import no_labels
 from ..data.images import class_labels
 from ..models import ADAPTED
 from ..models.base import Denoiser
+from ..models.encoders import Encoders
 from ..sampling.samplers import FlowSampler, Sampler
-from .cards import ModelCard
-from .encoders import Encoders
 from .sizes import is_count, sized
 
 _PIXELS_PER_PASS = 1 << 18

@@ -4,7 +4,7 @@ from numbers import Integral
 
 from ..base.errors import UserError
 from ..models.base import Denoiser
-from .encoders import Encoders
+from ..models.encoders import Encoders
 
 
 def is_count(value: object) -> bool:

@@ -16,7 +16,7 @@ from ..sampling.unmasking import Request, Unmasking
 from .coding import decoded
 
 if TYPE_CHECKING:  # it needs the audio extra
-    from ..models.audio.tts import SpeechModel
+    from ..models.tts.network import SpeechModel
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,14 @@ from torch import Tensor
 
 from ..base.errors import UserError
 from ..base.schema import Positive, parse
+from ..cards.saved import SavedModel
 from ..data.speech.documents import Speller
 from ..data.tables import tidy
+from ..models.tts.backbones import load_tokenizer
 from ..sampling.durations import chunks_of, weight_of
 from .audio import load_audio_model
-from .backbones import load_tokenizer
 from .calls import MAX_DURATION_S, changed, keys_of, number
 from .coding import encoded
-from .saved import SavedModel
 from .sounds import Sounds, for_each
 from .speaker import Line, Speaker, SpeechSampler
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..base.errors import UserError
-from ..builders.compose import compose
+from ..config.compose import compose
 from .forecast import Forecast, batch_size_of
 
 GB = 1e9
@@ -43,7 +43,7 @@ def describe(argv: Sequence[str], gpus: int, memory_gb: float) -> Iterator[str]:
     plan = Forecast(compose(argv := [*argv, *needed]), gpus)
     yield (
         f"solver={plan.cfg.solver} on {gpus} GPU(s) of {memory_gb:g} GB. Each takes "
-        f"{plan.per_gpu} sample(s) of {plan.sketch.sample}, {plan.micro_batch} at a time."
+        f"{plan.per_gpu} sample(s) of {plan.meta_setup.sample}, {plan.micro_batch} at a time."
     )
     yield "\nParameters"
     for name, role in plan.roles.items():

@@ -13,27 +13,28 @@ from ..base.schema import parse, plain
 from ..builders.audio import lm, tts
 from ..builders.audio.codecs import architecture
 from ..builders.audio.compression import CompressionRun
-from ..builders.audio.schema import AudioRun
-from ..builders.audio.speech_schema import TTSRun
-from ..builders.audio.workshop import AudioWorkshop, FrozenCodec
-from ..builders.compose import Composed
-from ..builders.models import Origin
-from ..builders.solvers import SOLVERS
-from ..builders.workshop import CODEC, Pins
+from ..builders.audio.context import AudioContext, FrozenCodec
+from ..builders.context import Pins
+from ..builders.networks import ModelSource
+from ..cards.saved import SavedModel
+from ..config.audio_schema import AudioRun
+from ..config.compose import Composed
+from ..config.schema import CODEC
+from ..config.solvers import SOLVERS
+from ..config.speech_schema import TTSRun
 from ..data.batch import Batch
 from ..data.dummy import Dummy
 from ..data.speech.documents import Document
 from ..engine.world import World
 from ..launch.parents import parents_of
 from ..models.audio import FROZEN_CODECS
-from ..models.audio.lm import LMConfig
-from ..models.audio.packed import TTSConfig
+from ..models.musicgen.network import LMConfig
+from ..models.tts.packed import TTSConfig
 from ..pipelines.coding import encoded
 from ..pipelines.packs import collate
-from ..pipelines.saved import SavedModel
 from ..solvers.lm import LMSolver
 from ..solvers.tts import TTSSolver
-from .hollow import HollowFactory, Sketch, hollow, hollow_models
+from .meta_models import MetaNetworkBuilder, MetaSetup, meta_model, meta_models
 from .releases import CODEC_OF_MUSICGEN, text_model, text_width
 
 _CAPTION_TOKENS = 32
@@ -43,15 +44,15 @@ _BYTE_TOKENS = 266
 _UNUSED: Any = None  # by an update
 
 
-class _Workshop(AudioWorkshop):
-    Factory = HollowFactory
+class _MetaContext(AudioContext):
+    NetworkBuilder = MetaNetworkBuilder
 
     def __init__(self, run: Composed, cfg: AudioRun, world: World) -> None:
         self.run = run
         super().__init__(cfg, world, "plan")
 
     def models_of(self, cfg: AudioRun, pins: Pins) -> dict[str, SavedModel]:
-        return hollow_models(cfg)
+        return meta_models(cfg)
 
     def network(self, family: str, config: Mapping[str, Any], start: SavedModel | None) -> Any:
         return super().network(family, config, None)
@@ -60,7 +61,7 @@ class _Workshop(AudioWorkshop):
         """That of `start`, the one that is named, or the one that `auto` would train."""
         if saved := start or self.saved(CODEC, (*families, "musicgen"), "a codec"):
             if saved.card.model_family not in families:
-                saved = saved.codec or hollow(PRETRAINED + CODEC_OF_MUSICGEN)
+                saved = saved.codec or meta_model(PRETRAINED + CODEC_OF_MUSICGEN)
             family, config = saved.card.model_family, saved.card.model_config
         else:
             parent = parents_of(self.run)[CODEC].cfg
@@ -77,7 +78,7 @@ class _Workshop(AudioWorkshop):
     def splits(self, codec: Any) -> dict[str, Any]:
         return {"train": Dummy(1024, self.samples(codec))}
 
-    def listener(self, *_: Any) -> Any:
+    def evaluator(self, *_: Any) -> Any:
         return _UNUSED
 
 
@@ -92,18 +93,18 @@ class _Repeated:
         return self.batches
 
 
-def sketch_audio(run: Composed, cfg: AudioRun, world: World) -> Sketch:
+def meta_audio(run: Composed, cfg: AudioRun, world: World) -> MetaSetup:
     """Call it where new tensors are fake."""
     train = cfg.dataset.train | {"num_workers": 0}
-    shop = _Workshop(run, cfg := replace(cfg, dataset=replace(cfg.dataset, train=train)), world)
+    ctx = _MetaContext(run, cfg := replace(cfg, dataset=replace(cfg.dataset, train=train)), world)
     if isinstance(cfg, TTSRun):
-        return _speech(cfg, shop)
+        return _speech(cfg, ctx)
     sample = f"{cfg.dataset.of('train').segment_duration:g} s of audio"
     if isinstance(cfg, lm.MusicGenRun):
-        return _language_model(cfg, shop, sample)
-    parts: Any = SOLVERS[cfg.solver][1](cfg, shop)
+        return _language_model(cfg, ctx, sample)
+    parts: Any = SOLVERS[cfg.solver].build(cfg, ctx)
     frozen = {} if isinstance(cfg, CompressionRun) else {"codec": parts.solver.codec}
-    return Sketch(parts.solver, parts.data, frozen, sample)
+    return MetaSetup(parts.solver, parts.data, frozen, sample)
 
 
 def _micro_batches(cfg: AudioRun) -> Iterator[range]:
@@ -111,15 +112,15 @@ def _micro_batches(cfg: AudioRun) -> Iterator[range]:
     return itertools.repeat(range(size), cfg.optim.accumulate)
 
 
-def _language_model(cfg: lm.MusicGenRun, shop: _Workshop, sample: str) -> Sketch:
-    start, device = shop.start([lm.FAMILY], "a language model"), shop.world.device
-    codec = shop.codec(start).module
-    channels, length = shop.samples(codec)
+def _language_model(cfg: lm.MusicGenRun, ctx: _MetaContext, sample: str) -> MetaSetup:
+    start, device = ctx.start([lm.FAMILY], "a language model"), ctx.world.device
+    codec = ctx.codec(start).module
+    channels, length = ctx.samples(codec)
     if start:
         c = parse(LMConfig, start.card.model_config, "model_config.")
     else:
         c = lm.fresh_config(cfg, codec, text_width(cfg.model.text_encoder))
-    learner, _ = shop.large_product(Origin(lm.FAMILY, plain(c), start), cfg.lora)
+    learner, _ = ctx.large_trained_model(ModelSource(lm.FAMILY, plain(c), start), cfg.lora)
 
     def zeros(*shape: int) -> torch.Tensor:
         return torch.zeros(shape, dtype=torch.int64, device=device)
@@ -137,13 +138,13 @@ def _language_model(cfg: lm.MusicGenRun, shop: _Workshop, sample: str) -> Sketch
 
     solver = LMSolver(learner, 0, 0, zeros(c.codebooks, c.cardinality), _UNUSED)
     data = _Repeated(list(map(batch, _micro_batches(cfg))))
-    return Sketch(solver, data, {"codec": codec}, sample, load)
+    return MetaSetup(solver, data, {"codec": codec}, sample, load)
 
 
-def _speech(cfg: TTSRun, shop: _Workshop) -> Sketch:
-    start, device = shop.start([tts.FAMILY], "a model of speech"), shop.world.device
-    coded = start.card.codec if start else CODEC in shop.named or cfg.datasource.kind != "speech"
-    frozen = {"codec": shop.codec(start).module} if coded else {}
+def _speech(cfg: TTSRun, ctx: _MetaContext) -> MetaSetup:
+    start, device = ctx.start([tts.FAMILY], "a model of speech"), ctx.world.device
+    coded = start.card.codec if start else CODEC in ctx.named or cfg.datasource.kind != "speech"
+    frozen = {"codec": ctx.codec(start).module} if coded else {}
     if start:
         c = parse(TTSConfig, start.card.model_config, "model_config.")
     else:
@@ -152,7 +153,7 @@ def _speech(cfg: TTSRun, shop: _Workshop) -> Sketch:
         books, size = (codec.num_codebooks, codec.cardinality) if codec else tts.USUAL_TOKENS
         network = {"vocab_size": _BYTE_TOKENS} | network
         c = TTSConfig(name, network, {"pad": 0}, cfg.n_q or books, cfg.card or size)
-    learner, _ = shop.large_product(Origin(tts.FAMILY, plain(c), start), cfg.lora)
+    learner, _ = ctx.large_trained_model(ModelSource(tts.FAMILY, plain(c), start), cfg.lora)
     length = min(_UTTERANCE_TOKENS, -(-cfg.batch_tokens // _LEAST_IN_A_PACK))
     codes = np.zeros((c.codebooks, length - length // 4), np.int64)
     half = np.broadcast_to(np.arange(codes.shape[1]) % 2 == 0, codes.shape)
@@ -161,4 +162,4 @@ def _speech(cfg: TTSRun, shop: _Workshop) -> Sketch:
         collate(c, device, cfg.batch_tokens, [pack] * len(r), r) for r in _micro_batches(cfg)
     ]
     solver = TTSSolver(learner, torch.ones(c.codebooks, device=device), [], _UNUSED)
-    return Sketch(solver, _Repeated(batches), frozen, f"{cfg.batch_tokens} packed tokens")
+    return MetaSetup(solver, _Repeated(batches), frozen, f"{cfg.batch_tokens} packed tokens")

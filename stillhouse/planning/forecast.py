@@ -13,19 +13,19 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from ..base.errors import UserError
 from ..base.rng import Rng
-from ..builders.audio.schema import AudioRun
-from ..builders.compose import Composed
 from ..builders.optim import DADAM_UNSHARDED
-from ..builders.vision_schema import VisionRun
+from ..config.audio_schema import AudioRun
+from ..config.compose import Composed
+from ..config.denoiser_schema import DenoiserRun
 from ..engine.world import World
 from ..models.base import Network
-from .audio import sketch_audio
-from .hollow import Sketch
+from .audio import meta_audio
+from .denoisers import meta_denoisers
+from .meta_models import MetaSetup
 from .replay import replay
 from .tally import Ledger, Tally
-from .vision import sketch_vision
 
-_GATHERED_UNITS = 3  # one at work, the next, and the message that brings it
+_GATHERED_BLOCKS = 3  # one at work, the next, and the message that brings it
 
 
 @dataclass(frozen=True)
@@ -71,12 +71,12 @@ def batch_size_of(cfg: Any) -> int:
     return int((cfg.dataset.of("train") if isinstance(cfg, AudioRun) else cfg.dataset).batch_size)
 
 
-def sketch(run: Composed, cfg: Any, world: World, mode: FakeTensorMode | None) -> Sketch:
+def meta_setup(run: Composed, cfg: Any, world: World, mode: FakeTensorMode | None) -> MetaSetup:
     """`cfg` takes the place of the run's own. With no `mode`, use the meta device."""
-    if isinstance(cfg, VisionRun):
-        return sketch_vision(cfg, world, mode)
+    if isinstance(cfg, DenoiserRun):
+        return meta_denoisers(cfg, world, mode)
     with mode or ExitStack():
-        return sketch_audio(run, cfg, world)
+        return meta_audio(run, cfg, world)
 
 
 class Forecast:
@@ -99,14 +99,14 @@ class Forecast:
         optim = replace(cfg.optim, accumulate=passes, ema=replace(cfg.optim.ema, device=None))
         own = replace(cfg, dataset=dataset, optim=optim, compile=False, execute_only=None)
         self._mode = FakeTensorMode(allow_non_fake_inputs=True)
-        self.sketch = sketch(run, own, World(), self._mode)
-        self._learners = self.sketch.solver.learners
+        self.meta_setup = meta_setup(run, own, World(), self._mode)
+        self._learners = self.meta_setup.solver.learners
         self._modules = {role: each.module for role, each in self._learners.items()}
-        self._modules |= self.sketch.frozen
+        self._modules |= self.meta_setup.frozen
         self._asked: list[int] = []
         self._tally = Tally()
         for module in self._modules.values():
-            replay(_units(module), self._tally)
+            replay(_blocks(module), self._tally)
 
     @property
     def roles(self) -> dict[str, Role]:
@@ -121,8 +121,8 @@ class Forecast:
     @cached_property
     def memory(self) -> Memory:
         steps, learners, share = self._fullest, self._learners.values(), 1 / self.shards
-        sharded = [module for module in self._modules.values() if _units(module)]
-        trained_share = share if _units(next(iter(learners)).module) else 1
+        sharded = [module for module in self._modules.values() if _blocks(module)]
+        trained_share = share if _blocks(next(iter(learners)).module) else 1
         weights = _nbytes(t for m in self._modules.values() for t in _tensors(m))
         weights -= (1 - share) * _nbytes(p for module in sharded for p in module.parameters())
         gathered, reduced = map(max, zip((0, 0), *map(_in_flight, sharded), strict=True))
@@ -146,7 +146,7 @@ class Forecast:
     @cached_property
     def flops(self) -> float:
         """Over all GPUs: the mean over the kinds of update, and over the exits of a rollout."""
-        interval, fullest = getattr(self.sketch.solver, "interval", 1), self._fullest.flops
+        interval, fullest = getattr(self.meta_setup.solver, "interval", 1), self._fullest.flops
         usual = self._step(updates=1).flops if interval > 1 else fullest
         longest = self._step(updates=1, last=True).flops if max([1, *self._asked]) > 1 else usual
         taken = (usual + longest) / 2 + (fullest - usual) / interval
@@ -155,12 +155,12 @@ class Forecast:
 
     @cached_property
     def _fullest(self) -> Ledger:
-        return self._step(updates=0 if hasattr(self.sketch.solver, "interval") else 1)
+        return self._step(updates=0 if hasattr(self.meta_setup.solver, "interval") else 1)
 
     @cached_property
     def _loading(self) -> Ledger:
         with self._mode, torch.no_grad(), self._tally, self._tally.apart() as ledger:
-            self.sketch.load(self.per_gpu)
+            self.meta_setup.load(self.per_gpu)
         return ledger
 
     def _step(self, updates: int, last: bool = False) -> Ledger:
@@ -181,7 +181,7 @@ class Forecast:
                 learner.updates = updates
                 hooks.enter_context(learner.optimizer.register_step_pre_hook(before))
                 hooks.enter_context(learner.optimizer.register_step_post_hook(after))
-            self.sketch.solver.step(self.sketch.data, _Fixed(last, self._asked))
+            self.meta_setup.solver.step(self.meta_setup.data, _Fixed(last, self._asked))
         return ledger
 
 
@@ -199,9 +199,9 @@ def _nbytes(tensors: Iterable[Tensor]) -> float:
     return sum(storage.nbytes() for storage in storages.values())
 
 
-def _units(module: nn.Module) -> list[nn.Module]:
+def _blocks(module: nn.Module) -> list[nn.Module]:
     """None, of a model that every rank holds whole."""
-    return [u for m in module.modules() if isinstance(m, Network) for u in m.units()]
+    return [u for m in module.modules() if isinstance(m, Network) for u in m.repeated_blocks()]
 
 
 def _in_flight(module: nn.Module) -> tuple[float, float]:
@@ -210,8 +210,8 @@ def _in_flight(module: nn.Module) -> tuple[float, float]:
     def most(copies: int, trained: bool) -> float:
         whole, *units = (
             _nbytes(p for p in each.parameters() if p.requires_grad or not trained)
-            for each in (module, *_units(module))
+            for each in (module, *_blocks(module))
         )
         return whole - sum(units) + copies * max(units)
 
-    return most(_GATHERED_UNITS, trained=False), most(2, trained=True)
+    return most(_GATHERED_BLOCKS, trained=False), most(2, trained=True)

@@ -8,10 +8,10 @@ from ..base.errors import UserError
 from ..base.schema import plain
 from ..builders.architectures import fresh_config
 from ..builders.audio.codecs import RVQConfig, architecture
-from ..builders.compose import compose
-from ..builders.defaults import shipped
-from ..models.audio.lm import LMConfig
-from ..pipelines.cards import ModelCard
+from ..cards.card import ModelCard
+from ..config.compose import compose
+from ..config.defaults import shipped
+from ..models.musicgen.network import LMConfig
 
 VAE_FACTOR = 8  # of Wan's and Qwen-Image's
 _WAN_LATENTS, _WAN_TEXT_WIDTH = (16, 21, 60, 104), 4096

@@ -28,10 +28,10 @@ class _Trace:
     back_scratch: float = 0
 
 
-def replay(units: Sequence[nn.Module], tally: Tally) -> None:
+def replay(blocks: Sequence[nn.Module], tally: Tally) -> None:
     traces: dict[object, _Trace] = {}
-    for unit in units:
-        unit.forward = partial(_call, traces, tally, unit.forward, list(unit.parameters()))
+    for block in blocks:
+        block.forward = partial(_call, traces, tally, block.forward, list(block.parameters()))
 
 
 def _call(

@@ -18,13 +18,13 @@ from ..data.prepared import (
     NULL,
     Index,
     Labels,
-    Notes,
-    read_notes,
+    ShardMetadata,
+    read_metadata,
     shard_path,
     write_shard,
 )
 from ..data.sources import Labelled, find_labelled
-from ..pipelines.encoders import Encoders
+from ..models.encoders import Encoders
 from .folder import claim, fingerprint
 
 logger = logging.getLogger(__name__)
@@ -61,13 +61,13 @@ def prepare_images(
     while position < len(pictures):
         path = shard_path(out, number)
         if path.exists():
-            notes = read_notes(path)
-            for message in notes.skipped:
+            metadata = read_metadata(path)
+            for message in metadata.skipped:
                 logger.warning("%s", message)
         else:
-            notes = writer.write(path, position)
-        number, position = number + 1, notes.next
-        count += len(notes.captions)
+            metadata = writer.write(path, position)
+        number, position = number + 1, metadata.next
+        count += len(metadata.captions)
         progress(position, len(pictures))
     if not count:
         (out / INDEX).unlink()
@@ -87,7 +87,7 @@ class _Writer:
     encoders: Encoders | None
     progress: Callable[[int, int], None]
 
-    def write(self, path: Path, position: int) -> Notes:
+    def write(self, path: Path, position: int) -> ShardMetadata:
         """The shard that begins at `position`, unless it would be empty. Returns its notes."""
         skipped: list[str] = []
         images, texts = [], []
@@ -96,10 +96,10 @@ class _Writer:
             texts.append(self.pictures[place].text)
             if len(images) == self.index.shard_rows:
                 break
-        notes = Notes(texts, skipped, next=position + len(images) + len(skipped))
+        metadata = ShardMetadata(texts, skipped, next=position + len(images) + len(skipped))
         if images:
-            write_shard(path, self._tensors(torch.stack(images), texts), notes)
-        return notes
+            write_shard(path, self._tensors(torch.stack(images), texts), metadata)
+        return metadata
 
     def _readable(self, position: int, skipped: list[str]) -> Iterator[tuple[int, Tensor]]:
         for place in range(position, len(self.pictures)):

@@ -16,6 +16,9 @@ from ..base import files
 from ..base.errors import UserError
 from ..base.links import Link
 from ..base.rng import seed_from
+from ..cards.dependency_copies import SMALL_BYTES, copy_model
+from ..cards.references import follow
+from ..cards.saved import SavedModel
 from ..data.audio.files import converted
 from ..data.prepared import INDEX, is_prepared, read_index
 from ..data.speech.shards import CONFIG, LIST, Shard, Utterance, read_labels, write_shard
@@ -24,9 +27,6 @@ from ..models.audio.codec import Codec
 from ..models.weights import digest_of
 from ..pipelines.audio import load_audio_model
 from ..pipelines.coding import encoded
-from ..pipelines.keeping import SMALL_BYTES, copy_model
-from ..pipelines.references import follow
-from ..pipelines.saved import SavedModel
 from .folder import claim
 
 logger = logging.getLogger(__name__)

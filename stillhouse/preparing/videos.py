@@ -11,12 +11,20 @@ from torch import Tensor
 from ..base.errors import UserError
 from ..base.extras import need
 from ..base.tensors import write_tensors
-from ..data.prepared import INDEX, NULL, Labels, Notes, read_notes, shard_path, write_shard
+from ..data.prepared import (
+    INDEX,
+    NULL,
+    Labels,
+    ShardMetadata,
+    read_metadata,
+    shard_path,
+    write_shard,
+)
 from ..data.prepared_videos import VideoIndex
 from ..data.prompts import read_captions
 from ..data.sources import VIDEOS, Labelled, find_labelled
 from ..data.video_files import read_clip
-from ..pipelines.encoders import Encoders
+from ..models.encoders import Encoders
 from .folder import claim, fingerprint
 
 logger = logging.getLogger(__name__)
@@ -75,11 +83,11 @@ def prepare_videos(
     for number in mine:
         path, own = shard_path(out, number), items[number * each : (number + 1) * each]
         if path.exists():
-            for message in (notes := read_notes(path)).skipped:
+            for message in (metadata := read_metadata(path)).skipped:
                 logger.warning("%s", message)
         else:
-            notes = _write_shard(path, own, number * each + len(own), source, index, encoders)
-        kept, skipped = kept + len(notes.captions), skipped + len(notes.skipped)
+            metadata = _write_shard(path, own, number * each + len(own), source, index, encoders)
+        kept, skipped = kept + len(metadata.captions), skipped + len(metadata.skipped)
         progress(kept + skipped, total)
     if part[1] == 1 and not kept:
         for path in (*(shard_path(out, number) for number in mine), out / INDEX):
@@ -99,16 +107,18 @@ def _write_shard(
     source: Path,
     index: VideoIndex,
     encoders: Encoders | None,
-) -> Notes:
-    notes, tensors = Notes([], [], end), dict[str, Tensor]()
+) -> ShardMetadata:
+    metadata, tensors = ShardMetadata([], [], end), dict[str, Tensor]()
     for item in items:
-        row, name = len(notes.captions), item.path.relative_to(source)
+        row, name = len(metadata.captions), item.path.relative_to(source)
         if index.size and index.fps:
             try:
                 clip = read_clip(item.path, index.size[0], index.fps, index.size[1:], index.pad)
             except Exception as error:  # FFmpeg's decoders raise many kinds
-                notes.skipped.append(f"Skipped {name}: {getattr(error, 'strerror', '') or error}.")
-                logger.warning("%s", notes.skipped[-1])
+                metadata.skipped.append(
+                    f"Skipped {name}: {getattr(error, 'strerror', '') or error}."
+                )
+                logger.warning("%s", metadata.skipped[-1])
                 continue
             if clip.slowed > 1:
                 logger.warning("%s is brief, and plays %.2f times slower.", name, clip.slowed)
@@ -116,6 +126,6 @@ def _write_shard(
             tensors[f"clip.{row}"] = x.cpu().contiguous()
         if encoders:
             tensors[f"text.{row}"] = encoders.embed_one(item.text).clone()
-        notes.captions.append(item.text)
-    write_shard(path, tensors, notes)
-    return notes
+        metadata.captions.append(item.text)
+    write_shard(path, tensors, metadata)
+    return metadata

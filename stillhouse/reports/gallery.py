@@ -12,7 +12,7 @@ from PIL import Image
 
 from ..base import reading
 from ..base.layout import TEACHER
-from .notes import Notes, read_notes
+from .sample_metadata import SampleMetadata, read_metadata
 
 _KINDS = {".png": "image/png", ".mp4": "video/mp4", ".wav": "audio/wav"}
 _SPECTROGRAM_BYTES = 60_000
@@ -37,7 +37,7 @@ class Row(NamedTuple):
 class Gallery:
     step: int
     stem: Path
-    notes: Notes
+    metadata: SampleMetadata
     rows: list[Row] = field(default_factory=list)
     left_out: int = 0  # rows, for their size
     nbytes: int = 0
@@ -45,7 +45,7 @@ class Gallery:
 
 def gallery_of(stem: Path, step: int, room: int) -> Gallery:
     """The first rows that fit into so many bytes."""
-    gallery = Gallery(step, stem, read_notes(stem))
+    gallery = Gallery(step, stem, read_metadata(stem))
     for caption, paths in _rows(stem):
         if gallery.left_out:
             gallery.left_out += 1
@@ -96,7 +96,7 @@ def _rows(stem: Path) -> Iterator[tuple[str, dict[str, Path]]]:
             yield "", {"": sheet}
     if (listed := stem / "captions.json").is_file():
         teacher, rows = stem.with_name(TEACHER), reading.read_json(listed)
-        taught = read_notes(teacher).key == read_notes(stem).key != ""
+        taught = read_metadata(teacher).key == read_metadata(stem).key != ""
         for name, caption in ((Path(row["file_name"]).name, row["caption"]) for row in rows):
             pair = (
                 {TEACHER: teacher / name, "student": stem / name} if taught else {"": stem / name}

@@ -110,7 +110,7 @@ def _costs(runs: Sequence[Run]) -> list[Chart]:
 
     def dots(score: str, cost_of: str) -> Iterator[Dot]:
         for number, run in enumerate(runs):
-            for place, (role, cost) in enumerate(reversed(run.notes.costs.items())):
+            for place, (role, cost) in enumerate(reversed(run.metadata.costs.items())):
                 x = getattr(cost, cost_of)
                 y = run.scored[1].get(f"{role}/{score}" if place else score)
                 if x and y is not None:

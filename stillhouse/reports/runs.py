@@ -14,7 +14,7 @@ import numpy as np
 from ..base import reading
 from ..base.layout import CARD, DONE, METRICS, RECORD, SAMPLES, step_folder
 from ..engine.history import History, read_history, step_of
-from .notes import Notes, read_notes
+from .sample_metadata import SampleMetadata, read_metadata
 
 Curve = tuple[np.ndarray, np.ndarray]  # steps, and finite values
 
@@ -97,8 +97,12 @@ class Run:
         return step_folder(self.folder, step, SAMPLES)
 
     @cached_property
-    def notes(self) -> Notes:
-        return Notes() if self.shown_step is None else read_notes(self.samples_at(self.shown_step))
+    def metadata(self) -> SampleMetadata:
+        return (
+            SampleMetadata()
+            if self.shown_step is None
+            else read_metadata(self.samples_at(self.shown_step))
+        )
 
     def _logged(self) -> list[dict[str, Any]]:
         if not (self.folder and (self.folder / METRICS).is_file()):

@@ -9,7 +9,7 @@ from ..base.rng import Rng
 from ..base.schema import Count, Positive
 
 if TYPE_CHECKING:
-    from ..models.audio.band_unet import BandUNet
+    from ..models.band_unet.network import BandUNet
 
 
 @dataclass(frozen=True)

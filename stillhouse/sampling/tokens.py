@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..base.schema import Fraction, Natural, NonNegative, Positive
-from ..models.audio.lm import AudioLM, Cache, Conditions
+from ..models.musicgen.network import AudioLM, Cache, Conditions
 
 _KEPT = 0.4  # of a window, as the next one's prompt
 _UNKNOWN = -1

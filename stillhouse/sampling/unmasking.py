@@ -12,12 +12,12 @@ from torch import Tensor
 
 from ..base.rng import seed_from
 from ..base.schema import Count, NonNegative, Positive
-from ..models.audio.packed import packed
+from ..models.tts.packed import packed
 from .path import shifted
 from .tokens import Choice, drawn
 
 if TYPE_CHECKING:  # it needs the audio extra
-    from ..models.audio.tts import SpeechModel
+    from ..models.tts.network import SpeechModel
 
 _TOP_SHARE = 0.1
 

@@ -13,9 +13,9 @@ from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
-from ..judging.listener import Listener, Played
 from ..losses.adversarial import Criteria
 from ..losses.balancer import Balancer
+from ..modalities.reconstruction import Played, ReconstructionEvaluator
 from ..models.audio.adversaries import Adversary
 from ..models.audio.codec import Codec, Reconstruction
 from ..models.audio.quantizer import CodebookRule
@@ -54,7 +54,7 @@ class CompressionSolver:
     codebook_rule: CodebookRule | None  # None: they stay as they are
     quantizer_dropout: bool
     penalty_weight: float
-    listener: Listener
+    evaluator: ReconstructionEvaluator
     best_by = None  # the latest is the best: no one score says how a codec sounds
 
     @property
@@ -115,11 +115,11 @@ class CompressionSolver:
         return values, self.balancer.gradients(sums, estimate)
 
     def evaluate(self, stage: Stage) -> Scores:
-        scores = self.listener.scores(stage, self.play)
+        scores = self.evaluator.scores(stage, self.play)
         return scores | {"kbps": self.codec.module.bitrate / 1000}
 
     def generate(self, stage: Stage, stem: Path) -> Path:
-        return self.listener.samples(stage, self.play, stem)
+        return self.evaluator.samples(stage, self.play, stem)
 
     def play(self, wav: Tensor, rng: Rng) -> Played:
         codec = self.codec.module

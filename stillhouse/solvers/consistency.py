@@ -16,7 +16,7 @@ from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
-from ..judging.comparison import Comparison
+from ..modalities.comparison import Comparison
 from ..models.base import Denoiser
 from ..sampling.guidance import guided
 from ..sampling.path import Noised, per_sample
@@ -32,7 +32,7 @@ class ConsistencySolver:
 
     @property
     def best_by(self) -> str | None:
-        return self.comparison.judge.best_by
+        return self.comparison.evaluator.best_by
 
     @property
     def learners(self) -> dict[str, Learner[Denoiser]]:

@@ -15,13 +15,13 @@ from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
-from ..judging.listener import Listener, Played
+from ..modalities.reconstruction import Played, ReconstructionEvaluator
 from ..models.audio.codec import Codec
 from ..pipelines.audio import decode_by_diffusion
 from ..sampling.ancestral import AncestralSampler
 
 if TYPE_CHECKING:  # it needs the audio extra
-    from ..models.audio.band_unet import BandUNet
+    from ..models.band_unet.network import BandUNet
 
 
 @dataclass
@@ -30,7 +30,7 @@ class DiffusionSolver:
     codec: Codec  # frozen
     even_weights: bool  # scale each step's error so that a linear guess would score 1
     sampler: AncestralSampler
-    listener: Listener
+    evaluator: ReconstructionEvaluator
     best_by = None
 
     @property
@@ -55,24 +55,24 @@ class DiffusionSolver:
 
     def evaluate(self, stage: Stage) -> Scores:
         """The controls are another clip's codes, and the codec's own decoder."""
-        scores = self.listener.scores(stage, self.play)
+        scores = self.evaluator.scores(stage, self.play)
         if stage.name == "evaluate":
             raw = partial(self.play, match=False)
-            scores |= self.listener.scores(stage, self.play, "other_codes", mismatched=True)
-            scores |= self.listener.scores(stage, raw, "unmatched")
-            scores |= self.listener.scores(stage, raw, "unmatched_other_codes", mismatched=True)
-            scores |= self.listener.scores(stage, self._by_the_codec, "codec")
+            scores |= self.evaluator.scores(stage, self.play, "other_codes", mismatched=True)
+            scores |= self.evaluator.scores(stage, raw, "unmatched")
+            scores |= self.evaluator.scores(stage, raw, "unmatched_other_codes", mismatched=True)
+            scores |= self.evaluator.scores(stage, self._by_the_codec, "codec")
         return scores
 
     def generate(self, stage: Stage, stem: Path) -> Path:
-        return self.listener.samples(stage, self.play, stem)
+        return self.evaluator.samples(stage, self.play, stem)
 
     def play(self, wav: Tensor, rng: Rng, match: bool = True) -> Played:
         band = (self.model.module, self.sampler)
         return Played(decode_by_diffusion([band], self.codec, self._codes(wav), rng, match))
 
     def _by_the_codec(self, wav: Tensor, rng: Rng) -> Played:
-        return Played(self.listener.band(self.codec.decode(self._codes(wav))))
+        return Played(self.evaluator.band(self.codec.decode(self._codes(wav))))
 
     def _codes(self, wav: Tensor) -> Tensor:
         return self.codec.encode(wav, self.model.module.config.codebooks)

@@ -16,9 +16,9 @@ from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
-from ..judging.comparison import Comparison
 from ..losses import gan
 from ..losses.dmd import distribution_matching
+from ..modalities.comparison import Comparison
 from ..models.base import Denoiser
 from ..models.critic import Critic
 from ..sampling.guidance import guided
@@ -50,7 +50,7 @@ class DMDSolver:
 
     @property
     def best_by(self) -> str | None:
-        return self.comparison.judge.best_by
+        return self.comparison.evaluator.best_by
 
     @property
     def learners(self) -> dict[str, Learner[Any]]:

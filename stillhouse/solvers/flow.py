@@ -12,7 +12,7 @@ from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
-from ..judging.judge import Generator, Judge
+from ..modalities.evaluator import Evaluator, Generator
 from ..models.base import Denoiser, aligned
 from ..sampling.path import FlowPath, Noised, per_sample
 from ..sampling.samplers import FlowSampler
@@ -25,11 +25,11 @@ class FlowSolver:
     cond_dropout: float  # teaches the unconditional velocity that guidance needs
     criterion: Callable[[Tensor, Tensor], Tensor]
     sampler: FlowSampler
-    judge: Judge
+    evaluator: Evaluator
 
     @property
     def best_by(self) -> str | None:
-        return self.judge.best_by
+        return self.evaluator.best_by
 
     @property
     def learners(self) -> dict[str, Learner[Denoiser]]:
@@ -51,8 +51,8 @@ class FlowSolver:
         return Loss.from_mean(self.criterion(model(p.x, p.sigma, cond), p.velocity), len(batch.x))
 
     def evaluate(self, stage: Stage) -> Scores:
-        return self.judge.scores(stage, Generator(self.sampler, self.model.module))
+        return self.evaluator.scores(stage, Generator(self.sampler, self.model.module))
 
     def generate(self, stage: Stage, stem: Path) -> Path:
         model = Generator(self.sampler, self.model.module)
-        return self.judge.picture(stage, {"model": model}, stem)
+        return self.evaluator.picture(stage, {"model": model}, stem)

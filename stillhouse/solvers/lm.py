@@ -14,9 +14,9 @@ from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
-from ..judging.audience import Audience
 from ..losses.codebooks import cross_entropies, histogram
-from ..models.audio.lm import AudioLM, Conditions
+from ..modalities.audio_lm import AudioLMEvaluator
+from ..models.musicgen.network import AudioLM, Conditions
 from ..sampling.tokens import delayed
 
 
@@ -26,7 +26,7 @@ class LMSolver:
     condition_dropout: float
     melody_dropout: float
     unigram: Tensor  # [K, cardinality]: how often training has seen each code
-    audience: Audience
+    evaluator: AudioLMEvaluator
     best_by = "ce"
 
     @property
@@ -55,12 +55,12 @@ class LMSolver:
         return cross_entropies(model(sequence[..., :-1], cond), sequence[..., 1:])
 
     def evaluate(self, stage: Stage) -> Scores:
-        scores = self.audience.likelihood(stage, self.summed_errors, self.unigram)
+        scores = self.evaluator.likelihood(stage, self.summed_errors, self.unigram)
         if stage.name == "evaluate":
             with self.model.gathered():
-                scores |= self.audience.scores(stage, self.model.module, self.unigram)
+                scores |= self.evaluator.scores(stage, self.model.module, self.unigram)
         return scores
 
     def generate(self, stage: Stage, stem: Path) -> Path:
         with self.model.gathered():
-            return self.audience.samples(stage, self.model.module, stem)
+            return self.evaluator.samples(stage, self.model.module, stem)

@@ -16,7 +16,7 @@ from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
-from ..judging.judge import Generator, Judge
+from ..modalities.evaluator import Evaluator, Generator
 from ..models.base import Denoiser
 from ..sampling.causal import CausalSampler
 
@@ -29,11 +29,11 @@ class ODEInitSolver:
     chunk_of: Tensor  # [F], the number of each frame's chunk
     prepare: Callable[[Stage], None]  # fills the cache
     teacher: Callable[[], Generator]  # built only to be shown
-    judge: Judge
+    evaluator: Evaluator
 
     @property
     def best_by(self) -> str | None:
-        return self.judge.best_by
+        return self.evaluator.best_by
 
     @property
     def learners(self) -> dict[str, Learner[Denoiser]]:
@@ -52,8 +52,8 @@ class ODEInitSolver:
         return Loss.from_mean(0.5 * F.mse_loss(estimate, end), len(x))
 
     def evaluate(self, stage: Stage) -> Scores:
-        return self.judge.scores(stage, Generator(self.sampler, self.student.module))
+        return self.evaluator.scores(stage, Generator(self.sampler, self.student.module))
 
     def generate(self, stage: Stage, stem: Path) -> Path:
         student = Generator(self.sampler, self.student.module)
-        return self.judge.picture(stage, {"teacher": self.teacher, "student": student}, stem)
+        return self.evaluator.picture(stage, {"teacher": self.teacher, "student": student}, stem)

@@ -13,14 +13,14 @@ from torch import Tensor
 
 from ..base.rng import Rng, send
 from ..data.speech.documents import Document
-from ..engine.lanes import LaneStream
 from ..engine.learner import Learner, Loss, Metrics
+from ..engine.packed_stream import PackedStream
 from ..engine.solver import Scores, Stage
-from ..judging.examiner import Examiner
+from ..modalities.tts import TTSEvaluator
 from ..pipelines.packs import SpeechBatch, collate
 
 if TYPE_CHECKING:  # it needs the audio extra
-    from ..models.audio.tts import SpeechModel
+    from ..models.tts.network import SpeechModel
 
 
 @dataclass
@@ -28,14 +28,14 @@ class TTSSolver:
     model: Learner["SpeechModel"]
     weights: Tensor  # [K], which add up to 1
     dev: Sequence[list[Document]]  # packs, whose masks never change
-    examiner: Examiner
+    evaluator: TTSEvaluator
     best_by = None  # the loss of random masks says little of how it speaks
 
     @property
     def learners(self) -> dict[str, Learner["SpeechModel"]]:
         return {"model": self.model}
 
-    def step(self, data: LaneStream, rng: Rng) -> Metrics:
+    def step(self, data: PackedStream, rng: Rng) -> Metrics:
         batches: list[Any] = next(data)
         world = self.model.world
         cells = np.sum([list(map(len, b.targets)) for b in batches], axis=0)
@@ -72,9 +72,9 @@ class TTSSolver:
             scores |= {f"ce_q{k}": float(x) for k, x in enumerate(ce, start=1)}
         if stage.name == "evaluate":
             with self.model.gathered():
-                scores |= self.examiner.scores(stage)
+                scores |= self.evaluator.scores(stage)
         return scores
 
     def generate(self, stage: Stage, stem: Path) -> Path:
         with self.model.gathered():
-            return self.examiner.samples(stage, stem)
+            return self.evaluator.samples(stage, stem)

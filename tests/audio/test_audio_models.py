@@ -10,11 +10,11 @@ from sklearn.cluster import KMeans
 
 from stillhouse.base.rng import Rng
 from stillhouse.builders.audio.codecs import architecture
-from stillhouse.builders.compose import compose
+from stillhouse.config.compose import compose
 from stillhouse.models.audio import audio_model
 from stillhouse.models.audio.bands import Equaliser, matched, split_bands
 from stillhouse.models.audio.quantizer import CodebookRule, ResidualQuantizer
-from stillhouse.models.audio.spectral import analyse, synthesise
+from stillhouse.models.spectral.network import analyse, synthesise
 from stillhouse.sampling.ancestral import AncestralSampler
 
 SCHEDULE = {"beta_t0": 1e-5, "beta_t1": 0.029, "beta_exp": 7.5, "num_steps": 1000}
@@ -151,7 +151,7 @@ def test_the_sampler_is_diffusers_ddpm(monkeypatch):
 
 def test_the_network_hears_the_latents_of_its_own_frames():
     model, latents = audio_model("band_unet", UNET), torch.randn(1, 3, 20, requires_grad=True)
-    for block in model.units():
+    for block in model.repeated_blocks():
         torch.nn.init.normal_(block.second.weight)
     model(torch.randn(1, 1, 400), torch.tensor([900]), latents)[..., 210].backward()
     heard = latents.grad[0].any(0).nonzero().flatten().tolist()

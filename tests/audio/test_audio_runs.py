@@ -28,11 +28,11 @@ from support import (
 import stillhouse
 from stillhouse.base.errors import UserError
 from stillhouse.builders import get_solver
-from stillhouse.builders.compose import compose
-from stillhouse.builders.idle import idle_keys
+from stillhouse.cards.references import resolve
+from stillhouse.config.compose import compose
+from stillhouse.config.unused_keys import unused_keys
 from stillhouse.exporting.folder import export
 from stillhouse.launch.parents import parents_of
-from stillhouse.pipelines.references import resolve
 
 CODEC = ["solver=compression", *SHORT_AUDIO]
 SEANET = [*CODEC, "model=seanet/small", "model.n_filters=2", "rvq.bins=16", "optim.max_updates=3"]
@@ -206,7 +206,7 @@ def test_auto_is_the_codec_on_the_same_data():
 
 
 def test_settings_of_other_solvers_or_unused_parts_are_not_ignored(codec, teacher):
-    assert idle_keys(
+    assert unused_keys(
         compose(["solver=compression", "mpd.stride=2", "mel.n_fft=512", "fsdp.use=true"])
     ) == {
         "mpd.stride": "adversarial.adversaries=[]",

@@ -13,9 +13,9 @@ from support import SHORT_AUDIO, SMALL_CODEC, assert_same_run, logged, solver_ar
 from stillhouse.base.errors import UserError
 from stillhouse.base.schema import plain
 from stillhouse.builders import get_audio_datasets, get_solver
-from stillhouse.builders.compose import compose
+from stillhouse.config.compose import compose
 from stillhouse.models.audio.codec import Codec
-from stillhouse.pipelines.encoders import Encoders
+from stillhouse.models.encoders import Encoders
 from stillhouse.preparing.audio import prepare_audio
 
 
@@ -159,26 +159,26 @@ def test_with_a_cache_no_frozen_model_runs_again(source, lm_parts, finished, out
     assert_same_run(train(*argv), first)
 
     solver = get_solver(plain(compose(argv).cfg))
-    rows = solver.audience.splits["train"].read(list(range(16)))
+    rows = solver.evaluator.splits["train"].read(list(range(16)))
     with monkeypatch.context() as patch:
         patch.setattr(Codec, "encode", None), patch.setattr(Encoders, "embed_one", None)
-        assert solver.audience.frontend.inputs(rows).x.shape == (16, 3, 13)
+        assert solver.evaluator.preprocessor.inputs(rows).x.shape == (16, 3, 13)
     other = finished("solver=compression", *SHORT_AUDIO, *SMALL_CODEC, "optim.max_updates=1")
     assert logged(train(*argv, f"compression_model_checkpoint={other}")) != logged(first)
     assert [len(list(outputs.glob(f"cache/{kind}_*"))) for kind in ("tokens", "texts")] == [2, 1]
 
 
 def test_cached_tokens_are_the_whole_recordings(source, lm_parts, monkeypatch):
-    monkeypatch.setattr("stillhouse.pipelines.frontend._PIECE_S", 0.3)
+    monkeypatch.setattr("stillhouse.pipelines.lm_preprocessor._PIECE_S", 0.3)
     write_sound(source / "c.wav", torch.randn(8000).clamp(-3, 3) / 4, 8000)
     data = dataset(source, "sound", segment_duration=None)
     argv = [*solver_arguments("audiogen", lm_parts), "cache.use=true"]
-    frontend, rows = (
-        get_solver(plain(compose(argv).cfg)).audience.frontend,
+    preprocessor, rows = (
+        get_solver(plain(compose(argv).cfg)).evaluator.preprocessor,
         data.read(list(range(5))),
     )
-    whole = frontend.encode(rows.x)
-    assert frontend.inputs(rows).x.equal(whole)
+    whole = preprocessor.encode(rows.x)
+    assert preprocessor.inputs(rows).x.equal(whole)
     later = [replace(info, seek_time=0.405, n_frames=800) for info in rows.cond]
-    codes = frontend.inputs(rows._replace(x=rows.x[..., :1600], cond=later)).x
+    codes = preprocessor.inputs(rows._replace(x=rows.x[..., :1600], cond=later)).x
     assert codes[..., :5].equal(whole[..., 20:25]) and (codes[..., 5:] == 16).all()

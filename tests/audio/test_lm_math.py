@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stillhouse.losses.codebooks import cross_entropies, histogram
-from stillhouse.models.audio.lm import AudioLM, Cache, Conditions, LMConfig
+from stillhouse.models.musicgen.network import AudioLM, Cache, Conditions, LMConfig
 from stillhouse.models.weights import fill
 from stillhouse.sampling.tokens import Choice, TokenSampler, delayed, drawn, undelayed
 

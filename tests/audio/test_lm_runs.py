@@ -26,11 +26,11 @@ from support import (
 import stillhouse
 from stillhouse.base.errors import UserError
 from stillhouse.base.layout import step_folder
-from stillhouse.builders.compose import compose
-from stillhouse.builders.idle import idle_keys
+from stillhouse.cards.references import resolve
+from stillhouse.config.compose import compose
+from stillhouse.config.unused_keys import unused_keys
 from stillhouse.exporting.folder import export
-from stillhouse.models.audio.lm import Conditions
-from stillhouse.pipelines.references import resolve
+from stillhouse.models.musicgen.network import Conditions
 
 TUNING = ["solver=musicgen", *SHORT_AUDIO, "optim.updates_per_epoch=2", "autocast=false"]
 TUNING += ["dataset.valid.segment_duration=null", "optim.accumulate=1"]
@@ -61,12 +61,12 @@ def assert_same_logits(reference, theirs, tokenizer):
     )
     if melody := frames and [torch.arange(frames)[None] % 12]:
         inputs["input_features"] = torch.nn.functional.one_hot(melody[0], 12).float()
-    ours = pipe.model(tokens, Conditions(pipe._frontend.text(["a red tone"]), *melody or []))[0]
+    ours = pipe.model(tokens, Conditions(pipe._preprocessor.text(["a red tone"]), *melody or []))[0]
     with torch.no_grad():
         expected = theirs(**inputs, decoder_input_ids=tokens[0]).logits[:, -11:]
         codes = theirs.audio_encoder.encode(wav := 0.3 * torch.randn(1, 1, 3000)).audio_codes[0]
     torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-4)
-    assert pipe._frontend.encode(wav).equal(codes) and len(codes[0, 0].unique()) > 3
+    assert pipe._preprocessor.encode(wav).equal(codes) and len(codes[0, 0].unique()) > 3
     return ours
 
 
@@ -244,7 +244,7 @@ def test_aliases_recipes_and_idle_keys():
     idle = ["dataset.train.aug_p", "metrics.fad.model", "cache.path"]
     assert (
         list(
-            idle_keys(
+            unused_keys(
                 compose(
                     [
                         "solver=lm",

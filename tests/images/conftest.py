@@ -6,8 +6,8 @@ import pytest
 from toys import write_pictures, write_pipeline
 
 from stillhouse.base.rng import CPU
-from stillhouse.pipelines.encoders import Encoders, link_to
-from stillhouse.pipelines.toys import toy_folder
+from stillhouse.cards.toys import toy_folder
+from stillhouse.models.encoders import Encoders, link_to
 from stillhouse.preparing.images import prepare_images
 
 

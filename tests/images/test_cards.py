@@ -8,13 +8,13 @@ from support import assert_identical, card, train, weights
 
 import stillhouse
 from stillhouse.base.errors import UserError
-from stillhouse.pipelines import registry
-from stillhouse.pipelines.references import resolve
+from stillhouse.cards import named
+from stillhouse.cards.references import resolve
 
 
 @pytest.fixture(autouse=True)
 def empty_registry(monkeypatch):
-    monkeypatch.setattr(registry, "ADDED", {})
+    monkeypatch.setattr(named, "ADDED", {})
 
 
 def samples(reference, **settings):

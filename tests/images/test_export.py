@@ -13,8 +13,8 @@ from support import assert_identical, card, history
 
 import stillhouse
 from stillhouse.base.errors import UserError
+from stillhouse.cards.references import resolve
 from stillhouse.exporting.folder import export
-from stillhouse.pipelines.references import resolve
 
 LORA = ["lora.rank=2", "lora.alpha=12", "optim.lr=3e-2"]
 

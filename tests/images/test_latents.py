@@ -19,8 +19,8 @@ from toys import write_pictures
 import stillhouse
 from stillhouse.base.errors import UserError
 from stillhouse.base.tensors import unpickle_tensor
-from stillhouse.builders.compose import compose
 from stillhouse.builders.solvers import assemble
+from stillhouse.config.compose import compose
 from stillhouse.data.dummy import Dummy
 from stillhouse.data.parquet import ParquetPairs
 from stillhouse.engine.world import World
@@ -208,10 +208,10 @@ def test_dummy_data_is_a_seeded_pool_that_any_solver_takes():
 PEAK = """
 import pathlib, re, sys
 from stillhouse.builders.datasets import get_datasets
-from stillhouse.builders.workshop import fingerprint
+from stillhouse.builders.context import fingerprint
 from stillhouse.engine.stream import Stream
 from stillhouse.engine.world import World
-from stillhouse.builders.compose import compose
+from stillhouse.config.compose import compose
 
 for kind in ("images", "latents", "parquet"):
     for name in ("small", "small", "large"):  # the first is a warm-up

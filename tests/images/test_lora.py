@@ -23,11 +23,11 @@ from stillhouse.base.errors import UserError
 from stillhouse.base.files import sha256
 from stillhouse.base.layout import step_folder
 from stillhouse.base.rng import Rng
-from stillhouse.builders.compose import compose
 from stillhouse.builders.solvers import assemble
+from stillhouse.cards.references import resolve
+from stillhouse.config.compose import compose
 from stillhouse.engine.world import World
 from stillhouse.models.lora import base_parameters
-from stillhouse.pipelines.references import resolve
 
 LORA = ["lora.rank=2", "lora.alpha=6"]
 
@@ -105,7 +105,7 @@ def test_an_adapted_run_is_a_parent_like_any_other(teacher, tmp_path):
 
 
 def test_a_large_base_is_pinned_and_not_copied(teacher, finished, tmp_path, monkeypatch):
-    monkeypatch.setattr("stillhouse.pipelines.keeping.SMALL_BYTES", 0)
+    monkeypatch.setattr("stillhouse.cards.dependency_copies.SMALL_BYTES", 0)
     parent = shutil.copytree(teacher, tmp_path / "parent")
     bare = shutil.copy(parent / card(parent)["checkpoint"], tmp_path / "bare.safetensors")
     (tmp_path / "mine.yaml").write_text("model_arch: dit/micro\ncheckpoint: bare.safetensors")

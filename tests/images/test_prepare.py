@@ -13,8 +13,8 @@ from toys import COLOURS, clip, write_pictures
 
 import stillhouse
 from stillhouse.base.errors import UserError
-from stillhouse.builders.compose import compose
 from stillhouse.builders.datasets import get_datasets
+from stillhouse.config.compose import compose
 from stillhouse.data.picture_files import read_picture
 from stillhouse.data.prepared import PreparedImages
 from stillhouse.data.sources import find_labelled

@@ -17,12 +17,12 @@ from toys import clip, stock_images
 import stillhouse
 from stillhouse.base import hub
 from stillhouse.base.errors import UserError
-from stillhouse.builders.compose import compose
 from stillhouse.builders.solvers import assemble
+from stillhouse.config.compose import compose
 from stillhouse.data.batch import padded
 from stillhouse.engine.world import World
 from stillhouse.metrics.features import dinov2_features
-from stillhouse.pipelines.encoders import Encoders, link_to
+from stillhouse.models.encoders import Encoders, link_to
 
 PROMPTS = ["a cat", "собака on a long and winding road"]
 

@@ -11,8 +11,8 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from stillhouse.base.rng import Rng
-from stillhouse.builders.compose import compose
 from stillhouse.builders.solvers import assemble
+from stillhouse.config.compose import compose
 from stillhouse.data.batch import Batch
 from stillhouse.engine.learner import Learner
 from stillhouse.engine.solver import Preparing, Stage

@@ -4,7 +4,7 @@ from exact import Mixture
 from scipy import special, stats
 
 from stillhouse.base.rng import Rng
-from stillhouse.builders.compose import compose
+from stillhouse.config.compose import compose
 from stillhouse.data.batch import Batch
 from stillhouse.models import empty_model
 from stillhouse.sampling.guidance import guided

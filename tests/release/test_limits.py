@@ -7,8 +7,8 @@ import pytest
 from stillhouse import load
 from stillhouse.base import reading
 from stillhouse.base.errors import UserError
-from stillhouse.builders.compose import compose
 from stillhouse.cli.job import run_job
+from stillhouse.config.compose import compose
 from stillhouse.data.audio.manifest import read_manifest
 from stillhouse.data.prompts import read_prompts
 

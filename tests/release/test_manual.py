@@ -18,8 +18,8 @@ from toys import write_pictures, write_pipeline
 
 import stillhouse
 from stillhouse.base.schema import flatten, merged
-from stillhouse.builders import compose as composing
 from stillhouse.cli import app
+from stillhouse.config import compose as composing
 from stillhouse.launch.sweeps import find_explorer
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").rglob("*.md"))]

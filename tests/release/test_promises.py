@@ -40,4 +40,4 @@ def test_a_stored_run_trains_on_and_has_a_report(archive, tmp_path):
         [row["loss"] for row in logged(whole)], rel=1e-4
     )
     run = Run.at(old)
-    assert run.step == 2 and run.scores["fd"] > 0 and run.notes.costs["model"].each_s > 0
+    assert run.step == 2 and run.scores["fd"] > 0 and run.metadata.costs["model"].each_s > 0

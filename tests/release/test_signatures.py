@@ -5,7 +5,7 @@ import json
 import pytest
 from signatures import PINNED, pin_of, signatures_in
 
-from stillhouse.builders.config_files import options
+from stillhouse.config.config_files import options
 from stillhouse.launch.sweeps import grid_files
 
 BATCHES = json.loads(PINNED.read_text())

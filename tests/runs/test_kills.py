@@ -10,7 +10,7 @@ from soak import kill_and_compare
 from support import assert_close_losses, assert_same_run, folder_of, logged, solver_arguments, train
 
 from stillhouse.base.layout import saved_steps, step_folder
-from stillhouse.data.batch import Examples
+from stillhouse.data.batch import Dataset
 from stillhouse.engine.stream import Stream
 from stillhouse.engine.world import World
 
@@ -45,7 +45,7 @@ def test_a_compiled_run_matches_an_eager_one_and_resumes_exactly(
     assert_same_run(run, undisturbed)
 
 
-class Unreadable(Examples):
+class Unreadable(Dataset):
     def __len__(self):
         return 4
 

@@ -12,7 +12,7 @@ from support import REPO, assert_same_run, card, folder_of, logged, solver_argum
 
 from stillhouse.base.errors import UserError
 from stillhouse.base.layout import step_folder
-from stillhouse.builders.compose import compose
+from stillhouse.config.compose import compose
 from stillhouse.launch import record
 from stillhouse.launch.run import check_finished
 

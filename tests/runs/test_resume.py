@@ -31,7 +31,7 @@ from stillhouse.base.layout import saved_steps, step_folder
 from stillhouse.engine import checkpoints
 from stillhouse.engine.experiment import Experiment
 from stillhouse.engine.stream import Stream
-from stillhouse.judging.judge import Judge
+from stillhouse.modalities.evaluator import Evaluator
 
 
 def before_call(monkeypatch, owner, name, number, action):
@@ -73,7 +73,7 @@ def test_a_signal_saves_at_the_next_update(args, finished, monkeypatch, number, 
 
 def test_a_signal_ends_validation_at_once(image_args, finished, monkeypatch):
     reference = finished(*image_args)
-    before_call(monkeypatch, Judge, "scores", 1, lambda: signal.raise_signal(signal.SIGTERM))
+    before_call(monkeypatch, Evaluator, "scores", 1, lambda: signal.raise_signal(signal.SIGTERM))
     with pytest.raises(SystemExit):
         train(*image_args)
     assert saved_steps(folder_of(*image_args)) == [10]
@@ -130,7 +130,7 @@ def assert_resumes_exactly(args, extra, monkeypatch, tmp_path):
 )
 def test_a_failing_stage_loses_no_training(image_args, finished, monkeypatch, method, call, kept):
     reference = finished(*image_args)
-    before_call(monkeypatch, Judge, method, call, raising(RuntimeError("broken stage")))
+    before_call(monkeypatch, Evaluator, method, call, raising(RuntimeError("broken stage")))
     with pytest.raises(RuntimeError, match="broken stage"):
         train(*image_args)
     assert saved_steps(folder_of(*image_args))[-1] == kept

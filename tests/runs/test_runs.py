@@ -30,7 +30,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from stillhouse.base.files import sha256
 from stillhouse.base.layout import step_folder
-from stillhouse.pipelines.space import Space
+from stillhouse.pipelines.latent_space import LatentSpace
 
 SCORES = ("fd", "precision", "recall", "accuracy", "nearest")
 
@@ -91,8 +91,10 @@ def test_losses_stay_as_they_were(args, finished):
 
 
 def test_samples_that_are_not_finite_score_nan_and_never_win(monkeypatch):
-    pixels, calls = Space.pixels, itertools.count()
-    monkeypatch.setattr(Space, "pixels", lambda *a: pixels(*a) * (1 if next(calls) else torch.nan))
+    pixels, calls = LatentSpace.pixels, itertools.count()
+    monkeypatch.setattr(
+        LatentSpace, "pixels", lambda *a: pixels(*a) * (1 if next(calls) else torch.nan)
+    )
     run = train(*SHORT)
     assert history(run)[0]["valid"] == dict.fromkeys(SCORES) and card(run)["step"] == 20
 

@@ -18,15 +18,15 @@ from sounds import sine, write_sound
 import stillhouse
 from stillhouse.base.errors import UserError
 from stillhouse.base.rng import CPU
-from stillhouse.builders.defaults import section
+from stillhouse.cards.references import resolve
+from stillhouse.config.defaults import section
 from stillhouse.data.speech.documents import Masking, Speller
 from stillhouse.data.speech.packing import Packer, Windows, packs_of
 from stillhouse.data.speech.shards import Corpus, Tokens, Utterance, read_config
 from stillhouse.data.speech.sources import find_speech
-from stillhouse.engine.lanes import LaneStream
+from stillhouse.engine.packed_stream import PackedStream
 from stillhouse.engine.world import World
-from stillhouse.pipelines.backbones import ids_of, load_tokenizer
-from stillhouse.pipelines.references import resolve
+from stillhouse.models.tts.backbones import ids_of, load_tokenizer
 from stillhouse.preparing.speech import prepare_speech
 
 TOKENS = Tokens(3, 16, None)
@@ -258,7 +258,7 @@ def numbers(packs, rows):
 def lanes(listed, spell, world=World(), batch_size=4, window=20, **options):  # noqa: B008
     corpus = Corpus(read_config(listed)[0], TOKENS)
     windows = Windows(corpus, Packer(masking(), spell, 3, 100), window, (0,))
-    return LaneStream(corpus, windows, numbers, 100, batch_size, world, **options)
+    return PackedStream(corpus, windows, numbers, 100, batch_size, world, **options)
 
 
 def updates(stream, count):

@@ -13,9 +13,9 @@ from stillhouse.builders import build_dataloaders, build_model_and_tokenizer, ge
 from stillhouse.data.audio.letters import letters
 from stillhouse.data.speech.documents import SPECIAL_TOKENS, Document
 from stillhouse.metrics.letters import read_letters
-from stillhouse.models.audio.documents import Documents
-from stillhouse.models.audio.packed import packed
-from stillhouse.models.audio.tts import BACKBONES
+from stillhouse.models.tts.documents import Documents
+from stillhouse.models.tts.network import BACKBONES
+from stillhouse.models.tts.packed import packed
 from stillhouse.pipelines.packs import collate
 from stillhouse.sampling.durations import chunks_of, weight_of
 from stillhouse.sampling.unmasking import Request, Unmasking

@@ -28,15 +28,15 @@ from support import (
 import stillhouse
 from stillhouse.base.errors import UserError
 from stillhouse.base.rng import CPU
-from stillhouse.builders.compose import compose
-from stillhouse.builders.idle import idle_keys
 from stillhouse.builders.solvers import assemble
+from stillhouse.cards.references import resolve
+from stillhouse.config.compose import compose
+from stillhouse.config.unused_keys import unused_keys
 from stillhouse.data.speech.shards import Utterance, write_shard
 from stillhouse.engine.world import World
 from stillhouse.exporting.folder import export
 from stillhouse.launch.parents import parents_of
-from stillhouse.models.audio.packed import packed
-from stillhouse.pipelines.references import resolve
+from stillhouse.models.tts.packed import packed
 from stillhouse.pipelines.speaker import Speaker
 
 STORED = ["solver=tts", "dset=speech", "device=cpu", "optim.max_updates=2", "logging.every=1"]
@@ -184,7 +184,7 @@ def test_weights_are_counted_against_the_real_codec_and_not_its_stand_in(codec):
 
 def test_settings_that_speech_does_not_use_are_not_ignored():
     idle = ["dataset.segment_duration=1", "model.width=64", "evaluate.metrics.fad=true"]
-    found = idle_keys(
+    found = unused_keys(
         compose(["solver=tts", "model.backbone=a/b", "dataset.train.num_samples=9", *idle])
     )
     assert list(found) == [each.partition("=")[0] for each in idle]

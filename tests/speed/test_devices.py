@@ -14,12 +14,12 @@ from torch.utils._pytree import tree_leaves
 
 from benchmarks.solvers import random_wan, steps_of, training
 from stillhouse.base.rng import CPU, Rng
-from stillhouse.builders.compose import compose
 from stillhouse.builders.solvers import assemble
+from stillhouse.config.compose import compose
 from stillhouse.engine.solver import Preparing, Stage
 from stillhouse.engine.world import World
-from stillhouse.models.audio import tts
-from stillhouse.planning.forecast import sketch
+from stillhouse.models.tts import network as tts
+from stillhouse.planning.forecast import meta_setup
 
 aten, META = torch.ops.aten, torch.device("meta")
 
@@ -56,7 +56,7 @@ def on_meta(monkeypatch):
         optimizers = ["optim.optimizer=muon"]
         optimizers += ["dmd.critic_optim.optimizer=muon"] * hasattr(compose(argv).cfg, "dmd")
         run = compose([*argv, *optimizers, "optim.accumulate=2"])
-        parts = sketch(run, run.cfg, World(META), None)
+        parts = meta_setup(run, run.cfg, World(META), None)
         for _ in range(2):  # the first sends tables and the empty prompt, which then stay
             for learner in parts.solver.learners.values():
                 learner.updates = 15  # the student's turn, and past the start of any codebooks

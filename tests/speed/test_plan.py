@@ -13,9 +13,9 @@ from benchmarks.race import advance
 from benchmarks.solvers import random_wan, steps_of
 from stillhouse.base.errors import UserError
 from stillhouse.base.rng import CPU
-from stillhouse.builders.compose import compose
-from stillhouse.builders.config_files import options
 from stillhouse.builders.solvers import assemble
+from stillhouse.config.compose import compose
+from stillhouse.config.config_files import options
 from stillhouse.engine.world import World
 from stillhouse.planning.advice import USABLE, count, describe, laid_out
 from stillhouse.planning.forecast import Forecast

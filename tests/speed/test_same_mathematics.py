@@ -17,14 +17,15 @@ from benchmarks.solvers import built, random_wan, training
 from benchmarks.stock_wan import Stock, StockCausal
 from stillhouse.base.rng import CPU, Rng
 from stillhouse.builders import get_optimizer
-from stillhouse.engine import products
+from stillhouse.engine import onednn
 from stillhouse.engine.transforms import compile_blocks
-from stillhouse.models import wan, wan_block
 from stillhouse.models.audio.adversaries import Dilated
-from stillhouse.models.audio.lm import LMConfig
-from stillhouse.models.audio.seanet import SEANet, SEANetConfig
 from stillhouse.models.causal import Causality
 from stillhouse.models.flex import span_mask
+from stillhouse.models.musicgen.network import LMConfig
+from stillhouse.models.seanet.network import SEANet, SEANetConfig
+from stillhouse.models.wan import block as wan_block
+from stillhouse.models.wan import network as wan
 
 
 def assert_same_with_gradients(ours, theirs, sources, **tolerance):
@@ -55,7 +56,7 @@ def test_products_by_onednn_are_torchs_own(monkeypatch):
             wide, small = super().forward(x[:, 64:]), x[:4] @ x[:4].T
             return torch.addmm(wide, x[:, ::2], self.weight[:, :96].T) + small.mean()
 
-    monkeypatch.setattr(products, "onednn_is_quicker", lambda: True)
+    monkeypatch.setattr(onednn, "onednn_is_quicker", lambda: True)
     block, x = Block(128, 160), torch.randn(200, 192, requires_grad=True)
     plain = block(x)
     compile_blocks([block])

@@ -2,8 +2,8 @@ import pytest
 import torch
 from clips import SIZE, write_clips
 
+from stillhouse.cards.toys import TOYS
 from stillhouse.cli.prepare import VideoOptions, write_videos
-from stillhouse.pipelines.toys import TOYS
 
 
 @pytest.fixture(scope="session")

@@ -24,13 +24,13 @@ from torch.utils.flop_counter import FlopCounterMode
 import stillhouse
 from stillhouse.base.errors import UserError
 from stillhouse.base.rng import Rng
-from stillhouse.builders.compose import compose
-from stillhouse.builders.vision import VisionWorkshop as Workshop
+from stillhouse.builders.denoiser_context import DenoiserContext as BuildContext
+from stillhouse.cards.references import resolve
+from stillhouse.config.compose import compose
 from stillhouse.data.trajectories import Trajectories
 from stillhouse.exporting.folder import export
 from stillhouse.launch.parents import parents_of
 from stillhouse.models.causal import KVCache
-from stillhouse.pipelines.references import resolve
 from stillhouse.sampling.samplers import FlowSampler
 from stillhouse.solvers.ode_init import ODEInitSolver
 
@@ -84,7 +84,7 @@ def test_the_cache_is_keyed_on_what_determines_it(ode, video_teacher, finished, 
 
 def test_tracing_resumes_and_then_frees_the_teacher(ode, finished, outputs, monkeypatch):
     reference, write, written, teachers = finished(*ode), Trajectories.write, [], []
-    frozen, step = Workshop.frozen, ODEInitSolver.step
+    frozen, step = BuildContext.frozen, ODEInitSolver.step
 
     def interrupted(self, index, *tensors):
         written.append(index)
@@ -101,7 +101,7 @@ def test_tracing_resumes_and_then_frees_the_teacher(ode, finished, outputs, monk
         return step(*arguments)
 
     monkeypatch.setattr(Trajectories, "write", interrupted)
-    monkeypatch.setattr(Workshop, "frozen", watched)
+    monkeypatch.setattr(BuildContext, "frozen", watched)
     monkeypatch.setattr(ODEInitSolver, "step", stepping)
     with pytest.raises(SystemExit):
         train(*ode)

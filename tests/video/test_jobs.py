@@ -17,11 +17,11 @@ from support import card, folder_of, logged, train
 import stillhouse
 from stillhouse.base.layout import saved_steps
 from stillhouse.builders import build_training_config, get_solver
-from stillhouse.builders.compose import compose
-from stillhouse.builders.job_fields import read_job
-from stillhouse.builders.jobs import job_overrides
+from stillhouse.cards.references import resolve
+from stillhouse.config.compose import compose
+from stillhouse.config.job_fields import read_job
+from stillhouse.config.jobs import job_overrides
 from stillhouse.exporting.folder import export
-from stillhouse.pipelines.references import resolve
 
 RELEASED = {"model_id": "Wan-AI/Wan2.1-T2V-1.3B-Diffusers", "data_path": "clips"}
 QUICK = ["optim.accumulate=2", "optim.updates_per_epoch=2", "logging.log_wandb=false"]

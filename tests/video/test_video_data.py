@@ -14,17 +14,17 @@ from diffusers import WanPipeline
 from support import assert_close_losses, assert_identical, card, logged, train
 
 from stillhouse.base.errors import UserError
-from stillhouse.builders.compose import compose
 from stillhouse.builders.datasets import get_datasets
+from stillhouse.cards.references import resolve
 from stillhouse.cli.prepare import VideoOptions, write_videos
+from stillhouse.config.compose import compose
 from stillhouse.data.fastvideo import FastVideoRows
 from stillhouse.data.moving_digits import MovingDigits
 from stillhouse.data.prepared_videos import PreparedVideos
 from stillhouse.data.prompts import read_prompts
 from stillhouse.data.video_files import read_clip
 from stillhouse.metrics.motion import MotionScorer
-from stillhouse.pipelines.encoders import Encoders
-from stillhouse.pipelines.references import resolve
+from stillhouse.models.encoders import Encoders
 from stillhouse.preparing import videos as preparing
 from stillhouse.preparing.videos import prepare_videos
 

@@ -10,7 +10,7 @@ from stillhouse.base.rng import Rng
 from stillhouse.data.batch import Batch
 from stillhouse.engine.transforms import recompute_activations
 from stillhouse.models.causal import Causality, KVCache
-from stillhouse.models.wan import Wan, WanConfig
+from stillhouse.models.wan.network import Wan, WanConfig
 from stillhouse.sampling.causal import CausalSampler, NextChunk
 from stillhouse.sampling.rollout import CausalRollout
 
@@ -127,7 +127,7 @@ def test_recomputed_passes_find_the_cache_as_it_was():
     def gradients(recompute):
         model = wan(causal=Causality(2, 4, 1))
         if recompute:
-            recompute_activations(model.units())
+            recompute_activations(model.repeated_blocks())
         video = rolled_out(model, CausalRollout(SAMPLER, same_step_across_blocks=False))
         return video, *torch.autograd.grad(video.square().mean(), list(model.parameters()))
 

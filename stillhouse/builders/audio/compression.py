@@ -1,21 +1,22 @@
 """`solver=compression`. `config/solver/compression.yaml` explains the keys."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from ...base.errors import UserError
 from ...base.schema import NonNegative, plain
+from ...config.audio_schema import AudioRun
+from ...config.solvers import register_solver
 from ...models.audio import CODECS
 from ...models.audio.adversaries import MultiPeriodConfig, MultiScaleConfig, MultiSTFTConfig
 from ...models.audio.quantizer import CodebookRule
 from ...models.weights import materialise
 from ...solvers.compression import AdversarialLoss, CompressionSolver
+from ..context import TrainingSetup
 from ..losses import LOSSES, get_loss
-from ..workshop import Assembly
 from .codecs import RVQConfig, architecture, codec_keys
+from .context import AudioContext
 from .losses import AdversarialConfig, BalancerConfig, get_adversary, get_balancer
-from .schema import AudioRun
-from .workshop import AudioWorkshop
 
 _ANY_RATE = 1_000_000  # the real one is checked when the codec is known
 
@@ -35,6 +36,8 @@ class LossWeights:
 
 @dataclass(frozen=True)
 class CompressionRun(AudioRun):
+    MODEL: ClassVar[str] = "spectral/small"
+
     model: dict[str, Any]
     rvq: RVQConfig
     losses: LossWeights
@@ -60,25 +63,28 @@ class CompressionRun(AudioRun):
         return codec_keys(family, config)
 
 
-def build(cfg: CompressionRun, shop: AudioWorkshop) -> Assembly:
-    if start := shop.start(CODECS, "a codec"):
+@register_solver("compression", CompressionRun)
+def build(cfg: CompressionRun, ctx: AudioContext) -> TrainingSetup:
+    if start := ctx.start(CODECS, "a codec"):
         family, config = start.card.model_family, start.card.model_config
     elif "quantizer" in cfg.freeze:
         raise UserError("freeze=[quantizer] keeps trained codebooks. Set continue_from.")
     else:
-        family, config = cfg.model["family"], architecture(cfg.model).config(*shop.format, cfg.rvq)
-    codec = shop.network(family, config, start)
-    splits = shop.splits(codec)
+        family, config = cfg.model["family"], architecture(cfg.model).config(*ctx.format, cfg.rvq)
+    codec = ctx.network(family, config, start)
+    splits = ctx.splits(codec)
     settings = plain(cfg) | {"sample_rate": codec.sample_rate, "channels": codec.channels}
     weights = {n: weight for n in LOSSES if (weight := getattr(cfg.losses, n)) is not None}
     losses, adversaries = {name: get_loss(name, settings) for name in weights}, {}
     for name in cfg.adversarial.adversaries:
-        materialise(module := get_adversary(name, settings), shop.world.device)
-        own = shop.learner(module, cfg.optim, cfg.optim.total_updates // cfg.adversarial.every)
+        materialise(module := get_adversary(name, settings), ctx.world.device)
+        own = ctx.learner(module, cfg.optim, cfg.optim.total_updates // cfg.adversarial.every)
         adversaries[name] = AdversarialLoss(own, cfg.adversarial)
         weights |= {f"adv_{name}": cfg.losses.adv, f"feat_{name}": cfg.losses.feat}
-    balancer = get_balancer(weights, cfg.balancer).to(shop.world.device)
-    learner = shop.product(codec, [pattern for pattern in cfg.freeze if pattern != "quantizer"])
+    balancer = get_balancer(weights, cfg.balancer).to(ctx.world.device)
+    learner = ctx.trained_model(
+        codec, [pattern for pattern in cfg.freeze if pattern != "quantizer"]
+    )
     learner.extras = {"balancer.count": balancer.count}
     learner.extras |= {
         f"balancer.{n}": x for n, x in zip(balancer.weights, balancer.norms, strict=True)
@@ -93,7 +99,7 @@ def build(cfg: CompressionRun, shop: AudioWorkshop) -> Assembly:
         codebook_rule=None if "quantizer" in cfg.freeze else rule,
         quantizer_dropout=cfg.rvq.q_dropout,
         penalty_weight=cfg.losses.penalty,
-        listener=shop.listener(splits),
+        evaluator=ctx.evaluator(splits),
     )
-    card = shop.card(model_family=family, model_config=config)
-    return Assembly(solver, shop.stream(splits), card, splits, {})
+    card = ctx.card(model_family=family, model_config=config)
+    return TrainingSetup(solver, ctx.stream(splits), card, splits, {})

@@ -12,6 +12,9 @@ from ...base import reading
 from ...base.errors import UserError, unknown
 from ...base.extras import need
 from ...base.schema import Count, parse
+from ...config.audio_schema import AudioDatasetConfig, AudioSourceConfig, AudioSplitConfig
+from ...config.defaults import Node, as_dict, section, shipped
+from ...config.schema import SPLITS
 from ...data.audio.asterisk import DEBIAN_FOLDER, read_asterisk
 from ...data.audio.described import Described, Kind
 from ...data.audio.letters import letters
@@ -21,9 +24,6 @@ from ...data.audio.segments import Segments
 from ...data.audio.tones import tones
 from ...data.prepared import INDEX, is_prepared
 from ...preparing.audio import FORMAT_VERSION
-from ..defaults import Node, as_dict, section, shipped
-from ..schema import SPLITS
-from .schema import AudioDatasetConfig, AudioSourceConfig, AudioSplitConfig
 
 logger = logging.getLogger(__name__)
 

@@ -2,24 +2,25 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
 
 from ...base.extras import need
 from ...base.schema import Count, Decay, Natural, NonNegative, Positive, plain
+from ...config.audio_schema import CodedRun
+from ...config.solvers import register_solver
 from ...data.audio.segments import Segments
 from ...models.audio import CODECS
 from ...models.audio.codec import Codec
 from ...sampling.ancestral import AncestralSampler
 from ...solvers.diffusion import DiffusionSolver
-from ..workshop import Assembly
-from .schema import CodedRun
-from .workshop import AudioWorkshop
+from ..context import TrainingSetup
+from .context import AudioContext
 
 if TYPE_CHECKING:
-    from ...models.audio.band_unet import BandUNet
+    from ...models.band_unet.network import BandUNet
 
 _FAMILY = "band_unet"
 _BATCH_SIZE = 32  # for measuring the data
@@ -64,6 +65,8 @@ class DiffusionConfig:
 
 @dataclass(frozen=True)
 class DiffusionRun(CodedRun):
+    MODEL: ClassVar[str] = "unet/small"
+
     model: UNetConfig
     filter: FilterConfig
     processor: ProcessorConfig
@@ -89,12 +92,13 @@ class DiffusionRun(CodedRun):
         return {prefix + k: v for prefix, values in sections.items() for k, v in values.items()}
 
 
-def build(cfg: DiffusionRun, shop: AudioWorkshop) -> Assembly:
+@register_solver("diffusion", DiffusionRun)
+def build(cfg: DiffusionRun, ctx: AudioContext) -> TrainingSetup:
     bands = need("...models.audio.bands", __package__)
-    start = shop.start([_FAMILY], "a diffusion decoder")
-    codec, saved, link = shop.codec(start, CODECS)
+    start = ctx.start([_FAMILY], "a diffusion decoder")
+    codec, saved, link = ctx.codec(start, CODECS)
     config = start.card.model_config if start else _fresh_config(cfg, codec)
-    model, splits = shop.network(_FAMILY, config, start), shop.splits(codec)
+    model, splits = ctx.network(_FAMILY, config, start), ctx.splits(codec)
     if saved and not start and not cfg.execute_only:
         _measure(model, splits["train"], cfg.processor.num_samples)
 
@@ -105,16 +109,16 @@ def build(cfg: DiffusionRun, shop: AudioWorkshop) -> Assembly:
         return band
 
     solver = DiffusionSolver(
-        model=shop.product(model, cfg.freeze),
+        model=ctx.trained_model(model, cfg.freeze),
         codec=codec,
         even_weights=cfg.diffusion.weighting == "even",
         sampler=cfg.sampler,
-        listener=shop.listener(splits, own_band),
+        evaluator=ctx.evaluator(splits, own_band),
     )
-    card = shop.card(
+    card = ctx.card(
         codec=link, model_family=_FAMILY, model_config=config, sampler=plain(cfg.sampler)
     )
-    return Assembly(solver, shop.stream(splits), card, splits, {"codec": saved})
+    return TrainingSetup(solver, ctx.stream(splits), card, splits, {"codec": saved})
 
 
 def _fresh_config(cfg: DiffusionRun, codec: Codec) -> dict[str, Any]:

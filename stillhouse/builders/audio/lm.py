@@ -9,23 +9,24 @@ import torch
 from ...base import files
 from ...base.errors import UserError
 from ...base.schema import Count, Fraction, parse, plain
+from ...config.audio_schema import CodedRun, SamplesConfig
+from ...config.schema import LoraConfig
+from ...config.solvers import register_solver
 from ...data.audio.described import Described, Kind
 from ...data.cache import DiskCache
-from ...judging.audience import Audience
+from ...modalities.audio_lm import AudioLMEvaluator
 from ...models.audio.chroma import chroma_hop
 from ...models.audio.codec import Codec
-from ...models.audio.lm import LMConfig
+from ...models.encoders import Encoders, link_to
+from ...models.musicgen.network import LMConfig
 from ...models.weights import digest_of
-from ...pipelines.encoders import Encoders, link_to
-from ...pipelines.frontend import Frontend
+from ...pipelines.lm_preprocessor import AudioLMPreprocessor
 from ...sampling.tokens import Choice, TokenSampler
 from ...solvers.lm import LMSolver
-from ..models import Origin
-from ..schema import LoraConfig
-from ..workshop import Assembly
+from ..context import TrainingSetup
+from ..networks import ModelSource
+from .context import AudioContext
 from .metrics import get_generation_measures
-from .schema import CodedRun, SamplesConfig
-from .workshop import AudioWorkshop
 
 FAMILY = "musicgen"
 
@@ -55,6 +56,7 @@ class CacheConfig:
 @dataclass(frozen=True)
 class MusicGenRun(CodedRun):
     KIND: ClassVar[Kind] = "music"
+    MODEL: ClassVar[str] = "lm/tiny"
 
     model: ModelConfig
     lora: LoraConfig
@@ -86,9 +88,11 @@ class AudioGenRun(MusicGenRun):
     KIND: ClassVar[Kind] = "sound"
 
 
-def build(cfg: MusicGenRun, shop: AudioWorkshop) -> Assembly:
-    start, world = shop.start([FAMILY], "a language model of music or sounds"), shop.world
-    codec, window_s = shop.codec(start), cfg.dataset.of("train").segment_duration
+@register_solver("musicgen", MusicGenRun)
+@register_solver("audiogen", AudioGenRun)
+def build(cfg: MusicGenRun, ctx: AudioContext) -> TrainingSetup:
+    start, world = ctx.start([FAMILY], "a language model of music or sounds"), ctx.world
+    codec, window_s = ctx.codec(start), cfg.dataset.of("train").segment_duration
     link = start.card.encoders if start else link_to(cfg.model.text_encoder)
     assert link and window_s
     encoders = Encoders(link, world.device)
@@ -101,18 +105,18 @@ def build(cfg: MusicGenRun, shop: AudioWorkshop) -> Assembly:
             f"dataset.segment_duration={window_s:g} is longer than this model's melodies, "
             f"of {most * chroma_hop(config.sample_rate) / config.sample_rate:.1f} s."
         )
-    splits = shop.splits(codec.module)
+    splits = ctx.splits(codec.module)
     described = {name: each for name, each in splits.items() if isinstance(each, Described)}
     for each in described.values() if world.is_main else ():
         each.report_captions()
-    frontend = Frontend(
+    preprocessor = AudioLMPreprocessor(
         config, codec.module, encoders, *_caches(cfg, codec.module, config, encoders)
     )
     sampler = TokenSampler(**vars(cfg.sampler), window_s=window_s)
-    shop.warn_of_changes(start, plain(sampler))
+    ctx.warn_of_changes(start, plain(sampler))
     measures = get_generation_measures(cfg, bool(config.melody_frames), world.device)
     batch_sizes = {name: max(cfg.dataset.of(name).batch_size, world.size) for name in splits}
-    learner, adapters = shop.large_product(Origin(FAMILY, plain(config), start), cfg.lora)
+    learner, adapters = ctx.large_trained_model(ModelSource(FAMILY, plain(config), start), cfg.lora)
     unigram = torch.zeros(config.codebooks, config.cardinality, device=world.device).long()
     learner.extras = {"unigram": unigram}
     solver = LMSolver(
@@ -120,11 +124,11 @@ def build(cfg: MusicGenRun, shop: AudioWorkshop) -> Assembly:
         condition_dropout=cfg.classifier_free_guidance.training_dropout,
         melody_dropout=cfg.classifier_free_guidance.melody_dropout,
         unigram=unigram,
-        audience=Audience(
-            described, batch_sizes, frontend, sampler, measures, cfg.generate.prompts
+        evaluator=AudioLMEvaluator(
+            described, batch_sizes, preprocessor, sampler, measures, cfg.generate.prompts
         ),
     )
-    card = shop.card(
+    card = ctx.card(
         model_family=FAMILY,
         model_config=plain(config),
         sampler=plain(sampler),
@@ -134,7 +138,7 @@ def build(cfg: MusicGenRun, shop: AudioWorkshop) -> Assembly:
         **adapters.fields,
     )
     needs = {"codec": codec.saved, "base": adapters.base}
-    return Assembly(solver, shop.stream(splits, frontend.inputs), card, splits, needs)
+    return TrainingSetup(solver, ctx.stream(splits, preprocessor.inputs), card, splits, needs)
 
 
 def _melody_frames(codec: Codec, seconds: float) -> int:

@@ -10,13 +10,13 @@ from ...base.devices import pick_device
 from ...base.errors import UserError, unknown
 from ...base.rng import seed_from
 from ...base.schema import Count, Fraction, NonNegative, Positive, parse
+from ...config.defaults import Node, as_dict, section
 from ...engine.learner import Learner
 from ...engine.world import World
 from ...losses.adversarial import Criteria
 from ...losses.balancer import Balancer
 from ...models.audio import adversaries as networks
 from ...solvers.compression import AdversarialLoss
-from ..defaults import Node, as_dict, section
 from ..optim import get_optimizer
 
 ADVERSARIES: dict[str, tuple[Any, Any]] = {

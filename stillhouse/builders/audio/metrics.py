@@ -8,14 +8,14 @@ from ...base import hub
 from ...base.devices import pick_device
 from ...base.errors import UserError
 from ...base.extras import need
+from ...config.audio_schema import AudioRun, NoConfig, PretrainedConfig
+from ...config.defaults import Node, section
 from ...metrics.audio import SISNR, STOI, Measure, MelDistance, ViSQOL, ViSQOLConfig
 from ...metrics.embedders import Clap, Classifier, WhisperFrames
 from ...metrics.generated import FAD, ChromaCosine, KLDivergence, TextConsistency
 from ...metrics.tones import FollowsCaption
 from ...metrics.words import Whisper, WordErrors
-from ...pipelines.encoders import loading
-from ..defaults import Node, section
-from .schema import AudioRun, NoConfig, PretrainedConfig
+from ...models.encoders import loading
 
 Device = str | torch.device | None
 

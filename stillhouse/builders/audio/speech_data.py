@@ -7,6 +7,7 @@ from pathlib import Path
 from ...base import files
 from ...base.errors import UserError
 from ...base.rng import seed_from
+from ...config.speech_schema import TTSRun
 from ...data.audio.asterisk import DEBIAN_FOLDER, read_asterisk
 from ...data.audio.letters import letters
 from ...data.speech.shards import CONFIG, Corpus, Shard, Tokens, read_config
@@ -15,7 +16,6 @@ from ...engine.world import World
 from ...models.audio.codec import Codec
 from ...preparing.speech import FORMAT_VERSION, fingerprint, write_splits
 from .datasets import LETTERS, refuse_unread
-from .speech_schema import TTSRun
 
 logger = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ import torch.distributed as dist
 
 from ...base.devices import pick_device
 from ...base.errors import UserError
+from ...config.defaults import Node, as_dict
+from ...config.schema import CODEC
+from ...config.solvers import check_config
+from ...config.speech_schema import TTSRun
 from ...engine.world import World
 from ...pipelines.packs import SpeechBatch, collate
-from ..defaults import Node, as_dict
-from ..solvers import check_config
-from ..workshop import CODEC
-from .speech_schema import TTSRun
-from .tts import USUAL_TOKENS, SpeechWorkshop
+from .tts import USUAL_TOKENS, SpeechContext
 
 
 def build_model_and_tokenizer(cfg: Node) -> tuple[Any, Any]:
@@ -22,26 +22,26 @@ def build_model_and_tokenizer(cfg: Node) -> tuple[Any, Any]:
 
     Where nothing names a codec or its size, the tokens are OmniVoice's: 8 codebooks of 1,024.
     """
-    shop = _workshop(cfg, shared=False)
-    return shop.large_network(shop.origin, shop.cfg.lora)[0], shop.tokenizer
+    ctx = _workshop(cfg, shared=False)
+    return ctx.large_network(ctx.source, ctx.cfg.lora)[0], ctx.tokenizer
 
 
 def build_dataloaders(cfg: Node, tokenizer: Any) -> tuple[Iterator[Any], list[SpeechBatch] | None]:
     """This rank's endless training batches, and all those of dev, if there is one."""
-    shop = _workshop(cfg, shared=True)
-    if shop.frozen and not shop.frozen.saved:
+    ctx = _workshop(cfg, shared=True)
+    if ctx.frozen and not ctx.frozen.saved:
         raise UserError(f"{CODEC}=auto needs `dora run`, which trains it. Here, name a codec.")
-    shop.tokenizer = tokenizer
-    device = shop.world.device
-    dev = [collate(shop.config, device, 0, [pack], range(1)) for pack in shop.dev_packs()]
-    return (batch for batches in shop.lanes() for batch in batches), dev or None
+    ctx.tokenizer = tokenizer
+    device = ctx.world.device
+    dev = [collate(ctx.config, device, 0, [pack], range(1)) for pack in ctx.dev_packs()]
+    return (batch for batches in ctx.packed_stream() for batch in batches), dev or None
 
 
-def _workshop(cfg: Node, shared: bool) -> SpeechWorkshop:
+def _workshop(cfg: Node, shared: bool) -> SpeechContext:
     run = check_config({k: v for k, v in as_dict(cfg).items() if k != "dora"} | {"solver": "tts"})
     assert isinstance(run, TTSRun)
     ranks = (dist.get_rank(), dist.get_world_size()) if shared and dist.is_initialized() else (0, 1)
-    shop = SpeechWorkshop(run, World(pick_device(run.device), *ranks), run.solver)
-    if not (shop.has_codec or shop.begun) and run.datasource.kind == "speech":
-        shop.cfg = replace(run, n_q=run.n_q or USUAL_TOKENS[0], card=run.card or USUAL_TOKENS[1])
-    return shop
+    ctx = SpeechContext(run, World(pick_device(run.device), *ranks), run.solver)
+    if not (ctx.has_codec or ctx.begun) and run.datasource.kind == "speech":
+        ctx.cfg = replace(run, n_q=run.n_q or USUAL_TOKENS[0], card=run.card or USUAL_TOKENS[1])
+    return ctx

@@ -11,30 +11,32 @@ import torch
 from ...base.errors import UserError
 from ...base.links import Link
 from ...base.schema import parse, plain
+from ...cards.card import Parent
+from ...config.schema import CODEC
+from ...config.solvers import register_solver
+from ...config.speech_schema import BackboneConfig, TTSRun
 from ...data.speech.documents import Document, Speller
 from ...data.speech.packing import Packer, Windows
 from ...data.speech.shards import Corpus, Tokens, Utterance, read_config
-from ...engine.lanes import LaneStream
+from ...engine.packed_stream import PackedStream
 from ...engine.world import World
-from ...judging.examiner import Examiner
 from ...metrics.audio import Measure
 from ...metrics.letters import LetterErrors, SameVoice
 from ...metrics.words import ExactMatch, WordErrors
-from ...models.audio.packed import TTSConfig
-from ...pipelines.backbones import ids_of, load_tokenizer, network_of, with_backbone
-from ...pipelines.cards import Parent
-from ...pipelines.encoders import folder_of, link_to
+from ...modalities.tts import TTSEvaluator
+from ...models.encoders import folder_of, link_to
+from ...models.tts.backbones import ids_of, load_tokenizer, network_of, with_backbone
+from ...models.tts.packed import TTSConfig
 from ...pipelines.packs import collate
 from ...pipelines.speaker import Speaker, SpeechSampler
 from ...preparing.speech import codec_of, name_of
 from ...sampling.durations import weight_of
 from ...solvers.tts import TTSSolver
-from ..models import Origin
-from ..workshop import CODEC, Assembly, Pins
+from ..context import Pins, TrainingSetup
+from ..networks import ModelSource
+from .context import AudioContext, FrozenCodec
 from .metrics import get_whisper
 from .speech_data import get_corpora, stored_in
-from .speech_schema import BackboneConfig, TTSRun
-from .workshop import AudioWorkshop, FrozenCodec
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +46,7 @@ _MEASURED = 1000  # utterances, for the pace of speech and the padding
 _MOST_PADDING = 0.02
 
 
-class SpeechWorkshop(AudioWorkshop):
+class SpeechContext(AudioContext):
     cfg: TTSRun
 
     def __init__(self, cfg: TTSRun, world: World, name: str, pins: Pins = None) -> None:
@@ -114,11 +116,11 @@ class SpeechWorkshop(AudioWorkshop):
         )
 
     @cached_property
-    def origin(self) -> Origin:
-        origin = Origin(FAMILY, plain(self.config), self.begun)
+    def source(self) -> ModelSource:
+        source = ModelSource(FAMILY, plain(self.config), self.begun)
         if self.backbone and not self.begun:
-            return replace(origin, amend=partial(with_backbone, folder_of(self.backbone)))
-        return origin
+            return replace(source, amend=partial(with_backbone, folder_of(self.backbone)))
+        return source
 
     @cached_property
     def corpora(self) -> dict[str, Corpus]:
@@ -130,9 +132,9 @@ class SpeechWorkshop(AudioWorkshop):
         spell = Speller(self.tokenizer, ids_of(self.tokenizer))
         return Packer(self.cfg.masking, spell, self.config.codebooks, self.cfg.batch_tokens)
 
-    def lanes(self) -> LaneStream:
+    def packed_stream(self) -> PackedStream:
         cfg, train, corpus = self.cfg, self.cfg.dataset.of("train"), self.corpora["train"]
-        return LaneStream(
+        return PackedStream(
             corpus,
             Windows(corpus, self.packer, cfg.shuffle_buffer, (cfg.seed, train.shuffle_seed)),
             partial(collate, self.config, self.world.device, cfg.batch_tokens),
@@ -179,11 +181,12 @@ def fresh_network(model: BackboneConfig) -> dict[str, Any]:
     }
 
 
-def build(cfg: TTSRun, shop: SpeechWorkshop) -> Assembly:
-    config, codec, packer = shop.config, shop.frozen, shop.packer
+@register_solver("tts", TTSRun)
+def build(cfg: TTSRun, ctx: SpeechContext) -> TrainingSetup:
+    config, codec, packer = ctx.config, ctx.frozen, ctx.packer
     weights = _weights(cfg, config.codebooks, known=not codec or bool(codec.saved))
-    train = shop.corpora["train"]
-    dev = shop.corpora["valid"]
+    train = ctx.corpora["train"]
+    dev = ctx.corpora["valid"]
     if len(train) and not len(dev):
         logger.warning("The data has no dev split, so there is no validation.")
     measured = train.some(_MEASURED)
@@ -191,30 +194,30 @@ def build(cfg: TTSRun, shop: SpeechWorkshop) -> Assembly:
     frames = sum(u.codes.shape[1] for u in measured)
     letters = sum(weight_of(u.label["text"]) for u in measured)
     sampler = SpeechSampler(**vars(cfg.sampler), pace=frames / letters if frames else 1.0)
-    shop.warn_of_changes(shop.begun, plain(cfg.sampler))
-    learner, adapters = shop.large_product(shop.origin, cfg.lora)
+    ctx.warn_of_changes(ctx.begun, plain(cfg.sampler))
+    learner, adapters = ctx.large_trained_model(ctx.source, cfg.lora)
     scored, recalls = cfg.dataset.of("evaluate"), cfg.evaluate.metrics.wer
-    examiner = Examiner(
+    evaluator = TTSEvaluator(
         speaker=Speaker(learner.module, packer.spell, sampler, codec and codec.module),
-        measures=_measures(cfg, shop),
+        measures=_measures(cfg, ctx),
         unseen=dev.some(scored.num_samples),
         seen=train.some(scored.num_samples) if recalls else [],
         shown=(dev if len(dev) else train).some(cfg.dataset.of("generate").num_samples),
         prompts=cfg.generate.prompts,
-        batch_size=max(scored.batch_size, shop.world.size),
+        batch_size=max(scored.batch_size, ctx.world.size),
     )
-    solver = TTSSolver(learner, weights.to(shop.world.device), shop.dev_packs(), examiner)
-    card = shop.card(
+    solver = TTSSolver(learner, weights.to(ctx.world.device), ctx.dev_packs(), evaluator)
+    card = ctx.card(
         model_family=FAMILY,
         model_config=plain(config),
         sampler=plain(sampler),
-        tokenizer=shop.backbone and replace(shop.backbone, digest=None),
+        tokenizer=ctx.backbone and replace(ctx.backbone, digest=None),
         codec=codec and codec.link,
         embedders={"wer": cfg.metrics.wer.model} if recalls else None,
         **adapters.fields,
     )
     needs = {"codec": codec and codec.saved, "base": adapters.base}
-    return Assembly(solver, shop.lanes(), card, shop.corpora, needs)
+    return TrainingSetup(solver, ctx.packed_stream(), card, ctx.corpora, needs)
 
 
 def _warn_of_padding(cfg: TTSRun, packer: Packer, utterances: list[Utterance]) -> None:
@@ -237,13 +240,13 @@ def _weights(cfg: TTSRun, count: int, known: bool) -> torch.Tensor:
     return weights / weights.sum()
 
 
-def _measures(cfg: TTSRun, shop: SpeechWorkshop) -> list[Measure]:
+def _measures(cfg: TTSRun, ctx: SpeechContext) -> list[Measure]:
     measures: list[Measure] = (
         [LetterErrors(), SameVoice()] if cfg.datasource.kind == "letters" else []
     )
     if cfg.evaluate.metrics.wer:
-        if not shop.frozen:
+        if not ctx.frozen:
             raise UserError(f"evaluate.metrics.wer needs audio, and so {CODEC}.")
-        whisper = get_whisper(cfg.metrics.wer.model, shop.world.device)
+        whisper = get_whisper(cfg.metrics.wer.model, ctx.world.device)
         measures += [WordErrors(whisper), ExactMatch(whisper)]
     return measures

@@ -14,7 +14,7 @@ from torch import Tensor
 from ...base.errors import UserError
 from ...base.rng import seed_from
 from ...base.schema import Count, Fraction, Natural, NonNegative, Positive
-from ..batch import Examples, Rows
+from ..batch import Dataset, Rows
 from .files import converted
 from .manifest import Recording
 from .sidecars import SegmentInfo, read_sidecar
@@ -45,7 +45,7 @@ class Sampling:
             )
 
 
-class Segments(Examples):
+class Segments(Dataset):
     """`read` gives waveforms [B, C, T] padded with zeros, and each one's count of real samples.
 
     With `shuffle`, the numbers go on past the length, into the later epochs.

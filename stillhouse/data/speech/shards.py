@@ -16,7 +16,7 @@ from ...base import files, reading
 from ...base.errors import UserError
 from ...base.rng import seed_from
 from ...base.schema import Count, parse
-from ..batch import Examples
+from ..batch import Dataset
 from ..tables import column_name, json_lines
 
 LIST = "data.lst"
@@ -190,7 +190,7 @@ def read_config(path: Path) -> tuple[list[Shard], list[Shard]]:
     return shards(config.train), shards(config.dev or ())
 
 
-class Corpus(Examples):
+class Corpus(Dataset):
     """Endless passes over some shards, each pass in another order. It holds one at a time."""
 
     def __init__(

@@ -38,7 +38,7 @@ class Codec(nn.Module):
         """In bits a second."""
         return self.num_codebooks * math.log2(self.cardinality) * self.frame_rate
 
-    def units(self) -> Sequence[nn.Module]:
+    def repeated_blocks(self) -> Sequence[nn.Module]:
         """What is checkpointed and compiled, each on its own."""
         raise NotImplementedError
 

@@ -1,0 +1,138 @@
+"""A role's network: where it comes from, and how it is put on this run's devices."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.distributed.device_mesh import DeviceMesh
+
+from ..base.errors import UserError
+from ..base.rng import seed_from
+from ..cards.saved import SavedModel
+from ..config.schema import LoraConfig, RunConfig
+from ..engine import transforms
+from ..models.base import Denoiser, Network
+from ..models.critic import Critic
+from ..models.lora import Lora, base_parameters, initial_adapters
+from ..models.weights import Weights, completed, fill, materialise
+
+N = TypeVar("N", bound=Network)
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """An architecture, with saved weights or none."""
+
+    family: str
+    config: dict[str, Any]
+    saved: SavedModel | None = None
+    stand_in: bool = False  # for a parent that is yet to be trained
+    restored: bool = False  # its weights will come from a training state
+    was_causal: dict[str, int] = field(default_factory=dict)  # its card's settings; it is not here
+    amend: Callable[[Weights], Weights] = lambda fresh: fresh  # with no saved ones
+
+    def resumed(self) -> "ModelSource":
+        """The engine restores all that trains, so only a base beneath adapters is read."""
+        assert self.saved
+        return replace(self, saved=self.saved.base, restored=True)
+
+
+@dataclass
+class NetworkBuilder(Generic[N]):
+    """Builds on the meta device, so that no rank ever holds more than its part of a model."""
+
+    cfg: RunConfig
+    empty: Callable[[str, Mapping[str, Any]], N]  # from a family and its config
+    device: torch.device
+    mesh: DeviceMesh | None
+    adapters: LoraConfig
+    adapted: Collection[str]  # the roles that get them
+    shared: dict[str, dict[str, Tensor]] = field(default_factory=dict)  # frozen weights, by file
+
+    def lora(self, role: str, model: N) -> Lora | None:
+        cfg = self.adapters
+        if cfg.rank is None or role not in self.adapted:
+            return None
+        return Lora(
+            cfg.rank, cfg.alpha or float(cfg.rank), cfg.target_modules or model.lora_targets
+        )
+
+    def network(self, role: str | None, source: ModelSource, freeze: Sequence[str] = ()) -> N:
+        """With no role, it is frozen."""
+        model = self._adapted(role, source)
+        if role:
+            transforms.freeze(model, freeze)
+        self._place(role, source, model, model)
+        return model if role else model.eval()
+
+    def critic(self: "NetworkBuilder[Denoiser]", source: ModelSource, with_head: bool) -> Critic:
+        denoiser = self._adapted("critic", source)
+        with torch.device("meta"):
+            critic = Critic(denoiser, with_head)
+        self._place("critic", source, critic, denoiser)
+        if critic.head:
+            fill(critic.head, critic.head.initial_weights(seed_from(self.cfg.seed, "head")))
+        return critic
+
+    def _adapted(self, role: str | None, source: ModelSource) -> N:
+        model = self.empty(source.family, source.config)
+        if role is None:
+            model.requires_grad_(False)
+        elif lora := self.lora(role, model):
+            if not (source.saved or source.stand_in):
+                raise UserError(
+                    "lora.rank adapts a trained model, and this run has none. Set continue_from."
+                )
+            lora.inject(model)
+            for name in model.additions():  # which would stay at zero
+                if not hasattr(model.get_submodule(layer := name.rpartition(".")[0]), "lora_A"):
+                    raise UserError(f"lora.target_modules must include {layer.split('.')[-1]}.")
+        return model
+
+    def _place(self, role: str | None, source: ModelSource, root: nn.Module, model: N) -> None:
+        cfg, saved = self.cfg, source.saved
+        lora = self.lora(role, model) if role else None
+        frozen, homes = role is None or lora is not None, base_parameters(model)
+        if frozen and cfg.autocast:
+            transforms.store_as_autocast_would(module for module, _ in homes.values())
+        transforms.wrap_blocks(
+            model.repeated_blocks(), compile=cfg.compile, recompute=cfg.activation_checkpointing
+        )
+        if self.mesh:
+            transforms.shard(root, model.repeated_blocks(), self.mesh)
+
+        key = str(saved.weights) if saved else ""
+        shared = self.shared.get(key, {}) if frozen and (saved or source.stand_in) else {}
+        for name in shared.keys() & homes.keys():
+            setattr(*homes[name], nn.Parameter(shared[name], requires_grad=False))
+        self._materialise(root)
+        base = {name: getattr(*home).detach() for name, home in homes.items()}
+        self._fill(source, base, shared, model.additions())
+        if frozen:
+            self.shared[key] = base
+        if lora:
+            self._start_adapters(model, role)
+
+    def _start_adapters(self, model: N, role: str | None) -> None:
+        fill(model, initial_adapters(model, seed_from(self.cfg.seed, "lora", role)))
+
+    def _materialise(self, root: nn.Module) -> None:
+        materialise(root, self.device)
+
+    def _fill(
+        self,
+        source: ModelSource,
+        base: dict[str, Tensor],
+        shared: Collection[str],
+        additions: Mapping[str, tuple[int, ...]],
+    ) -> None:
+        if shared:
+            for name in base.keys() - set(shared):  # additions, all of them
+                base[name].zero_()
+        elif source.saved:
+            fill(base, completed(source.saved.tensors(), additions), source.saved.weights)
+        elif not source.restored:
+            plain = self.empty(source.family, source.config)
+            fill(base, source.amend(plain.initial_weights(seed_from(self.cfg.seed, "weights"))))

@@ -1,0 +1,60 @@
+"""Making, saving and registering cards from Python."""
+
+from collections.abc import Mapping
+from os import fspath
+from pathlib import Path
+from typing import Any
+
+from ..base import files
+from ..base.errors import UserError
+from ..cards import named
+from ..models import AUDIO
+from ..models.audio import audio_model
+from .card import ModelCard
+from .references import Reference, complete_card, locate, resolve
+
+
+def create_model_card(
+    checkpoint: Reference,
+    model_family: str | None = None,
+    model_config: Mapping[str, Any] | None = None,
+    **fields: Any,
+) -> ModelCard:
+    """A card for a weights file, or for any reference with some of its fields changed.
+
+    `fields` are a card's other keys, such as `name`, `model_arch`, `classes` and `sampler`.
+    """
+    config = None if model_config is None else dict(model_config)
+    given = {"model_family": model_family, "model_config": config, **fields}
+    data = {"name": Path(checkpoint).stem, "checkpoint": fspath(checkpoint)}
+    card = complete_card(data | {k: v for k, v in given.items() if v is not None}, Path.cwd())
+    saved = resolve(card)
+    if card.model_family in AUDIO:
+        audio_model(card.model_family, card.model_config)
+    else:
+        saved.empty()
+    return card
+
+
+def create_model_card_from_training_folder(folder: Reference, step: int | None = None) -> ModelCard:
+    """The card of a run's best checkpoint, or of its checkpoint at `step`."""
+    return resolve(locate(folder), step).card
+
+
+def save_model_card(card: ModelCard, path: Reference) -> Path:
+    """Write a YAML file, or `model_card.yaml` in a folder. It names the weights relatively."""
+    target = Path(path).expanduser()
+    target = target / "model_card.yaml" if target.is_dir() else target
+    if target.suffix.lower() not in files.YAML_SUFFIXES:
+        raise UserError(f"A card's file must end in .yaml, which {target} does not.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    card.save(target)
+    return target
+
+
+def register_model_card(card: ModelCard | Reference, name: str | None = None) -> None:
+    """In this process, let `name`, or else the card's own, stand for it."""
+    card = resolve(card).card
+    name = name or card.name
+    if named.ADDED.setdefault(name, card) != card:
+        raise UserError(f"Another card is already registered as {name!r}.")

@@ -1,0 +1,88 @@
+"""Copies of the small local models that a run needs for inference, so that it outlives them."""
+
+import shutil
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..base import files, hub
+from ..base.layout import CARD, WEIGHTS
+from ..base.links import Link
+from ..models.encoders import folder_of
+from ..models.tts.backbones import load_tokenizer
+from ..models.weights import write_weights
+from .card import ModelCard
+from .saved import SavedModel
+
+SMALL_BYTES = 512 << 20
+_DENOISERS = ("unet", "transformer")
+
+
+def with_copies(card: ModelCard, needs: Mapping[str, SavedModel | None], run: Path) -> ModelCard:
+    """The card, linked to copies under `run/parents`. A model on the hub is pinned instead."""
+
+    def kept(link: Link, name: str, nbytes: int, write: Callable[[Path], None]) -> Link:
+        folder = run / "parents" / f"{name}_{(link.digest or '')[:8]}"
+        if link.revision or nbytes > SMALL_BYTES:
+            return link
+        if not folder.is_dir():
+            with files.appearing(folder) as unfinished:
+                write(unfinished)
+        return replace(link, copy=str(folder))
+
+    if card.encoders and card.encoders.digest and not card.encoders.revision:
+        source = folder_of(card.encoders)
+        nbytes = sum(path.stat().st_size for path in encoder_files(source))
+        link = kept(card.encoders, "encoders", nbytes, lambda to: copy_encoders(source, to))
+        card = replace(card, encoders=link)
+    card = with_tokenizer_in(card, run / "parents")
+    for name, saved in needs.items():
+        if saved and (link := getattr(card, name)):
+            copied: dict[str, Any] = {
+                name: kept(link, name, saved.nbytes, partial(copy_model, saved))
+            }
+            card = replace(card, **copied)
+    return card
+
+
+def with_tokenizer_in(card: ModelCard, parent: Path) -> ModelCard:
+    """It is small, and is copied even from the hub, where it comes with its backbone's weights."""
+    if not card.tokenizer:
+        return card
+    if not (folder := parent / "tokenizer").is_dir():
+        with files.appearing(folder) as unfinished:
+            load_tokenizer(card.tokenizer).save_pretrained(unfinished)
+    return replace(card, tokenizer=replace(card.tokenizer, copy=str(folder)))
+
+
+def with_encoders_in(card: ModelCard, export: Path) -> ModelCard:
+    if not card.encoders:
+        return card
+    copy_encoders(folder_of(card.encoders), export / "encoders")
+    return replace(card, encoders=replace(card.encoders, copy=str(export / "encoders")))
+
+
+def copy_model(base: SavedModel, folder: Path) -> None:
+    write_weights(base.tensors(), folder / WEIGHTS)
+    plain = replace(base.card, checkpoint=str(folder / WEIGHTS), lora=None, base=None)
+    replace(plain, encoders=None, tokenizer=None).save(folder / CARD)
+
+
+def encoder_files(source: Path, leave: Collection[str] = _DENOISERS) -> list[Path]:
+    """A text encoder's files, or a pipeline's without its denoiser."""
+    folders, loose = [source], []
+    if (source / hub.INDEX).is_file():
+        folders = [source / name for name in hub.components(source) if name not in leave]
+        loose = [source / hub.INDEX, *source.glob("README.md"), *source.glob("LICENSE*")]
+    for folder in filter(Path.is_dir, folders):
+        loose += sorted(set(filter(Path.is_file, folder.iterdir())) - hub.spare_weights(folder))
+    return loose
+
+
+def copy_encoders(source: Path, target: Path, leave: Collection[str] = _DENOISERS) -> None:
+    for path in encoder_files(source, leave):
+        copy = target / path.parent.relative_to(source) / path.name.replace(".fp16.", ".")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)

@@ -1,0 +1,206 @@
+"""From the ways to name a model to its card and weights."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from ..base import files, hub, reading
+from ..base.errors import UserError, nearest
+from ..base.layout import (
+    CARD,
+    CHECKPOINTS,
+    COUNTERS,
+    RECORD,
+    RENDERED,
+    WEIGHTS,
+    saved_steps,
+    step_folder,
+)
+from ..base.links import PRETRAINED, SIG, Link
+from ..base.schema import merged, plain
+from ..cards import named
+from ..engine.history import best_step, entry_at, read_history
+from .card import FORMAT_VERSION, ModelCard, Parent, parse_card, without_durations
+from .pretrained import is_of_transformers, pretrained_card
+from .saved import SavedModel
+from .toys import TOYS, toy_folder
+
+Reference = str | os.PathLike[str]
+
+
+class _BrokenCard(UserError):
+    pass
+
+
+def resolve(reference: Reference | ModelCard, step: int | None = None) -> SavedModel:
+    """A run's folder means the checkpoint that its card names, unless `step` picks another."""
+    if isinstance(reference, ModelCard):
+        saved = SavedModel(reference.name, reference, follow)
+    else:
+        saved = _find(os.fspath(reference), step)
+    if step is not None and step != saved.card.step:
+        run = saved.weights.parent.parent.parent
+        if saved.weights.parent != step_folder(run, saved.card.step) or _is_checkpoint(reference):
+            raise UserError(
+                f"{saved.reference} holds step {saved.card.step}, not {step}. Name a run's folder."
+            )
+        saved = replace(saved, card=_card_at(run, step))
+    if not saved.weights.is_file():
+        raise UserError(f"{saved.reference} names the weights {saved.weights}, which do not exist.")
+    return saved
+
+
+def resolve_pinned(reference: str, pin: Parent | None) -> SavedModel:
+    """At the step that was pinned, if that is still there: a parent may have trained on."""
+    if pin:
+        with suppress(UserError):
+            return resolve(reference, pin.step)
+    return resolve(reference)
+
+
+def _is_checkpoint(reference: Reference | ModelCard) -> bool:
+    return not isinstance(reference, ModelCard) and CHECKPOINTS in Path(reference).parts[-3:-1]
+
+
+def _find(text: str, step: int | None, revision: str | None = None) -> SavedModel:
+    if text.startswith(PRETRAINED):
+        name = text.removeprefix(PRETRAINED)
+        folder, commit = hub.locate(name, revision)
+        reference = text if commit else PRETRAINED + str(folder)
+        ours = (folder / CARD).is_file()
+        card = read_card(folder / CARD) if ours else pretrained_card(name, folder, commit)
+        return SavedModel(reference, card, follow, commit, reference)
+    found = named.find_card(text)
+    if isinstance(found, ModelCard):
+        return SavedModel(text, found, follow)
+    if not found and text in TOYS:
+        return _find(PRETRAINED + str(toy_folder(text)), step)
+    path = found or locate(text)
+    if (path / hub.INDEX).is_file() or (is_of_transformers(path) and not (path / CARD).exists()):
+        return _find(PRETRAINED + str(path), step)
+    own_card = path.suffix.lower() in files.YAML_SUFFIXES and not saved_steps(path.parent)
+    return SavedModel(text, _card_at(path, step), follow, source=str(path) if own_card else None)
+
+
+def path_of(text: str) -> Path:
+    if text.startswith(SIG):
+        return files.outputs_dir() / "xps" / text.removeprefix(SIG)
+    return Path(text).expanduser().absolute()
+
+
+def locate(reference: Reference) -> Path:
+    """The existing file or folder that a reference names."""
+    text = os.fspath(reference)
+    path, is_sig = path_of(text), text.startswith(SIG)
+    if text and path.exists():
+        return path
+    names = [*named.ADDED, *named.card_files(), *TOYS]
+    guess = nearest(path.name, (sibling.name for sibling in path.parent.glob("*")))
+    if guess:
+        guess = SIG + guess if is_sig else str(Path(text).with_name(guess))
+    elif text and path_of(SIG + text).is_dir():
+        guess = SIG + text
+    guess = (None if is_sig else nearest(text, ["auto", *names])) or guess
+    raise UserError(
+        f"Found no model {text!r}." + (f" Did you mean {guess!r}?" if guess else "")
+        + f"\nTried the path {path}, which does not exist, and the registered cards "
+        f"({', '.join(names[:10])}).\nA reference may be a card's name or YAML file, a run's or "
+        f"an exported folder, a checkpoint, {SIG}SIGNATURE or {PRETRAINED}HUB_ID_OR_FOLDER."
+    )  # fmt: skip
+
+
+def _card_at(path: Path, step: int | None) -> ModelCard:
+    steps = saved_steps(path)
+    if steps and step is None and not (path / CARD).exists():
+        step = _best_step(path)
+    if steps and step is not None:
+        if step not in (known := sorted({*steps, *saved_steps(path, RENDERED)})):
+            raise UserError(f"{path} has no checkpoint at step {step}. It has the steps {known}.")
+        path = step_folder(path, step, CHECKPOINTS if step in steps else RENDERED)
+    if path.suffix.lower() in files.YAML_SUFFIXES and path.is_file():
+        return read_card(path)
+    folder = path if path.is_dir() else path.parent
+    card = read_card(folder / CARD) if (folder / CARD).exists() else _recorded_card(folder)
+    card = replace(card, scores=card.scores or _scores_at(folder.parent.parent, card.step))
+    return card if path.is_dir() else replace(card, checkpoint=str(path))
+
+
+def _best_step(run: Path) -> int:
+    record = reading.read_json(run / RECORD) if (run / RECORD).exists() else {}
+    return best_step(read_history(run), record.get("best_by"), saved_steps(run))
+
+
+def _scores_at(run: Path, step: int) -> dict[str, dict[str, float | None]]:
+    """A checkpoint is written before it is scored, so its own card has none."""
+    steps = saved_steps(run) + saved_steps(run, RENDERED)
+    if step not in steps or not (history := read_history(run)):
+        return {}
+    scores = {"valid": entry_at(history, step).get("valid", {})}
+    if step == _best_step(run):
+        scores["evaluate"] = history[-1].get("evaluate", {})
+    return without_durations(scores)
+
+
+def _recorded_card(checkpoint: Path) -> ModelCard:
+    """For a checkpoint that has none: from what its run saved when it began."""
+    run = checkpoint.resolve().parent.parent
+    step = next((s for s in saved_steps(run) if step_folder(run, s) == checkpoint.resolve()), None)
+    if step is None or not (run / RECORD).is_file():
+        raise UserError(
+            f"Found no {CARD} in {checkpoint}, nor a run's {RECORD} above it. A run has a card "
+            "from its first checkpoint on. For other weights, see stillhouse.create_model_card."
+        )
+    ema = (checkpoint / COUNTERS).exists() and reading.read_json(checkpoint / COUNTERS)["ema"]
+    data = reading.read_json(run / RECORD)["model"]
+    return parse_card(
+        data | {"checkpoint": str(checkpoint / WEIGHTS), "step": step, "ema": ema}, run
+    )
+
+
+def read_card(path: Path) -> ModelCard:
+    data = reading.read_yaml(path)
+    if not isinstance(data, dict):
+        raise UserError(f"The model card {path} is broken: it must be a section of keys.")
+    data = {"format_version": FORMAT_VERSION, "name": path.stem} | data  # as people write them
+    reading.check_version(path, data, FORMAT_VERSION)
+    try:
+        return complete_card(data, path.parent)
+    except _BrokenCard:  # one that this leads to
+        raise
+    except UserError as error:
+        raise _BrokenCard(f"The model card {path} is broken.\n{error}") from None
+    except RecursionError:
+        raise _BrokenCard(f"The model card {path} leads back to itself.") from None
+
+
+def complete_card(data: Mapping[str, Any], folder: Path) -> ModelCard:
+    """A card that gives no architecture takes what it lacks from the model at its `checkpoint`."""
+    text = data.get("checkpoint")
+    if not isinstance(text, str):
+        return parse_card(data, folder)
+    text = unquote(text.removeprefix("file://")) if text.startswith("file://") else text
+    path = folder.absolute() / Path(text).expanduser()
+    whole_model = text.startswith("//") or path.is_dir()
+    described = "model_arch" in data or {"model_family", "model_config"} <= data.keys()
+    if described and not whole_model:
+        return parse_card({**data, "checkpoint": text}, folder)
+    other = plain(resolve(path if path.exists() and not text.startswith("//") else text).card)
+    own = {key: value for key, value in data.items() if key != "checkpoint"}
+    for key in ("model_config", "sampler"):
+        if isinstance(own.get(key), dict) and "sigmas" not in own[key].keys() - other[key].keys():
+            own[key] = merged(other[key], own[key])
+    return parse_card(other | own, folder)
+
+
+def follow(link: Link) -> SavedModel:
+    """The model beneath some adapters, or a codec. It must be the one that was trained on."""
+    if link.copy and Path(link.copy).is_dir():
+        return resolve(link.copy)
+    base = _find(link.reference, None, link.revision)
+    if link.digest not in (None, base.sha256):
+        raise UserError(f"{link.reference} has changed since this model was trained on it.")
+    return base

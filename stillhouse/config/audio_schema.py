@@ -1,0 +1,120 @@
+"""The types of the keys that the audio solvers share. `config/domain/audio.yaml` explains them."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from ..base.schema import Count, Natural, parse, plain
+from ..data.audio.described import Describing, Kind
+from ..metrics.audio import ViSQOLConfig
+from .schema import CODEC, SPLITS, GenerateConfig, RunConfig
+
+
+@dataclass(frozen=True)
+class AudioSourceConfig:
+    kind: Literal["audio", "tones", "asterisk", "letters", "speech"]
+    train: str | None
+    valid: str | None
+    evaluate: str | None
+    generate: str | None
+    max_sample_rate: Count | None
+    max_channels: Count | None
+
+
+@dataclass(frozen=True)
+class AudioSplitConfig(Describing):
+    batch_size: Count
+    num_workers: Natural
+    return_info: bool
+
+
+@dataclass(frozen=True)
+class AudioDatasetConfig(AudioSplitConfig):
+    replicate: bool
+    train: dict[str, Any]
+    valid: dict[str, Any]
+    evaluate: dict[str, Any]
+    generate: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        for name in SPLITS:  # checked and converted, so that 1 and 1.0 have one signature
+            own, checked = getattr(self, name), self.of(name)
+            own.update({key: getattr(checked, key) for key in own})
+
+    def of(self, split: str) -> AudioSplitConfig:
+        common = {k: v for k, v in plain(self).items() if k not in (*SPLITS, "replicate")}
+        return parse(AudioSplitConfig, common | getattr(self, split), f"dataset.{split}.")
+
+
+@dataclass(frozen=True)
+class MetricSwitches:
+    stoi: bool
+    visqol: bool
+    wer: bool
+    fad: bool
+    kld: bool
+    text_consistency: bool
+    chroma_cosine: bool
+
+
+@dataclass(frozen=True)
+class EvaluateConfig:
+    metrics: MetricSwitches
+
+
+@dataclass(frozen=True)
+class PretrainedConfig:
+    model: str
+
+
+@dataclass(frozen=True)
+class NoConfig:
+    pass
+
+
+@dataclass(frozen=True)
+class MetricsConfig:
+    visqol: ViSQOLConfig
+    wer: PretrainedConfig
+    fad: PretrainedConfig
+    kld: PretrainedConfig
+    text_consistency: PretrainedConfig
+    chroma_cosine: NoConfig
+
+
+@dataclass(frozen=True)
+class SamplesConfig(GenerateConfig):
+    prompts: tuple[str, ...] | None
+
+
+@dataclass(frozen=True)
+class AudioRun(RunConfig):
+    DOMAIN: ClassVar[str] = "audio"
+    DSET: ClassVar[str] = "tones"
+    INHERITED: ClassVar[tuple[str, ...]] = ("sample_rate", "channels")
+    KIND: ClassVar[Kind | None] = None  # of the notes that its data is read with
+
+    sample_rate: Count | None
+    channels: Count | None
+    datasource: AudioSourceConfig
+    dataset: AudioDatasetConfig
+    evaluate: EvaluateConfig
+    metrics: MetricsConfig
+
+    def __post_init__(self) -> None:
+        if self.dataset.of("train").segment_duration is None:
+            raise ValueError("Training needs segments of one length. Set dataset.segment_duration.")
+
+    def downloads(self) -> list[str]:
+        """The models that it names, but not as references."""
+        return [self.metrics.wer.model] * self.evaluate.metrics.wer
+
+
+@dataclass(frozen=True)
+class CodedRun(AudioRun):
+    """Of a model that works on a frozen codec's codes."""
+
+    PARENTS: ClassVar[dict[str, str]] = {CODEC: "compression"}
+    REFERENCES: ClassVar[tuple[str, ...]] = (*AudioRun.REFERENCES, CODEC)
+
+    compression_model_checkpoint: str
+    n_q: Count | None

@@ -1,0 +1,175 @@
+"""The types of the keys that every solver has. `config/config.yaml` explains them."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from ..base.schema import Count, Decay, Natural, NonNegative, Positive
+from ..optim import schedules
+
+AUTO = "auto"  # a reference to a parent that is trained first, if it is missing
+CODEC = "compression_model_checkpoint"
+SPLITS = ("train", "valid", "evaluate", "generate")
+
+
+@dataclass(frozen=True)
+class AdamConfig:
+    betas: tuple[Decay, Decay]
+    weight_decay: NonNegative
+    eps: Positive
+
+
+@dataclass(frozen=True)
+class EMAConfig:
+    use: bool
+    decay: Decay
+    unbias: bool
+    start: Natural
+    updates: Count
+    device: str | None
+
+
+@dataclass(frozen=True)
+class OptimizerConfig:
+    optimizer: Literal["adam", "adamw", "dadam", "muon"]
+    lr: NonNegative
+    adam: AdamConfig
+    max_norm: NonNegative
+
+
+@dataclass(frozen=True)
+class OptimConfig(OptimizerConfig):
+    epochs: Count | None
+    updates_per_epoch: Count
+    max_updates: Count | None
+    accumulate: Count
+    ema: EMAConfig
+
+    def __post_init__(self) -> None:
+        if self.epochs is None and self.max_updates is None:
+            raise ValueError("Set optim.epochs or optim.max_updates: a run needs a length.")
+
+    @property
+    def total_updates(self) -> int:
+        by_epochs = self.epochs * self.updates_per_epoch if self.epochs else math.inf
+        return int(min(by_epochs, self.max_updates or math.inf))
+
+
+@dataclass(frozen=True)
+class ScheduleConfig:
+    lr_scheduler: (
+        Literal[
+            "step", "exponential", "cosine", "polynomial_decay", "inverse_sqrt", "linear_warmup"
+        ]
+        | None
+    )
+    step: schedules.Step
+    exponential: schedules.Exponential
+    cosine: schedules.Cosine
+    polynomial_decay: schedules.PolynomialDecay
+    inverse_sqrt: schedules.InverseSqrt
+    linear_warmup: schedules.LinearWarmup
+
+
+@dataclass(frozen=True)
+class GenerateConfig:
+    every: Count | None
+
+
+@dataclass(frozen=True)
+class CheckpointConfig:
+    every: Count | None
+    keep_last: Count | None
+    keep_rendered: bool
+    background: bool
+
+
+@dataclass(frozen=True)
+class LoggingConfig:
+    every: Count
+    log_tensorboard: bool
+    log_wandb: bool
+
+
+@dataclass(frozen=True)
+class WandbConfig:
+    project: str
+    name: str | None
+    group: str | None
+    mode: Literal["online", "offline"] | None
+
+
+@dataclass(frozen=True)
+class FSDPConfig:
+    use: bool
+    shard_size: Count | None
+
+
+@dataclass(frozen=True)
+class ProfilerConfig:
+    enabled: bool
+    wait: Natural
+    updates: Count
+
+
+@dataclass(frozen=True)
+class LoraConfig:
+    rank: Count | None
+    alpha: Positive | None
+    target_modules: tuple[str, ...] | None
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    """Each solver's schema extends this with keys of its own."""
+
+    # The references that may be `auto`, each with the solver that then trains it.
+    PARENTS: ClassVar[dict[str, str]] = {}
+    # The keys that name a model. The first that is set shapes the run.
+    REFERENCES: ClassVar[tuple[str, ...]] = ("resume_from", "continue_from")
+    # Beside `dset` and `datasource.*`, the keys that an `auto` parent takes from this run.
+    INHERITED: ClassVar[tuple[str, ...]] = ()
+    DOMAIN: ClassVar[str]  # the file under config/domain with more of its keys
+    DSET: ClassVar[str] = "digits"  # unless the command or a recipe names one
+    MODEL: ClassVar[str | None] = None  # for a partial config that names none
+
+    solver: str
+    seed: Natural
+    device: str
+    num_threads: Count | None
+    autocast: bool
+    tf32: bool
+    compile: bool
+    activation_checkpointing: bool
+    continue_from: str | None
+    resume_from: str | None
+    freeze: tuple[str, ...]
+    execute_only: Literal["valid", "evaluate", "generate"] | None
+    score_start: bool
+    allow_changes: bool
+    optim: OptimConfig
+    schedule: ScheduleConfig
+    generate: GenerateConfig
+    checkpoint: CheckpointConfig
+    logging: LoggingConfig
+    wandb: WandbConfig
+    fsdp: FSDPConfig
+    profiler: ProfilerConfig
+
+    @property
+    def pretrained(self) -> str | None:
+        """The released model whose size it is."""
+        return None
+
+    @property
+    def is_fresh(self) -> bool:
+        """It starts from no saved model of its own kind."""
+        return not (self.continue_from or self.resume_from)
+
+    def brought(self) -> tuple[str, ...]:
+        """The parents that need no `auto`: a model that the run starts from is, or names, them."""
+        return () if self.is_fresh else ("student", "compression_model_checkpoint")
+
+    def fixed_by(self, family: str, config: dict[str, Any]) -> dict[str, Any]:
+        """The keys that a model with this card decides, for a run that starts from it."""
+        raise NotImplementedError

@@ -1,0 +1,66 @@
+"""The types of the keys of `solver=tts`. `config/solver/tts.yaml` explains them."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from ..base.schema import Count, NonNegative
+from ..data.speech.documents import Masking
+from ..pipelines.speaker import Speaking
+from .audio_schema import CodedRun, SamplesConfig
+from .schema import CODEC, LoraConfig
+
+
+@dataclass(frozen=True)
+class BackboneConfig:
+    family: Literal["tts"]
+    backbone: str | None
+    width: Count
+    depth: Count
+    heads: Count
+
+    def __post_init__(self) -> None:
+        if self.width % (2 * self.heads):
+            raise ValueError("model.width must be a multiple of twice model.heads.")
+
+
+@dataclass(frozen=True)
+class TTSRun(CodedRun):
+    MODEL: ClassVar[str] = "bytes/tiny"
+    DSET: ClassVar[str] = "letters"
+
+    model: BackboneConfig
+    card: Count | None
+    codebook_weights: tuple[NonNegative, ...] | None
+    batch_tokens: Count
+    shuffle_buffer: Count
+    masking: Masking
+    lora: LoraConfig
+    sampler: Speaking
+    generate: SamplesConfig
+
+    def __post_init__(self) -> None:
+        if self.datasource.kind not in ("speech", "letters", "asterisk"):
+            raise ValueError(
+                "solver=tts needs speech with its texts: dset=letters, dset=asterisk, or "
+                "dset=speech after `stillhouse prepare speech`."
+            )
+
+    def brought(self) -> tuple[str, ...]:
+        """Tokens name their codec, or have none: there is no audio to train one on."""
+        return (CODEC,) if self.datasource.kind == "speech" else super().brought()
+
+    def downloads(self) -> list[str]:
+        return super().downloads() + (
+            [self.model.backbone] if self.is_fresh and self.model.backbone else []
+        )
+
+    def fixed_by(self, family: str, config: dict[str, Any]) -> dict[str, Any]:
+        names = {
+            "width": "hidden_size",
+            "depth": "num_hidden_layers",
+            "heads": "num_attention_heads",
+        }
+        model = {key: config["network"].get(name) for key, name in names.items()}
+        model |= {"family": family, "backbone": config["backbone"]}
+        codes = {"n_q": config["codebooks"], "card": config["cardinality"]}
+        return {f"model.{key}": value for key, value in model.items()} | codes

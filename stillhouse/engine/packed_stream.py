@@ -1,0 +1,125 @@
+"""A stream for data that comes in windows of items, such as packed examples from shards."""
+
+import itertools
+import logging
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+from ..data.batch import Batch, Dataset
+from .stream import Stream
+from .world import World
+
+logger = logging.getLogger(__name__)
+
+_NAMED, _REMEMBERED = 3, 10_000
+
+
+class Windows(Protocol):
+    @property
+    def size(self) -> int:
+        """The examples that go into each."""
+
+    def __getitem__(self, number: int) -> tuple[list[Any], list[str]]:
+        """At least one item, and the names of the examples that were too long for any."""
+
+
+class PackedStream(Stream):
+    """Each of a batch's B rows is a lane, which takes its items from every B-th window.
+
+    A window is a function of its number. So a lane's whole state, shuffling and packing included,
+    is its window and its place in that, and no layout of ranks or workers changes what is seen.
+    """
+
+    def __init__(
+        self,
+        examples: Dataset,
+        windows: Windows,
+        collate: Callable[[Sequence[Any], range], Batch],
+        form: Any,
+        batch_size: int,
+        world: World,
+        accumulate: int = 1,
+        num_workers: int = 0,
+        replicate: bool = False,
+    ) -> None:
+        """`form` is whatever else decides where the windows' items begin, as JSON would hold it."""
+        super().__init__(examples, batch_size, 0, world, accumulate, num_workers, replicate)
+        self.windows, self.collate, self.form = windows, collate, form
+        self.lanes = {row: [row, 0, 0] for row in self.rows}  # window, place, examples skipped
+        self._ready: dict[int, deque[Any]] = {}
+        self._named: set[str] = set()
+
+    @property
+    def skipped(self) -> int:
+        """So far, in this rank's lanes."""
+        return sum(skipped for _, _, skipped in self.lanes.values())
+
+    def _batches(self) -> list[Batch]:
+        return [self.collate(list(map(self._item, rows)), rows) for rows in self.micro_batches]
+
+    def _item(self, row: int) -> Any:
+        lane, ready = self.lanes[row], self._ready.setdefault(row, deque())
+        while not ready:
+            if self.num_workers:
+                number, window = self._read()
+                self._ready.setdefault(number, deque()).append(window)
+            else:
+                ready.append(self.windows[lane[0]])
+        items, overlong = ready[0]
+        if not lane[1]:
+            lane[2] += len(overlong)
+            self._report(overlong)
+        item, lane[1] = items[lane[1] % len(items)], lane[1] + 1
+        if lane[1] >= len(items):
+            lane[:2] = lane[0] + self.batch_size, 0
+            ready.popleft()
+        return item
+
+    def _report(self, overlong: list[str]) -> None:
+        if (new := sorted(set(overlong) - self._named)) and len(self._named) < _REMEMBERED:
+            self._named.update(new)
+            logger.warning(
+                "Skipping %d example(s) longer than batch_tokens, such as %s. The metric "
+                "`overlong` counts every skip.",
+                *(len(new), ", ".join(new[:_NAMED])),
+            )
+
+    def _open(self) -> Iterator[Any]:
+        firsts = {row: lane[0] for row, lane in self.lanes.items()}
+        steps = itertools.count(0, self.batch_size)
+        order = ((row, first + step) for step in steps for row, first in firsts.items())
+        return self._in_workers(_Fetch(self.windows), order, ahead=1)
+
+    def close(self) -> None:
+        super().close()
+        self._ready.clear()
+
+    def state(self) -> Any:
+        lanes = {row: lane for own in self.world.gather(self.lanes) for row, lane in own.items()}
+        return {
+            "lanes": [lanes[row] for row in range(self.batch_size)],
+            "window": self.windows.size,
+            "form": self.form,
+            "ranks": self.world.size,
+        }
+
+    def seek(self, position: Any) -> None:
+        self.close()
+        lanes, size = position["lanes"], position["window"]
+        if (len(lanes), size, position["form"]) != (self.batch_size, self.windows.size, self.form):
+            logger.warning("The batches have another shape, so the data is reshuffled from here.")
+            first = -(-(max(lane[0] for lane in lanes) + 1) * size // self.windows.size)
+            skipped = sum(lane[2] for lane in lanes)
+            lanes = [[first + row, 0, 0 if row else skipped] for row in range(self.batch_size)]
+        elif position["ranks"] != self.world.size:
+            logger.info("The layout has changed. The data goes on as it was, with no reshuffle.")
+        self.lanes = {row: list(lanes[row]) for row in self.rows}
+
+
+class _Fetch:
+    def __init__(self, windows: Windows) -> None:
+        self.windows = windows
+
+    def __call__(self, wanted: tuple[int, int]) -> tuple[int, Any]:
+        return wanted[0], self.windows[wanted[1]]

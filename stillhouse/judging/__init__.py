@@ -1,1 +1,0 @@
-"""The scores and samples of each family, which its solvers share."""

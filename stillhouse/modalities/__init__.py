@@ -1,0 +1,1 @@
+"""How each kind of sample is evaluated, previewed and written."""

@@ -1,0 +1,109 @@
+"""Scores and samples for a model of speech."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from ..base import files
+from ..data.batch import partners
+from ..data.speech.shards import Utterance
+from ..engine.solver import Scores, Stage
+from ..metrics.audio import Clip, Measure, scores_of, tallies
+from ..pipelines.sounds import write_clips
+from ..pipelines.speaker import Line, Speaker
+from ..reports.sample_metadata import SampleMetadata
+
+
+@dataclass(frozen=True)
+class TTSEvaluator:
+    """Each text is spoken at its real length, in its language, with no instruction."""
+
+    speaker: Speaker
+    measures: Sequence[Measure]
+    unseen: Sequence[Utterance]
+    seen: Sequence[Utterance]  # of the training data
+    shown: Sequence[Utterance]
+    prompts: Sequence[str] | None  # for the samples, in place of those
+    batch_size: int
+
+    def scores(self, stage: Stage) -> Scores:
+        """`shuffled` says another utterance's text, `prompted` has that utterance as its voice,
+        and `codec` is the real tokens. `recall` is of texts that the model was trained on.
+        """
+        scores: Scores = {}
+        if self.measures and self.speaker.codec:
+            for name in ("", "prompted", "shuffled", "codec") if self.unseen else ():
+                scores |= self._scores(stage, self.unseen, name, name)
+            for name in ("", "shuffled", "codec") if self.seen else ():
+                scores |= self._scores(stage, self.seen, name, f"recall_{name}".rstrip("_"))
+        return scores
+
+    def _scores(self, stage: Stage, utterances: Sequence[Utterance], how: str, name: str) -> Scores:
+        partner, speaker = partners(len(utterances)), self.speaker
+        assert speaker.codec
+        rate = speaker.codec.sample_rate
+
+        def sums(rows: range) -> list[Tensor]:
+            reals, others = [utterances[n] for n in rows], [utterances[partner[n]] for n in rows]
+            lines = [self._line(stage, row, real) for row, real in zip(rows, reals, strict=True)]
+            for place, other in enumerate(others):
+                if how == "shuffled":
+                    lines[place] = replace(lines[place], text=other.label["text"])
+                elif how == "prompted":
+                    lines[place] = replace(
+                        lines[place], voice=self._codes(other), voice_text=other.label["text"]
+                    )
+            made = list(map(self._codes, reals)) if how == "codec" else speaker.codes(lines)
+            voices = reals if how == "codec" else others
+            clips = (
+                Clip(
+                    speaker.decode(codes).cpu(),
+                    speaker.decode(self._codes(voice)).cpu(),
+                    rate,
+                    real.label["text"],
+                )
+                for codes, voice, real in zip(made, voices, reals, strict=True)
+            )
+            return tallies(self.measures, list(clips))
+
+        return scores_of(self.measures, stage.add_up(sums, len(utterances), self.batch_size), name)
+
+    def samples(self, stage: Stage, folder: Path) -> Path:
+        """For each text: a sample, any real clip of it, and a picture. With no codec, tokens."""
+        folder.mkdir(exist_ok=True)
+        metadata = SampleMetadata()
+        speaker, lines = self.speaker, [self._line(stage, *each) for each in enumerate(self.shown)]
+        if self.prompts:
+            lines = [
+                Line(text, (stage.rng.key, n), max(round(speaker.frames(text)), 1))
+                for n, text in enumerate(self.prompts)
+            ]
+
+        def write(rows: range, own: bool) -> None:
+            with metadata.timing("model", len(rows), stage.world.device, speaker.sampler.steps):
+                made = speaker.codes(lines[rows.start : rows.stop])
+            for row, codes in zip(rows, made, strict=True) if own else ():
+                stem = folder / f"{row:03d}"
+                if speaker.codec:
+                    pair = {} if self.prompts else {"real": self._codes(self.shown[row])}
+                    clips = {
+                        k: speaker.decode(x).cpu() for k, x in (pair | {"sample": codes}).items()
+                    }
+                    write_clips(clips, stem, speaker.codec.sample_rate, lines[row].text)
+                else:
+                    files.write_text(stem.with_suffix(".txt"), lines[row].text + "\n")
+                    np.save(stem.with_suffix(".npy"), codes)
+
+        stage.share(write, len(lines), self.batch_size)
+        stage.world.on_main(lambda: metadata.write(folder))
+        return folder
+
+    def _line(self, stage: Stage, row: int, real: Utterance) -> Line:
+        label, frames = real.label, max(real.codes.shape[1], 1)
+        return Line(label["text"], (stage.rng.key, row), frames, label.get("language_id"))
+
+    def _codes(self, utterance: Utterance) -> np.ndarray:
+        return utterance.codes[: self.speaker.model.config.codebooks]

@@ -1,0 +1,1 @@
+"""The diffusion decoder's network, for one frequency band."""

@@ -1,0 +1,1 @@
+"""The diffusion transformer, for small image models."""

@@ -1,0 +1,143 @@
+"""A diffusion transformer (Peebles and Xie, 2023, arXiv:2212.09748).
+
+Departures from the paper: it predicts a velocity and no variance, and its positions are learned.
+A caption takes the place of a class as the mean of its token embeddings.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from ...base.schema import Count, Natural
+from ..base import Denoiser
+
+TIME_FEATURES = 64
+
+
+@dataclass(frozen=True)
+class DiTConfig:
+    channels: Count
+    image_size: tuple[Count, Count]
+    patch: Count
+    width: Count
+    depth: Count
+    heads: Count
+    num_classes: Natural = 0
+    text_width: Natural = 0
+
+    def __post_init__(self) -> None:
+        height, width = self.image_size
+        if height % self.patch or width % self.patch:
+            fits = [n for n in range(1, height + 1) if height % n == width % n == 0]
+            raise ValueError(
+                f"model.patch={self.patch} does not tile {height}x{width} images; use one of {fits}"
+            )
+        if self.width % self.heads:
+            raise ValueError(
+                f"model.width={self.width} must be a multiple of model.heads={self.heads}"
+            )
+
+
+def modulated_norm(x: Tensor, shift: Tensor, scale: Tensor, eps: float = 1e-6) -> Tensor:
+    return torch.addcmul(shift, F.layer_norm(x, x.shape[-1:], eps=eps), 1 + scale)
+
+
+class Block(nn.Module):
+    """Attention and an MLP, each under adaLN-Zero."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.modulation = nn.Linear(width, 6 * width)
+        self.qkv = nn.Linear(width, 3 * width)
+        self.out = nn.Linear(width, width)
+        self.up = nn.Linear(width, 4 * width)
+        self.down = nn.Linear(4 * width, width)
+
+    def forward(self, x: Tensor, c: Tensor) -> Tensor:
+        """Tokens `x` [B, L, D] under the condition `c` [B, 1, D]."""
+        shift1, scale1, gate1, shift2, scale2, gate2 = self.modulation(c).chunk(6, dim=-1)
+        qkv = self.qkv(modulated_norm(x, shift1, scale1))
+        q, k, v = (t.transpose(1, 2) for t in qkv.unflatten(-1, (3, self.heads, -1)).unbind(2))
+        attended = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+        x = torch.addcmul(x, gate1, self.out(attended))
+        hidden = F.silu(self.up(modulated_norm(x, shift2, scale2)))
+        return torch.addcmul(x, gate2, self.down(hidden))
+
+
+class DiT(Denoiser):
+    lora_targets = ("qkv", "out", "up", "down")
+
+    def __init__(self, config: DiTConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.shape = (config.channels, *config.image_size)
+        self.grid = (config.image_size[0] // config.patch, config.image_size[1] // config.patch)
+        self.width = width = config.width
+        self.depth, self.text_width = config.depth, config.text_width
+        self.takes = "text" if config.text_width else "classes" if config.num_classes else "nothing"
+        pixels = config.channels * config.patch**2
+        self.patches = nn.Linear(pixels, width)
+        self.positions = nn.Parameter(torch.empty(math.prod(self.grid), width))
+        self.time = nn.Sequential(
+            nn.Linear(TIME_FEATURES, width), nn.SiLU(), nn.Linear(width, width)
+        )
+        self.classes = nn.Embedding(config.num_classes + 1, width)  # the last row means "no class"
+        if config.text_width:
+            self.text = nn.Linear(config.text_width, width)
+        self.blocks = nn.ModuleList(Block(width, config.heads) for _ in range(config.depth))
+        self.modulation = nn.Linear(width, 2 * width)
+        self.head = nn.Linear(width, pixels)
+
+    def initial_weights(self, seed: int) -> Iterator[tuple[str, Tensor]]:
+        generator = torch.Generator().manual_seed(seed)
+        for name, parameter in self.named_parameters():
+            value = torch.zeros(parameter.shape)
+            if name in ("positions", "classes.weight"):
+                value.normal_(std=0.3, generator=generator)
+            elif value.ndim == 2 and not name.endswith(("modulation.weight", "head.weight")):
+                nn.init.xavier_uniform_(value, generator=generator)
+            yield name, value
+
+    def repeated_blocks(self) -> Sequence[nn.Module]:
+        return list(self.blocks)
+
+    def unconditional(self, cond: Tensor) -> Tensor:
+        if self.takes == "classes":
+            return torch.full_like(cond, self.config.num_classes)
+        return super().unconditional(cond)
+
+    def embed(self, cond: Tensor) -> Tensor:
+        if self.takes != "text":
+            return cast(Tensor, self.classes(cond))
+        # The norm makes a mean of the sum, and leaves an absent text at zero.
+        pooled = F.rms_norm(cond.sum(dim=1), cond.shape[-1:], eps=1e-6)
+        return cast(Tensor, self.text(pooled.to(self.positions.dtype)) + self.classes.weight)
+
+    def forward(
+        self, x: Tensor, sigma: Tensor, cond: Tensor, features: list[Tensor] | None = None
+    ) -> Tensor:
+        p, dtype = self.config.patch, self.positions.dtype
+        c = F.silu(self.time(time_features(sigma).to(dtype)) + self.embed(cond))[:, None]
+        tokens = rearrange(x.to(dtype), "b c (h p) (w q) -> b (h w) (c p q)", p=p, q=p)
+        tokens = self.patches(tokens) + self.positions
+        for block in self.blocks:
+            tokens = block(tokens, c)
+            if features is not None:
+                features.append(tokens)
+        out: Tensor = self.head(modulated_norm(tokens, *self.modulation(c).chunk(2, dim=-1)))
+        out = rearrange(out, "b (h w) (c p q) -> b c (h p) (w q)", h=self.grid[0], p=p, q=p)
+        return out.float()
+
+
+def time_features(sigma: Tensor) -> Tensor:
+    """Sinusoids of sigma [B] -> [B, TIME_FEATURES], in float32: bfloat16 rounds 0.999 to 1."""
+    frequencies = torch.logspace(2, -1, TIME_FEATURES // 2, device=sigma.device)
+    angles = sigma.float()[:, None] * frequencies
+    return torch.cat([angles.cos(), angles.sin()], dim=-1)

@@ -1,0 +1,1 @@
+"""The audio tokenizer of Higgs Audio v2."""

@@ -1,0 +1,1 @@
+"""MusicGen and AudioGen's language model."""

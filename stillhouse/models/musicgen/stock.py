@@ -1,0 +1,144 @@
+"""MusicGen in transformers' layout, where one file holds the model, its codec and its T5."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from ...base import files, hub
+from ...base.errors import UserError
+from ...base.extras import need, quiet_transformers
+from ...base.layout import WEIGHTS
+from ...base.links import Link
+from ...base.rng import CPU
+from ...base.schema import parse, plain
+from ...cards.card import ModelCard
+from ...sampling.tokens import TokenSampler
+from ..audio.chroma import CLASSES, chroma_hop
+from ..encoders import TEXT_PART, Encoders, link_to
+from ..weights import Weights, write_weights
+from .network import LMConfig
+
+CODEC_PART = "audio_encoder."
+
+
+def is_own(name: str) -> bool:
+    """Whether a tensor of the file is the language model's. Its positions are computed."""
+    return not (name.startswith((TEXT_PART, CODEC_PART)) or name.endswith("positions.weights"))
+
+
+def musicgen_card(name: str, folder: Path, weights: Path, revision: str | None) -> ModelCard:
+    library = need("transformers", extra="audio")
+    try:
+        with quiet_transformers():  # of a pad token beyond the vocabulary, as the releases have
+            c = library.AutoConfig.from_pretrained(folder)
+    except Exception as error:  # its checks raise many kinds
+        raise UserError(f"Cannot read {folder / 'config.json'}: {error}") from None
+    decoder, codec = c.decoder, c.audio_encoder
+    if decoder.audio_channels != codec.audio_channels:
+        raise UserError(f"{name} is a stereo MusicGen, which is not supported. The mono ones are.")
+    usual = decoder.activation_function == "gelu" and codec.model_type == "encodec"
+    if not usual or getattr(c, "num_chroma", CLASSES) != CLASSES:
+        raise UserError(f"{name} needs GELU, EnCodec and 12 pitch classes, as the releases have.")
+    if decoder.vocab_size != codec.codebook_size or decoder.num_codebooks > codec.num_quantizers:
+        raise UserError(
+            f"{name} models {decoder.num_codebooks} codebooks of {decoder.vocab_size}, but its "
+            f"codec has {codec.num_quantizers} of {codec.codebook_size}."
+        )
+    config = LMConfig(
+        *(codec.sampling_rate, codec.audio_channels, decoder.vocab_size, decoder.num_codebooks),
+        *(decoder.hidden_size, decoder.num_hidden_layers, decoder.num_attention_heads),
+        *(decoder.ffn_dim, c.text_encoder.name_or_path or name, c.text_encoder.hidden_size),
+        getattr(c, "chroma_length", None),
+    )
+    link = link_to(name, revision)
+    return ModelCard(
+        name=name,
+        model_family="musicgen",
+        model_config=plain(config),
+        sampler=plain(TokenSampler()),
+        checkpoint=str(weights),
+        encoders=link,
+        codec=Link(link.reference, link.revision, None, link.license),
+        license=hub.licence_of(folder),
+    )
+
+
+def write_musicgen(card: ModelCard, weights: Weights, codec: Any, folder: Path) -> ModelCard:
+    """`codec` is a SEANet. Returns the card of the folder."""
+    assert card.encoders and card.codec
+    library, c = need("transformers", extra="audio"), parse(LMConfig, card.model_config)
+    sampler = parse(TokenSampler, card.sampler)
+    tokenizer, reader = Encoders(card.encoders, CPU).reader
+
+    def tensors() -> Iterator[tuple[str, Tensor]]:
+        yield from weights
+        yield from ((TEXT_PART + name, x) for name, x in reader.named_parameters())
+        yield from codec.state_dict(prefix=CODEC_PART).items()
+
+    write_weights(tensors(), folder / WEIGHTS)
+    places = math.ceil(sampler.window_s * codec.frame_rate) + c.codebooks
+    special = {"pad_token_id": c.cardinality, "bos_token_id": c.cardinality}
+    decoder = {
+        "vocab_size": c.cardinality,
+        "num_codebooks": c.codebooks,
+        "hidden_size": c.width,
+        "num_hidden_layers": c.depth,
+        "num_attention_heads": c.heads,
+        "ffn_dim": c.ffn,
+        "dropout": 0.0,
+        "max_position_embeddings": max(2048, 2 * places),
+    }
+    # transformers encodes an audio prompt at the first bandwidth, and sizes the codec by the last.
+    most = codec.config.target_bandwidths[-1]
+    ours = most if c.codebooks == codec.num_codebooks else _kbps(codec, c.codebooks)
+    parts = {
+        "text_encoder": reader.config.to_dict() | {"_name_or_path": ""},
+        "audio_encoder": codec.config.to_dict() | {"target_bandwidths": sorted({ours, most})},
+        "decoder": decoder | special | {"decoder_start_token_id": c.cardinality},
+    }
+    melody = {"chroma_length": c.melody_frames} if c.melody_frames else {}
+    config = getattr(library, f"{stock_name(card)}Config")(**parts, **melody)
+    config.architectures = [f"{stock_name(card)}ForConditionalGeneration"]
+    config.save_pretrained(folder)
+    generation = {"guidance_scale": sampler.guidance, "do_sample": sampler.temperature > 0}
+    if sampler.temperature:
+        generation |= {"temperature": sampler.temperature, "top_k": sampler.top_k}
+        generation |= {"top_p": sampler.top_p or 1.0}
+    library.GenerationConfig(
+        max_length=places, decoder_start_token_id=c.cardinality, **special, **generation
+    ).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    _write_extractor(library, c, sampler.window_s, folder)
+    return replace(
+        card,
+        encoders=replace(card.encoders, copy=str(folder)),
+        codec=replace(card.codec, copy=str(folder)),
+    )
+
+
+def stock_name(card: ModelCard) -> str:
+    return "MusicgenMelody" if card.model_config["melody_frames"] else "Musicgen"
+
+
+def _kbps(codec: Any, codebooks: int) -> float:
+    """With half a codebook to spare, since transformers rounds down."""
+    bits: float = math.ceil(codec.frame_rate) * math.log2(codec.cardinality)
+    return (codebooks + 0.5) * bits / 1000
+
+
+def _write_extractor(library: Any, c: LMConfig, window_s: float, folder: Path) -> None:
+    if not c.melody_frames:
+        library.EncodecFeatureExtractor(c.channels, c.sample_rate).save_pretrained(folder)
+        return
+    settings = {  # its class cannot be imported without torchaudio
+        "feature_extractor_type": "MusicgenMelodyFeatureExtractor",
+        "sampling_rate": c.sample_rate,
+        "hop_length": chroma_hop(c.sample_rate),
+        "n_fft": 4 * chroma_hop(c.sample_rate),
+        "chunk_length": math.ceil(window_s),
+    }
+    files.write_json(folder / "preprocessor_config.json", settings)

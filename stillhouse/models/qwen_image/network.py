@@ -1,0 +1,84 @@
+"""Qwen-Image's transformer, on latents [B, 16, H, W] that it packs in patches of 2x2."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from diffusers import FlowMatchEulerDiscreteScheduler, QwenImageTransformer2DModel
+from einops import rearrange
+from torch import Tensor, nn
+
+from ..adapted import AdaptedConfig, arguments, tapping
+from ..base import Denoiser, text_mask
+
+_RELEASED_SIZE = (128, 128)  # 1024 pixels
+
+
+def pack(x: Tensor) -> Tensor:
+    return rearrange(x, "b c (h p) (w q) -> b (h w) (c p q)", p=2, q=2)
+
+
+def unpack(tokens: Tensor, height: int) -> Tensor:
+    return rearrange(tokens, "b (h w) (c p q) -> b c (h p) (w q)", h=height // 2, p=2, q=2)
+
+
+class QwenImage(Denoiser, QwenImageTransformer2DModel):  # type: ignore[misc]
+    config: Any
+    dtype: torch.dtype
+    inner_dim: int
+    transformer_blocks: nn.ModuleList
+
+    takes = "text"
+    size_multiple = 2
+    lora_targets = (
+        *("to_q", "to_k", "to_v", "to_out.0"),
+        *("add_q_proj", "add_k_proj", "add_v_proj", "to_add_out"),
+    )
+
+    def __init__(self, settings: AdaptedConfig) -> None:
+        kind = QwenImageTransformer2DModel
+        kind.__init__(self, **arguments(kind, settings.network))
+        self.shape = (self.config.in_channels // 4, *(settings.size or _RELEASED_SIZE))
+        self.text_width = self.config.joint_attention_dim
+        self.width, self.depth = self.inner_dim, self.config.num_layers
+        self._schedule = arguments(FlowMatchEulerDiscreteScheduler, settings.scheduler)
+
+    def forward(
+        self, x: Tensor, sigma: Tensor, cond: Tensor, features: list[Tensor] | None = None
+    ) -> Tensor:
+        count, _, height, width = x.shape
+        with tapping(self.repeated_blocks(), features, lambda streams: streams[1]):
+            tokens = QwenImageTransformer2DModel.forward(
+                self,
+                hidden_states=pack(x).to(self.dtype),
+                encoder_hidden_states=cond.to(self.dtype),
+                encoder_hidden_states_mask=text_mask(cond),
+                timestep=sigma,
+                img_shapes=[[(1, height // 2, width // 2)]] * count,
+            ).sample
+        return unpack(tokens, height).float()
+
+    def repeated_blocks(self) -> Sequence[nn.Module]:
+        return list(self.transformer_blocks)
+
+    def guide(self, with_cond: Tensor, without: Tensor, w: float) -> Tensor:
+        """As in its own pipeline, each token keeps the length of its conditional velocity."""
+        tokens = pack(super().guide(with_cond, without, w))
+        lengths = [t.norm(dim=-1, keepdim=True) for t in (pack(with_cond), tokens)]
+        return unpack(tokens * lengths[0] / lengths[1].clamp_min(1e-12), with_cond.shape[-2])
+
+    def later_noise(self, noise: Tensor) -> Tensor:
+        return unpack(noise.view(len(noise), -1, self.config.in_channels), noise.shape[-2])
+
+    def levels(self, steps: int) -> list[float]:
+        """Its scheduler's, whose shift grows with the number of tokens."""
+        if steps == 1:
+            return [1.0]  # which the scheduler's terminal stretch would divide by zero
+        scheduler = FlowMatchEulerDiscreteScheduler(**self._schedule)
+        c, tokens = scheduler.config, math.prod(self.shape[1:]) / 4
+        share = (tokens - c.base_image_seq_len) / (c.max_image_seq_len - c.base_image_seq_len)
+        mu = c.base_shift + share * (c.max_shift - c.base_shift)
+        scheduler.set_timesteps(sigmas=np.linspace(1, 1 / steps, steps), mu=mu)
+        return list(scheduler.sigmas[:-1].tolist())

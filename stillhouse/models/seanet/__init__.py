@@ -1,0 +1,1 @@
+"""EnCodec's SEANet codec."""

@@ -1,0 +1,1 @@
+"""A small codec that works on spectra."""

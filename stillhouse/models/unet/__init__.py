@@ -1,0 +1,1 @@
+"""The UNets of DDPM and Stable Diffusion."""

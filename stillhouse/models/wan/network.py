@@ -1,0 +1,214 @@
+"""Wan 2.1's transformer (arXiv:2503.20314), on videos [B, C, F, H, W]: dense, sparse or causal.
+
+The parameters are those of diffusers' class. Sparse attention adds a gate to each block.
+"""
+
+import functools
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from diffusers import WanTransformer3DModel
+from einops import rearrange
+from torch import Tensor, nn
+from torch.nn.attention.flex_attention import BlockMask
+
+from ...base.constants import constant
+from ...base.rng import send
+from ...base.schema import Count, Decay
+from ..adapted import arguments
+from ..base import Denoiser
+from ..causal import KV, Causality, KVCache
+from ..dit.network import modulated_norm
+from ..flex import span_mask, trains_by_flex
+from .block import Block, Pattern, rope_parts, rope_table
+
+logger = logging.getLogger(__name__)
+
+GATE = "to_gate_compress"
+_START_AT_ZERO = ("attn1.to_out", "ffn.net.2", "time_proj", "proj_out", GATE)
+_HIGHEST_FREQUENCY_GAIN = 3.0
+_RELEASED_SIZE = (21, 60, 104)  # 81 frames of 480x832
+
+
+@dataclass(frozen=True)
+class WanConfig:
+    network: dict[str, Any]  # the config.json of diffusers' model
+    size: tuple[Count, Count, Count] | None = None  # latent frames, height and width
+    text_length: Count = 512  # there is no mask, so the padding's length changes the output
+    causal: Causality | None = None
+    sparsity: Decay | None = None
+
+    def __post_init__(self) -> None:
+        if self.causal and self.sparsity is not None:
+            raise ValueError(
+                "A model is causal or sparse, but not both. Start a causal student from a dense "
+                "model, without vsa.sparsity."
+            )
+
+
+class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
+    config: Any
+    blocks: nn.ModuleList
+    condition_embedder: Any
+    patch_embedding: nn.Conv3d
+    proj_out: nn.Linear
+    scale_shift_table: nn.Parameter
+    Settings = WanConfig
+    takes = "text"
+    lora_targets: tuple[str, ...] = ("to_q", "to_k", "to_v", "to_out.0")
+
+    def __init__(self, settings: WanConfig) -> None:
+        WanTransformer3DModel.__init__(self, **arguments(WanTransformer3DModel, settings.network))
+        c = self.config
+        if c.image_dim or c.added_kv_proj_dim or c.in_channels != (c.out_channels or c.in_channels):
+            raise ValueError("it starts from an image, and only text-to-video is supported.")
+        if c.patch_size[0] != 1 or c.patch_size[1] != c.patch_size[2] or c.attention_head_dim % 2:
+            raise ValueError("it needs square patches of one frame, and heads of an even width.")
+        self.shape = (c.in_channels, *(settings.size or _RELEASED_SIZE))
+        self.patch = self.size_multiple = c.patch_size[1]
+        self.width, self.depth = c.num_attention_heads * c.attention_head_dim, c.num_layers
+        self.text_width, self.text_length = c.text_dim, settings.text_length
+        self.causal, self.sparsity = settings.causal, settings.sparsity
+        self._trained_frames = self.shape[1]
+        for block in self.blocks:
+            block.__class__ = Block
+            if self.sparsity is not None:
+                block.add_module(GATE, nn.Linear(self.width, self.width))
+        if self.sparsity is not None:
+            self.lora_targets += (GATE,)
+
+    def repeated_blocks(self) -> Sequence[nn.Module]:
+        return list(self.blocks)
+
+    def additions(self) -> dict[str, tuple[int, ...]]:
+        shapes = {"weight": (self.width, self.width), "bias": (self.width,)}
+        layers = range(0 if self.sparsity is None else self.depth)
+        return {f"blocks.{i}.{GATE}.{name}": s for i in layers for name, s in shapes.items()}
+
+    def initial_weights(self, seed: int) -> Iterator[tuple[str, Tensor]]:
+        """Self-attention and the MLPs start silent, and each head on random relative positions.
+
+        With heads that start even, the past and the future look alike, and a small model can take
+        very long to learn which way things move.
+        """
+        generator = torch.Generator().manual_seed(seed)
+        for name, parameter in self.named_parameters():
+            value = torch.zeros(parameter.shape)
+            if name.endswith(("attn1.to_q.bias", "attn1.to_k.bias")):
+                value.normal_(generator=generator)
+            elif name.endswith(("attn1.norm_q.weight", "attn1.norm_k.weight")):
+                heads, start = value.fill_(1).view(self.config.num_attention_heads, -1), 0
+                for size in rope_parts(self.config.attention_head_dim):
+                    heads[:, start : start + 2] = _HIGHEST_FREQUENCY_GAIN
+                    start += size
+            elif "norm" in name and name.endswith("weight"):
+                value.fill_(1)
+            elif name.endswith(".scale_shift_table"):
+                value[:, [2, 5]] = 1  # the two gates
+            elif name.endswith("weight") and not any(layer in name for layer in _START_AT_ZERO):
+                nn.init.xavier_uniform_(value.view(len(value), -1), generator=generator)
+            yield name, value
+
+    def forward(
+        self,
+        x: Tensor,
+        sigma: Tensor,
+        cond: Tensor,
+        features: list[Tensor] | None = None,
+        *,
+        cache: KVCache | None = None,
+        commit: bool = False,
+    ) -> Tensor:
+        """`sigma` is [B], or [B, F] for each frame.
+
+        With a `cache`, `x` is the chunk that follows it, and `commit` adds that chunk to it.
+        """
+        (_, _, frames, height, width), p = x.shape, self.patch
+        if height % p or width % p:  # which diffusers would crop
+            raise ValueError(f"Patches of {p} do not tile {height}x{width}.")
+        dtype = self.scale_shift_table.dtype
+        embedder = self.condition_embedder
+        patches = self.patch_embedding
+        x = rearrange(x.to(dtype), "b c f (h p) (w q) -> b f (h w) (c p q)", p=p, q=p)
+        x = F.linear(x, patches.weight.flatten(1), patches.bias).float()
+        waves = embedder.timesteps_proj(1000 * sigma.float().flatten())
+        time = embedder.time_embedder(waves.to(dtype)).view(len(x), -1, 1, self.width)
+        times = embedder.time_proj(F.silu(time)).view(len(x), -1, 6, self.width).float()
+
+        pattern, past = self._pattern((frames, height // p, width // p), cache, x.device)
+        texts: Sequence[Tensor | KV] | None = cache.text if cache else None
+        if texts is None or torch.is_grad_enabled():
+            texts = [embedder.text_embedder(self._padded(cond).to(dtype))] * self.depth
+        kept = []
+        for i, (block, text) in enumerate(zip(self.blocks, texts, strict=True)):
+            x, pairs = block(x, times, text, pattern, tuple(kvs[i] for kvs in past))
+            kept.append(pairs if commit else pairs[1:])
+            if features is not None:
+                features.append(x.flatten(1, 2))
+        if cache and not torch.is_grad_enabled():
+            cache.text = [pairs[-1] for pairs in kept]
+        if cache and commit and self.causal:
+            cache.commit([pairs[0] for pairs in kept], frames, self.causal)
+
+        shift, scale = (self.scale_shift_table + time.float()).chunk(2, dim=2)
+        out: Tensor = self.proj_out(modulated_norm(x, shift, scale, self.config.eps).to(dtype))
+        out = rearrange(out, "b f (h w) (p q c) -> b c f (h p) (w q)", h=height // p, p=p, q=p)
+        return out.float()
+
+    def _padded(self, cond: Tensor) -> Tensor:
+        """To look at a GPU's texts would be to wait for it, so there a long row is a long text."""
+        if cond.shape[1] > self.text_length and (
+            not cond.is_cpu or cond[:, self.text_length :].any()
+        ):
+            _warn_of_long_texts(self.text_length)
+        return F.pad(cond, (0, 0, 0, self.text_length - cond.shape[1]))
+
+    def _pattern(
+        self, grid: tuple[int, int, int], cache: KVCache | None, device: torch.device
+    ) -> tuple[Pattern, list[tuple[KV, ...]]]:
+        """And the cached frames that it refers to."""
+        causal, width = self.causal, self.config.attention_head_dim
+        if causal and cache:
+            chunk = range(cache.length, cache.length + grid[0])
+            seen = causal.seen_by(chunk)
+            # Beyond the training length the sinks follow, at a distance that training has seen.
+            drift = max(chunk.stop - max(self._trained_frames, len(seen)), 0)
+            places = [f + drift * (f < min(causal.sink_size, chunk.start)) for f in seen]
+            rope = _rope(tuple(f - places[0] for f in places), *grid[1:], width, device)
+            past = [cache.frames[f] for f in seen if f < chunk.start]
+            return Pattern(grid, rope, cached=True), past
+        if cache:
+            raise ValueError("Only a causal model takes a cache.")
+        rope = _rope(tuple(range(grid[0])), *grid[1:], width, device)
+        if causal and trains_by_flex(device, width):
+            return Pattern(grid, rope, mask=_causal_mask(causal, grid, device)), []
+        if causal:
+            spans = tuple((chunk, tuple(causal.seen_by(chunk))) for chunk in causal.chunks(grid[0]))
+            return Pattern(grid, rope, spans), []
+        sparsity = self.ramp() if self.ramp and self.training else self.sparsity
+        level = None if sparsity is None else torch.tensor(sparsity, dtype=torch.float64)
+        return Pattern(grid, rope, sparsity=level), []
+
+
+@constant
+def _causal_mask(causal: Causality, grid: tuple[int, int, int], device: torch.device) -> BlockMask:
+    frames = [causal.span_of(chunk) for chunk in causal.chunks(grid[0]) for _ in chunk]
+    tokens = grid[1] * grid[2]
+    return span_mask(tokens * torch.tensor(frames).repeat_interleave(tokens, dim=0), device)
+
+
+@constant
+def _rope(
+    frames: tuple[int, ...], rows: int, columns: int, width: int, device: torch.device
+) -> Tensor:
+    """RoPE sees only differences, so windows that are numbered from zero share these."""
+    return send(rope_table(list(frames), rows, columns, width), device)
+
+
+@functools.cache
+def _warn_of_long_texts(length: int) -> None:
+    logger.warning("This model reads the first %d tokens of a text, and some have more.", length)

@@ -1,0 +1,126 @@
+"""The frozen models before a language model of audio: from waveforms and words to its inputs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..base.rng import send
+from ..data.audio.files import converted
+from ..data.audio.manifest import Recording
+from ..data.audio.sidecars import SoundInfo
+from ..data.batch import Rows, padded
+from ..data.cache import DiskCache
+from ..models.audio.chroma import chroma_hop, pitch_classes
+from ..models.audio.codec import Codec
+from ..models.encoders import Encoders
+from ..models.musicgen.network import AudioLM, Conditions, LMConfig
+from ..sampling.tokens import TokenSampler
+from .coding import encoded
+
+_TEXT_MULTIPLE = 8  # so that a compiled model meets few shapes
+_PIECE_S, _MARGIN_S = 60, 2  # in which a long recording is encoded
+
+
+@dataclass(frozen=True)
+class AudioLMPreprocessor:
+    config: LMConfig
+    codec: Codec
+    encoders: Encoders
+    token_cache: DiskCache | None = None
+    text_cache: DiskCache | None = None
+
+    def frames(self, seconds: float) -> int:
+        return max(math.ceil(round(seconds * self.codec.sample_rate) / self.codec.hop), 1)
+
+    def inputs(self, rows: Rows) -> Rows:
+        """Codes [B, K, frames], which are the special token past a clip's end, and conditions."""
+        wavs, infos, hop = rows.x, list(rows.cond), self.codec.hop
+        shape = (len(wavs), self.config.codebooks, -(-wavs.shape[2] // hop))
+        codes = torch.full(shape, self.config.cardinality, device=self.encoders.device)
+        clips, whole = [wav[:, : info.n_frames] for wav, info in zip(wavs, infos, strict=True)], []
+        for row, (clip, info) in enumerate(zip(clips, infos, strict=True)):
+            if self.token_cache and not info.mixed:
+                own = self._cached(self.token_cache, info)
+            elif clip.shape[1] < wavs.shape[2]:  # alone, so that no padding changes its codes
+                own = self.encode(clip[None])[0]
+            else:
+                whole.append(row)
+                continue
+            codes[row, :, : own.shape[1]] = send(own, codes.device)
+        for row, own in zip(whole, self.encode(wavs[whole]), strict=True):
+            codes[row] = own
+        text = self.text([info.description for info in infos], [not i.reworded for i in infos])
+        return Rows(codes, text, melody=self.melody(self.pitches(clips)))
+
+    def encode(self, wav: Tensor) -> Tensor:
+        return encoded(self.codec, wav, self.config.codebooks)
+
+    def text(self, captions: Sequence[str | None], keep: Sequence[bool] = ()) -> Tensor:
+        """[B, L, D]. Those to `keep` go through the cache. No caption is all zeros."""
+
+        def embedded(row: int, caption: str | None) -> Tensor:
+            if not (caption and caption.strip()):
+                return torch.zeros(1, self.config.text_width)
+            if self.text_cache and keep and keep[row]:
+                return self.text_cache.get(caption, lambda: self.encoders.embed_one(caption))
+            return self.encoders.embed_one(caption)
+
+        text = padded([embedded(*each) for each in enumerate(captions)])
+        return send(F.pad(text, (0, 0, 0, -text.shape[1] % _TEXT_MULTIPLE)), self.encoders.device)
+
+    def pitches(self, clips: Sequence[Tensor]) -> list[Tensor]:
+        """Nothing, for a model without melodies."""
+        wanted = clips if self.config.melody_frames else ()
+        return [pitch_classes(clip, self.codec.sample_rate) for clip in wanted]
+
+    def melody(self, pitches: Sequence[Tensor], start: int = 0) -> Tensor | None:
+        """[B, melody_frames] from the codec's frame `start` on. A short melody repeats."""
+        if not self.config.melody_frames:
+            return None
+        first = round(start * self.codec.hop / chroma_hop(self.codec.sample_rate))
+        places = first + torch.arange(self.config.melody_frames)
+        tunes = torch.stack([own.cpu()[places % len(own)] for own in pitches])
+        return send(tunes, self.encoders.device)
+
+    def sample(
+        self,
+        model: AudioLM,
+        sampler: TokenSampler,
+        captions: Sequence[str | None],
+        melodies: Sequence[Tensor],
+        uniform: Tensor,
+        prompt: Tensor | None = None,
+    ) -> Tensor:
+        """Codes of the shape of `uniform`. `melodies` are waveforms; an empty one means none."""
+        text, pitches = self.text(captions), self.pitches(melodies)
+        return sampler(
+            model,
+            lambda start: Conditions(text, self.melody(pitches, start)),
+            uniform[..., :0].long() if prompt is None else prompt,
+            uniform,
+            self.frames(sampler.window_s),
+        )
+
+    def _cached(self, cache: DiskCache, info: SoundInfo) -> Tensor:
+        """Cut from the whole recording's codes, at the nearest frame."""
+        recording, first = info.meta, int(info.seek_time * self.codec.frame_rate + 0.5)
+        path, count = Path(recording.path), -(-info.n_frames // self.codec.hop)
+        stat = path.stat() if path.exists() else None  # a generated one has no file
+        key = (str(path.resolve()), stat.st_size, stat.st_mtime_ns) if stat else recording.path
+        rows = slice(first, first + count)
+        return cache.get(key, lambda: self._whole(recording).T.int(), rows).T
+
+    def _whole(self, recording: Recording) -> Tensor:
+        codec, pieces = self.codec, []
+        size, margin = self.frames(_PIECE_S), self.frames(_MARGIN_S)
+        for start in range(0, self.frames(recording.duration), size):
+            lead = min(start, margin)
+            span_s = ((start - lead) / codec.frame_rate, (lead + size + margin) / codec.frame_rate)
+            wav = converted(*recording.read(*span_s), codec.sample_rate, codec.channels)
+            pieces.append(self.encode(wav[None])[0, :, lead : lead + size])
+        return torch.cat(pieces, dim=1)

@@ -1,0 +1,106 @@
+"""The image and video solvers, from their own builders, with no weights and no data."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch import nn
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+from ..base.errors import UserError
+from ..builders import binding
+from ..builders.context import Pins, TrainingSetup
+from ..builders.datasets import Datasets, get_datasets
+from ..builders.denoiser_context import DenoiserContext
+from ..builders.distillation import DistillationRun
+from ..builders.networks import ModelSource
+from ..builders.videos import encoders_of
+from ..cards.saved import SavedModel
+from ..config.denoiser_schema import DenoiserRun
+from ..config.schema import SPLITS
+from ..config.solvers import SOLVERS
+from ..data.batch import Dataset
+from ..data.dummy import Dummy
+from ..engine.solver import Solver
+from ..engine.world import World
+from ..pipelines.sizes import check_side
+from ..sampling.samplers import Sampler
+from .meta_models import MetaNetworkBuilder, MetaSetup, meta_models
+from .releases import VAE_FACTOR, released_card, text_width
+
+_EXAMPLES = 1024
+_CAPTION_TOKENS = 16
+
+
+class _MetaContext(DenoiserContext):
+    def models_of(self, cfg: DenoiserRun, pins: Pins) -> dict[str, SavedModel]:
+        named = meta_models(cfg)
+        if named:
+            self._shape = _shape_for(cfg, next(iter(named.values())))
+            self.cfg = replace(cfg, dataset=replace(cfg.dataset, height=None, width=None))
+        return {k: replace(s, card=_unencoded(s.card)) for k, s in named.items()}
+
+    def splits(self, lead: SavedModel | None) -> Datasets:
+        """A fresh model is shaped by its data. Any other shapes the data."""
+        cfg = self.cfg
+        if lead:
+            width, length = lead.empty().text_width, lead.card.model_config.get("text_length", 77)
+            return dict.fromkeys(
+                SPLITS, Dummy(_EXAMPLES, self._shape, lead.card.classes, width, length)
+            )
+        data = get_datasets(cfg)["train"]
+        if not data.has_samples:
+            raise UserError("This data has only prompts. Distil a video model: set teacher.")
+        width, length = data.text_width, _CAPTION_TOKENS
+        if not width and (data.captioned or len(data.shape) == 4):
+            width = text_width(cfg.model.text_encoder)
+        length = min(length, cfg.model.text_length or length)
+        return dict.fromkeys(SPLITS, Dummy(_EXAMPLES, data.shape, data.classes, width, length))
+
+    def assemble(
+        self, solver: Solver, product: ModelSource, sampler: Sampler, train: Dataset | None = None
+    ) -> TrainingSetup:
+        if train:  # trajectories
+            data: Any = self.datasets["train"]
+            train = replace(data, shape=(sampler.steps + 1, *data.shape))
+        return super().assemble(solver, product, sampler, train)
+
+
+def _unencoded(card: Any) -> Any:
+    return replace(card, encoders=None, negative_prompt=None)
+
+
+def _shape_for(cfg: DenoiserRun, lead: SavedModel) -> tuple[int, ...]:
+    """The model's own, unless the config gives another."""
+    model, wish = lead.empty(), cfg.dataset
+    if cfg.datasource.kind == "dummy" and not model.makes_video:
+        return get_datasets(cfg, lead)["train"].shape
+    *shape, rows, columns = model.shape
+    if not model.makes_video:
+        return *shape, *(wish.latent_size or (rows, columns))
+    encoders = encoders_of(lead)
+    factor = encoders.factor if encoders else VAE_FACTOR if released_card(lead.card.name) else 1
+    height, width = wish.height or rows * factor, wish.width or columns * factor
+    for name, side in (("dataset.height", height), ("dataset.width", width)):
+        check_side(name, side, factor * (model.size_multiple or 1))
+    return shape[0], wish.latent_frames or shape[1], height // factor, width // factor
+
+
+def meta_denoisers(cfg: DenoiserRun, world: World, mode: FakeTensorMode | None) -> MetaSetup:
+    unused: dict[str, Any] = {  # by an update
+        "negative_prompt": None,
+        "score": replace(cfg.score, features=None),
+        "generate": replace(cfg.generate, prompts=None, prompts_file=None, frames=None),
+        "dataset": replace(cfg.dataset, num_workers=0, fixed_noise=False),
+    }
+    if isinstance(cfg, DistillationRun):
+        unused["compare"] = replace(cfg.compare, against="data")
+    binding.logger.disabled = True  # it would speak of our stand-ins
+    try:
+        ctx = _MetaContext(cfg := replace(cfg, **unused), world, "plan")
+        ctx.networks = MetaNetworkBuilder(**vars(ctx.networks), mode=mode)
+        parts, shape = SOLVERS[cfg.solver].build(cfg, ctx), ctx.binding.shape
+    finally:
+        binding.logger.disabled = False
+    teacher = getattr(parts.solver, "teacher", None)  # that of ode_init is gone before training
+    frozen = {"teacher": teacher} if isinstance(teacher, nn.Module) else {}
+    return MetaSetup(parts.solver, parts.data, frozen, "x".join(map(str, shape)) + " values")
