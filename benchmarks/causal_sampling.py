@@ -4,6 +4,7 @@ from functools import partial
 
 import torch
 
+from stillhouse.base.condition import Condition
 from stillhouse.base.rng import Rng
 from stillhouse.cards.references import resolve
 from stillhouse.models import empty_model
@@ -37,15 +38,22 @@ def sampling(how, device, frames=FRAMES):
     saved = resolve(card := random_wan(size=(frames, 16, 16)))
     model = empty_model("wan", saved.card.model_config | {"causal": {"chunk_size": CHUNK}})
     if how == "stock":
-        network = partial(StockMasked(card).to(device), chunk_size=CHUNK)
+        stock = partial(StockMasked(card).to(device), chunk_size=CHUNK)
     else:
-        materialise(network := model, device)
+        materialise(model, device)
         fill(model, saved.tensors())
-    sample = SAMPLER if how == "cached" else partial(recomputed, shape=model.shape)
+
+    def on_text(x, sigma, text):
+        return model(x, sigma, Condition.of_text(text))
+
     while True:
         rng = Rng(0, rows=range(1), device=device)
+        text = rng.normal(model.text_length, model.text_width)
         with torch.no_grad(), autocast(device):
-            video = sample(network, rng.normal(model.text_length, model.text_width), rng)
+            if how == "cached":
+                video = SAMPLER(model, model.shape, Condition.of_text(text), rng)
+            else:
+                video = recomputed(stock if how == "stock" else on_text, text, rng, model.shape)
         yield video
 
 

@@ -27,7 +27,7 @@ def noised(x, sigma):
 
 
 def from_data(student, batch, sigmas, k):
-    return jump(student, noised(batch.x, sigmas[k]), sigmas[k], batch.cond)
+    return jump(student, noised(batch.x, sigmas[k]), sigmas[k], batch.cond["text"])
 
 
 def simulated(student, batch, sigmas, k):
@@ -35,8 +35,8 @@ def simulated(student, batch, sigmas, k):
     inputs = [torch.randn_like(batch.x)]
     with torch.no_grad():
         for sigma, following in itertools.pairwise(sigmas):
-            inputs.append(noised(jump(student, inputs[-1], sigma, batch.cond), following))
-    return jump(student, inputs[k], sigmas[k], batch.cond)
+            inputs.append(noised(jump(student, inputs[-1], sigma, batch.cond["text"]), following))
+    return jump(student, inputs[k], sigmas[k], batch.cond["text"])
 
 
 def self_forced(student, batch, sigmas, k):
@@ -44,18 +44,18 @@ def self_forced(student, batch, sigmas, k):
     video = []
     for x in torch.randn_like(batch.x).split(CHUNK, dim=2):
         if video:
-            student.commit(video[-1], batch.cond)
+            student.commit(video[-1], batch.cond["text"])
         with torch.no_grad():
             for sigma, following in itertools.pairwise(sigmas[: k + 1]):
-                x = noised(jump(student, x, sigma, batch.cond), following)
-        video.append(jump(student, x, sigmas[k], batch.cond))
+                x = noised(jump(student, x, sigma, batch.cond["text"]), following)
+        video.append(jump(student, x, sigmas[k], batch.cond["text"]))
     return torch.cat(video, dim=2)
 
 
 def eager_loop(argv, rollout, device):
     """With fused AdamW, clipping, an EMA and guidance in one pass, on our own batches."""
     cfg, parts = built(argv, device)
-    data, null = parts.data, parts.solver.teacher.null()
+    data, null = parts.data, parts.data.examples.embedded(None).to(device)["text"][0]
     del parts
     student = (StockCausal if rollout is self_forced else Stock)(cfg.teacher).to(device)
     critic, teacher = Stock(cfg.teacher).to(device), Stock(cfg.teacher).to(device)
@@ -72,7 +72,7 @@ def eager_loop(argv, rollout, device):
         return sigma, sigma.view(-1, 1, 1, 1, 1)
 
     def student_loss(batch):
-        x, text = sample(batch), batch.cond
+        x, text = sample(batch), batch.cond["text"]
         with torch.no_grad():
             sigma, s = levels(x)
             y, texts = noised(x, s), torch.cat([text, null.expand_as(text)])
@@ -85,7 +85,7 @@ def eager_loop(argv, rollout, device):
         with torch.no_grad():
             x = sample(batch)
         (sigma, s), noise = levels(x), torch.randn_like(x)
-        return F.mse_loss(critic((1 - s) * x + s * noise, sigma, batch.cond), noise - x)
+        return F.mse_loss(critic((1 - s) * x + s * noise, sigma, batch.cond["text"]), noise - x)
 
     def descend(model, loss_of, batch):
         with autocast(device):

@@ -6,9 +6,10 @@ Both sides have the same weights, and are given the embedded text. Neither decod
 import torch
 import transformers
 
-from stillhouse.models.musicgen.network import AudioLM, Conditions, LMConfig
+from stillhouse.base.condition import Condition
+from stillhouse.models.musicgen.network import AudioLM, LMConfig
+from stillhouse.models.musicgen.tokens import TokenSampler
 from stillhouse.models.weights import fill
-from stillhouse.sampling.tokens import TokenSampler
 
 from .race import Race
 
@@ -29,7 +30,7 @@ def ours(device, config=CONFIG, frames=FRAMES, top_k=250):
     while True:
         uniform = torch.rand(CLIPS, config.codebooks, frames, device=device)
         sampler, nothing = TokenSampler(guidance=3.0, top_k=top_k), uniform[..., :0].long()
-        yield sampler(model, lambda _: Conditions(text), nothing, uniform, frames)
+        yield sampler(model, lambda _: Condition.of_text(text), nothing, uniform, frames)
 
 
 def stock(device, config=CONFIG, frames=FRAMES, top_k=250):

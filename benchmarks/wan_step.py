@@ -8,11 +8,11 @@ from pathlib import Path
 import torch
 
 import stillhouse
-from stillhouse.builders.architectures import fresh_config
 from stillhouse.builders.solvers import assemble
 from stillhouse.config.compose import compose
 from stillhouse.engine.world import World
 from stillhouse.models import empty_model
+from stillhouse.models.family import FAMILIES, DataSpec
 from stillhouse.models.weights import write_weights
 
 from .measuring import seconds
@@ -30,7 +30,8 @@ ONE_CLIP = ["dset=dummy", "dataset.batch_size=1", "optim.accumulate=1", "dataset
 
 
 def random_model(name: str, size: list[int], folder: Path) -> Path:
-    config = fresh_config(compose([f"model={name}"]).cfg.model, (16, *size), 0, 4096)
+    data = DataSpec((16, *size), text_width=4096)
+    config = FAMILIES["wan"].configure(compose([f"model={name}"]).cfg.model, data)
     shapes = {key: value.shape for key, value in empty_model("wan", config).state_dict().items()}
     weights = (
         (k, 0.02 * torch.randn(s, device="cuda").bfloat16().cpu()) for k, s in shapes.items()

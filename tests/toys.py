@@ -9,7 +9,7 @@ import transformers
 from PIL import Image
 from tokenizers.pre_tokenizers import ByteLevel
 
-from stillhouse.cards.toys import TOYS
+from stillhouse.cards.toys import toys
 
 UNET = {"block_out_channels": (8, 16), "layers_per_block": 1, "norm_num_groups": 4}
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 60), "blue": (30, 40, 220)}
@@ -86,7 +86,7 @@ def write_pipeline(kind, folder):
 def write_text_encoder(folder):
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        pipe = TOYS["toy-wan"]()
+        pipe = toys()["toy-wan"]()
     pipe.text_encoder.save_pretrained(folder)
     pipe.tokenizer.save_pretrained(folder)
     return folder

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 PRETRAINED = "//pretrained/"
 SIG = "//sig/"
-_ONE_RELEASE = f"{PRETRAINED}Wan-AI/Wan2.1-T2V-"  # whose sizes share a VAE and a text encoder
 
 
 @dataclass(frozen=True)
@@ -16,8 +15,6 @@ class Link:
     copy: str | None = None  # a folder that stands in for it, relative to the stored file
 
     def same_as(self, other: "Link") -> bool:
-        if self.reference.startswith(_ONE_RELEASE) and other.reference.startswith(_ONE_RELEASE):
-            return True
         if self.digest and other.digest:
             return self.digest == other.digest
         return (self.reference, self.revision) == (other.reference, other.revision)

@@ -41,7 +41,7 @@ def parse(schema: type[T], data: Any, prefix: str = "") -> T:
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """`{"a": {"b": 1}}` -> `{"a.b": 1}`."""
+    """Flatten sections into dotted keys: `{"a": {"b": 1}}` -> `{"a.b": 1}`."""
     flat: dict[str, Any] = {}
     for key, value in tree.items():
         if isinstance(value, Mapping) and value:
@@ -66,9 +66,10 @@ def plain(instance: Any) -> dict[str, Any]:
 
 def keys_of(schema: Any, prefix: str = "") -> Iterator[str]:
     """Every dotted key that `schema` takes."""
+    types = typing.get_type_hints(schema)
     for field in dataclasses.fields(schema):
-        if dataclasses.is_dataclass(field.type):
-            yield from keys_of(field.type, f"{prefix}{field.name}.")
+        if dataclasses.is_dataclass(types[field.name]):
+            yield from keys_of(types[field.name], f"{prefix}{field.name}.")
         else:
             yield f"{prefix}{field.name}"
 

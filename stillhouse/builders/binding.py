@@ -1,21 +1,24 @@
 """How a run's data meets its models: the shape of a fresh one, and whether a saved one fits."""
 
+import json
 import logging
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import torch
 
 from ..base.errors import UserError
+from ..base.schema import plain
 from ..cards.saved import SavedModel
 from ..config.denoiser_schema import DenoiserRun
 from ..data.batch import Dataset
-from ..models import ADAPTED, empty_model
+from ..modalities.kinds import modality_of_shape
+from ..modalities.modality import DenoisedModality
+from ..models import empty_model
 from ..models.base import Denoiser, Takes
 from ..models.encoders import Encoders, link_to
+from ..models.family import FAMILIES, DataSpec
 from ..pipelines.latent_space import LatentSpace
-from .architectures import fresh_config
 from .networks import ModelSource
 from .videos import check_size, wished_shape
 
@@ -29,18 +32,35 @@ class DataModelBinding:
     lead: SavedModel | None  # the first model that the config names; every role must be like it
     device: torch.device
 
-    @property
-    def is_video(self) -> bool:
-        return len(self.data.shape) == 4 or not self.data.has_samples
+    @cached_property
+    def model(self) -> Denoiser:
+        """A network like every role's, on the meta device."""
+        if self.lead:
+            return self.lead.empty()
+        model = empty_model(self.fresh.family, self.fresh.config)
+        if (tuple(model.shape), model.takes) != (self.space.shape, self.space.takes):
+            raise UserError(
+                f"A fresh {self.fresh.family} model makes {list(model.shape)} from {model.takes}, "
+                f"but this data needs {list(self.space.shape)} from {self.space.takes}."
+            )
+        return model
+
+    @cached_property
+    def modality(self) -> DenoisedModality:
+        if self.data.has_samples:
+            return modality_of_shape(self.data.shape)
+        if not (self.lead and self.model.makes_video):
+            raise UserError("This data has only prompts. Distil a video model: set teacher.")
+        return modality_of_shape(self.model.shape)
 
     @cached_property
     def space(self) -> LatentSpace:
         takes: Takes = "classes" if self.data.classes else "nothing"
-        if self.data.text_width or self.data.captioned or self.is_video:
+        if self.modality.needs_text or self.data.text_width or self.data.captioned:
             takes = "text"
         link = self.data.encoders
         if self.lead:
-            wanted, link = self.lead.empty().takes, self.lead.card.encoders or link
+            wanted, link = self.model.takes, self.lead.card.encoders or link
             if wanted == "nothing" != takes:
                 logger.warning("%s is unconditional: the labels go unused.", self.lead.reference)
             elif takes == "nothing" != wanted:
@@ -48,21 +68,22 @@ class DataModelBinding:
             takes = wanted
         elif takes == "text" and not self.data.text_width:
             link = link_to(self.cfg.model.text_encoder)
-        return LatentSpace(takes, Encoders(link, self.device) if link else None, self.device)
+        encoders = Encoders(link, self.device) if link else None
+        shape = self._shape(encoders)
+        return LatentSpace(shape, takes, encoders, self.device, self.modality.bounded)
 
-    @cached_property
-    def shape(self) -> tuple[int, ...]:
-        """Of a sample, as a model sees it."""
-        shape, encoders = tuple(self.data.shape), self.space.encoders
-        if not self.data.has_samples:
-            if not (self.lead and self.lead.empty().makes_video):
-                raise UserError("This data has only prompts. Distil a video model: set teacher.")
+    def _shape(self, encoders: Encoders | None) -> tuple[int, ...]:
+        """The shape of a sample, as a model sees it."""
+        if self.lead and not self.data.has_samples:
             return wished_shape(self.cfg, self.lead)
+        shape = tuple(self.data.shape)
         if encoders and not self.data.latent:
             shape = encoders.latent_shape(shape)
-        if self.is_video and self.data.latent and not encoders:
-            logger.warning("No VAE is known for these latents, so samples show them as they are.")
-        if self.is_video:
+        if len(shape) == 4:
+            if self.data.latent and not encoders:
+                logger.warning(
+                    "No VAE is known for these latents, so samples show them as they are."
+                )
             check_size(self.cfg, shape, encoders.factor if encoders else 1)
         return shape
 
@@ -70,54 +91,54 @@ class DataModelBinding:
     def fps(self) -> float | None:
         return self.data.fps or (self.lead.card.fps if self.lead else None)
 
-    def empty(self) -> Denoiser:
-        """A model like every role's, at the data's size."""
-        model = (
-            self.lead.empty()
-            if self.lead
-            else empty_model(self.cfg.model.family, self.fresh().config)
-        )
-        model.shape = self.shape
-        return model
-
+    @cached_property
     def fresh(self) -> ModelSource:
-        encoders, takes, text_width = self.space.encoders, self.space.takes, self.data.text_width
-        if takes == "text" and encoders and not text_width:
-            text_width = encoders.embed_one("").shape[1]
-        classes = len(self.data.classes) if takes == "classes" else 0
-        return ModelSource(
-            self.cfg.model.family, fresh_config(self.cfg.model, self.shape, classes, text_width)
-        )
+        """The model that the config's `model` section describes, shaped for the data."""
+        family, space, modality = FAMILIES[self.cfg.model.family], self.space, self.modality
+        if family.sample_axes not in (None, len(space.shape)):
+            remedy = f"model={modality.usual_model}" if modality.usual_model else "another model"
+            raise UserError(
+                f"A {family.name} model does not make {modality.name}, which this dset holds. Try "
+                f"{remedy}, or another dset."
+            )
+        text_width = self.data.text_width
+        if space.takes == "text" and space.encoders and not text_width:
+            text_width = space.encoders.text_width
+        classes = len(self.data.classes) if space.takes == "classes" else 0
+        config = family.configure(self.cfg.model, DataSpec(space.shape, classes, text_width))
+        try:  # as its card will give it back
+            return ModelSource(family.name, json.loads(json.dumps(config)))
+        except TypeError as error:
+            raise UserError(f"The config of a {family.name} model is not plain: {error}.") from None
 
     def saved(self, key: str, saved: SavedModel) -> ModelSource:
         """The model that the config's `key` names, at the data's size, if it fits."""
-        card, model = saved.card, saved.empty()
+        family, model, shape = saved.card.family, saved.empty(), self.space.shape
         if problem := self._misfit(saved, model):
             raise UserError(
                 f"{key}={saved.reference} does not fit the data: {problem}.\nChoose the dset that "
                 f"suits it (dset=dummy always does), or leave {key} out to train one on this data."
             )
-        if card.model_family not in ADAPTED:
-            return ModelSource(card.model_family, card.model_config, saved)
-        if model.shape != self.shape and saved is self.lead:
-            sizes = (list(shape[1:]) for shape in (model.shape, self.shape))
+        if tuple(model.shape) != shape and saved is self.lead:
+            sizes = (list(each[1:]) for each in (model.shape, shape))
             logger.info("%s has the size %s, and runs at the data's %s.", saved.reference, *sizes)
-        config: dict[str, Any] = card.model_config | {"size": self.shape[1:]}
-        causal = config.pop("causal", None) or {}  # a causal solver asks for it again
-        if config.get("sparsity") is not None:
+        if model.sparsity is not None:
             logger.warning("%s=%s has sparse attention, and keeps it.", key, saved.reference)
-        if causal and (key in ("teacher", "critic") or not self.cfg.CAUSAL):
+        if model.causal and (key in ("teacher", "critic") or not self.cfg.CAUSAL):
             logger.warning("%s=%s is causal, and sees all frames here.", key, saved.reference)
-        return ModelSource(card.model_family, config, saved, was_causal=causal)
+        # A causal solver asks for causality again.
+        config = family.with_causality(family.resized(saved.card.model_config, shape), None)
+        was_causal = plain(model.causal) if model.causal else {}
+        return ModelSource(family.name, config, saved, was_causal=was_causal)
 
     def _misfit(self, saved: SavedModel, model: Denoiser) -> str | None:
-        data, theirs = self.data, saved.card.encoders
-        (channels, *size), multiple = self.shape, model.size_multiple
-        alike = channels == model.shape[0] and len(self.shape) == len(model.shape)
-        resizes = multiple and alike and not any(n % multiple for n in size[-2:])
-        if model.shape != self.shape and not resizes:
+        data, theirs, shape = self.data, saved.card.encoders, self.space.shape
+        multiple = model.size_multiple
+        alike = shape[0] == model.shape[0] and len(shape) == len(model.shape)
+        resizes = multiple and alike and not any(n % multiple for n in shape[1:][-2:])
+        if tuple(model.shape) != shape and not resizes:
             sides = f" (or any multiples of {multiple})" if multiple else ""
-            return f"it has the shape {list(model.shape)}{sides}, and the data {list(self.shape)}"
+            return f"it has the shape {list(model.shape)}{sides}, and the data {list(shape)}"
         if model.takes != self.space.takes:
             return (
                 f"it takes {model.takes} as its condition, and the other roles {self.space.takes}"
@@ -131,6 +152,8 @@ class DataModelBinding:
         if model.takes == "text" and not data.text_width and not theirs:
             return "it takes embedded texts, and names no encoder for the data's labels"
         ours = data.encoders or (self.space.encoders and self.space.encoders.link)
-        if theirs and ours and not theirs.same_as(ours):
-            return f"its encoders are those of {theirs.reference}, the data's of {ours.reference}"
-        return None
+        if not (theirs and ours) or theirs.same_as(ours):
+            return None
+        if saved.card.family.same_encoders(theirs, ours):
+            return None
+        return f"its encoders are those of {theirs.reference}, the data's of {ours.reference}"

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from ..base.errors import UserError
 from ..base.schema import Count, Natural, parse, plain
 from ..models.causal import Causality
+from ..models.family import FAMILIES
 from .denoiser_context import DenoiserContext
-from .distillation import student_source
 from .networks import ModelSource
 
 
@@ -17,16 +16,10 @@ class CausalConfig:
     sink_size: Natural | None
 
 
-def causal_student(
-    cfg: CausalConfig, ctx: DenoiserContext, teacher: ModelSource
-) -> tuple[ModelSource, Causality]:
-    """A setting that is null comes from the model that it starts from, if that is causal."""
-    source = student_source(ctx, teacher)
-    if source.family != "wan":
-        raise UserError(
-            f"solver={ctx.cfg.solver} needs videos and a Wan model. Try dset=moving_digits or "
-            "dset=videos."
-        )
+def causal_student(cfg: CausalConfig, ctx: DenoiserContext) -> tuple[ModelSource, Causality]:
+    """The student's source. A null setting comes from the model it starts from, if that has it."""
+    source = ctx.student_source()
     given = {key: value for key, value in plain(cfg).items() if value is not None}
     causality = parse(Causality, source.was_causal | given, "causal.")
-    return replace(source, config=source.config | {"causal": plain(causality)}), causality
+    config = FAMILIES[source.family].with_causality(source.config, causality)
+    return replace(source, config=config), causality

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import torch
 
 from ..base.schema import Count, NonNegative, Positive
+from ..config.denoiser_schema import DistillationRun
 from ..config.solvers import register_solver
 from ..sampling.path import shifted
 from ..sampling.samplers import check_descending
 from ..solvers.consistency import ConsistencySolver
 from .context import TrainingSetup
 from .denoiser_context import DenoiserContext
-from .distillation import DistillationRun, few_step_sampler, get_comparison, student_source
+from .distillation import few_step_sampler
 
 
 @dataclass(frozen=True)
@@ -32,15 +33,18 @@ class ConsistencyRun(DistillationRun):
 
 @register_solver("consistency", ConsistencyRun)
 def build(cfg: ConsistencyRun, ctx: DenoiserContext) -> TrainingSetup:
-    own, teacher = cfg.consistency, ctx.source("teacher")
+    own = cfg.consistency
     guidance = ctx.guidance("consistency.guidance", own.guidance, "teacher")
     ctx.require_samples("solver=consistency")
-    source = student_source(ctx, teacher)
-    student = ctx.trained_model("student", source, cfg.optim.total_updates)
+    student, teacher = ctx.student(), ctx.teacher()
     sampler = few_step_sampler("stochastic", (step / 1000 for step in own.steps), student.module)
-    comparison = get_comparison(cfg, ctx, teacher, sampler)
-    grid = shifted(torch.linspace(1, 0, own.levels + 1, device=ctx.world.device), own.shift)
+    grid = shifted(torch.linspace(1, 0, own.levels + 1, device=ctx.device), own.shift)
     solver = ConsistencySolver(
-        student, comparison.teacher, sampler.sigmas[0] * grid, guidance, comparison
+        student=student,
+        teacher=teacher.model,
+        levels=sampler.sigmas[0] * grid,
+        guidance=guidance,
+        comparison=ctx.comparison(teacher, ctx.generator(student.module, sampler)),
+        negative=teacher.negative,
     )
-    return ctx.assemble(solver, source, sampler)
+    return ctx.assemble(solver, sampler)

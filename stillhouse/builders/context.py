@@ -42,7 +42,7 @@ class TrainingSetup:
 
 
 def named_models(cfg: RunConfig, pins: Pins = None) -> dict[str, SavedModel]:
-    """By the config's key, without the parents that are still `auto`."""
+    """The models that the config names, by key, without the parents that are still `auto`."""
     found = {}
     for key in cfg.REFERENCES:
         reference = getattr(cfg, key)
@@ -55,7 +55,7 @@ def named_models(cfg: RunConfig, pins: Pins = None) -> dict[str, SavedModel]:
 
 
 def fingerprint(datasets: Mapping[str, Dataset]) -> str | None:
-    """Changes with the content of any split that trains or scores. None if not all are loaded."""
+    """A hash of the splits that train or score. None if not all of them are loaded."""
     if "train" not in datasets:
         return None
     parts = [datasets[name].fingerprint() for name in ("train", "valid", "evaluate")]
@@ -77,7 +77,7 @@ class BuildContext(Generic[C]):
 
     @staticmethod
     def data_of(cfg: C) -> Mapping[str, Dataset]:
-        """By split, for a fingerprint."""
+        """A run's data by split, read without its models, for a fingerprint."""
         raise NotImplementedError
 
     @staticmethod

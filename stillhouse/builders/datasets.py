@@ -1,13 +1,16 @@
-"""The four splits of a dataset."""
+"""The four splits of each kind of data that denoisers train on."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, TypeVar
 
 import torch
 
 from ..base.errors import UserError
+from ..base.links import Link
 from ..cards.saved import SavedModel
+from ..config.data_kinds import DATA_KINDS, DataKind, Datasets, DatasourceConfig
 from ..config.denoiser_schema import DenoiserRun
 from ..config.schema import SPLITS
 from ..data.batch import FORM, Dataset, fixed_order
@@ -18,19 +21,52 @@ from ..data.images import LabelledImages
 from ..data.latents import LatentFiles
 from ..data.moving_digits import MovingDigits
 from ..data.parquet import ParquetPairs
-from ..data.prepared import PreparedImages
+from ..data.prepared import Index, PreparedImages, is_prepared, read_index
+from ..data.prepared_videos import VideoIndex
+from ..metrics.motion import MotionScorer
 from .videos import read_videos, wished_shape
 
-Datasets = dict[str, Dataset]  # by split
+Read = TypeVar("Read", bound=Callable[[Any, str], Dataset])
+Splits = Callable[[DenoiserRun, SavedModel | None], Datasets]
 
 _HELD_OUT = 12  # one training image in this many validates, unless datasource.valid is set
 _ENOUGH_TO_HOLD_OUT = 3000
 _DUMMY_TOKENS = 77
+_TEXT = ("model.text_encoder",)
+_VIDEO_SIZE = ("dataset.height", "dataset.width", "dataset.latent_frames")
+
+
+def register_dataset(
+    name: str, schema: type[DatasourceConfig] = DatasourceConfig, reads_paths: bool = False
+) -> Callable[[Read], Read]:
+    """Decorate `read(datasource, split)`, which returns a `Dataset`, as `datasource.kind=NAME`.
+
+    `datasource` has the type `schema`. Its four paths are refused, unless `reads_paths`.
+    """
+
+    def register(read: Read) -> Read:
+        def splits(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
+            if not reads_paths:
+                _refuse_paths(cfg)
+            return {split: read(cfg.datasource, split) for split in SPLITS}
+
+        DATA_KINDS.register(name, DataKind(splits, schema, _TEXT), read)
+        return read
+
+    return register
+
+
+def _kind(name: str, **traits: Any) -> Callable[[Splits], Splits]:
+    def register(splits: Splits) -> Splits:
+        DATA_KINDS.register(name, DataKind(splits, **traits), splits)
+        return splits
+
+    return register
 
 
 def get_datasets(cfg: DenoiserRun, lead: SavedModel | None = None) -> Datasets:
-    """`lead` is the model that the run starts from, for data that is shaped by it."""
-    datasets = _KINDS[cfg.datasource.kind](cfg, lead)
+    """Read a run's splits. `lead` is the model that it starts from, which shapes some data."""
+    datasets = cfg.data_kind.splits(cfg, lead)
     for name in ("train", "valid", "evaluate"):
         datasets[name] = datasets[name].spread(getattr(cfg.dataset, name).num_samples)
         if len(datasets[name]) < 2 and name != "train" and cfg.score.features:
@@ -50,6 +86,11 @@ def get_datasets(cfg: DenoiserRun, lead: SavedModel | None = None) -> Datasets:
 
 
 def _built_in(cfg: DenoiserRun, examples: Dataset) -> Datasets:
+    _refuse_paths(cfg)
+    return dict.fromkeys(SPLITS, examples)
+
+
+def _refuse_paths(cfg: DenoiserRun) -> None:
     for name in SPLITS:
         if getattr(cfg.datasource, name) is not None:
             raise UserError(
@@ -57,11 +98,21 @@ def _built_in(cfg: DenoiserRun, examples: Dataset) -> Datasets:
                 "Did you mean dset=images, dset=videos, dset=latents, dset=parquet or "
                 "dset=fashion_mnist?"
             )
-    return dict.fromkeys(SPLITS, examples)
+
+
+def _prepared_downloads(schema: Any, cfg: DenoiserRun, fresh: bool) -> Iterator[str | Link]:
+    """The encoders of prepared data, and the text encoder of a fresh model that reads captions."""
+    captioned, folder = True, Path(cfg.datasource.train or "").expanduser()
+    if is_prepared(folder):
+        index = read_index(folder, schema)
+        captioned = getattr(index, "labels", "captions") == "captions" and not index.encoders
+        yield from filter(None, [index.encoders])
+    if captioned and fresh:
+        yield cfg.model.text_encoder
 
 
 def _from_paths(cfg: DenoiserRun, read: Callable[[Path], Dataset]) -> Datasets:
-    """A split that names no path of its own takes that of the split before it."""
+    """Read each split's path. A split that names none takes that of the split before it."""
     if cfg.datasource.train is None:
         raise UserError(f"dset={cfg.datasource.kind} needs its files. Set datasource.train=PATH.")
     datasets: Datasets = {}
@@ -74,11 +125,13 @@ def _from_paths(cfg: DenoiserRun, read: Callable[[Path], Dataset]) -> Datasets:
     return datasets
 
 
+@_kind("digits")
 def _digits(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
-    """Too few to hold any out, so the `nearest` score watches for copying."""
+    """The digits are too few to hold any out, so the `nearest` score watches for copying."""
     return _built_in(cfg, read_digits())
 
 
+@_kind("fashion_mnist")
 def _fashion_mnist(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
     @functools.cache
     def read(folder: str | None, part: str) -> LabelledImages:
@@ -99,6 +152,7 @@ def _fashion_mnist(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
     }
 
 
+@_kind("images", keys=_TEXT, downloads=functools.partial(_prepared_downloads, Index))
 def _images(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
     datasets = _from_paths(cfg, PreparedImages)
     everything = datasets["train"]
@@ -111,46 +165,56 @@ def _images(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
     return datasets | {"generate": shown.subset(fixed_order(len(shown)).tolist())}
 
 
+@_kind("dummy", keys=("dataset.latent_size", *_VIDEO_SIZE), synthetic=True)
 def _dummy(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
     count, size = cfg.dataset.train.num_samples or 1024, cfg.dataset.latent_size
     if lead is None:
         return _built_in(cfg, Dummy(count, (4, *(size or (16, 16))), tuple("0123456789")))
-    model, config = lead.empty(), lead.card.model_config
-    if lead.card.model_family == "qwen_image":  # which has no size of its own
-        size = size or config.get("size") or (32, 32)
-    shape = (model.shape[0], *(size or model.shape[1:]))
-    if model.makes_video:
-        shape = wished_shape(cfg, lead)
-    length = min(config.get("text_length", _DUMMY_TOKENS), _DUMMY_TOKENS)
-    return _built_in(cfg, Dummy(count, shape, lead.card.classes, model.text_width, length))
+    return _built_in(cfg, dummy_for(lead, count, dummy_shape(cfg, lead)))
 
 
+def dummy_shape(cfg: DenoiserRun, lead: SavedModel) -> tuple[int, ...]:
+    if (model := lead.empty()).makes_video:
+        return wished_shape(cfg, lead)
+    size = cfg.dataset.latent_size or lead.card.family.dummy_size(lead.card.model_config)
+    return model.shape[0], *(size or model.shape[1:])
+
+
+def dummy_for(lead: SavedModel, count: int, shape: tuple[int, ...], tokens: int = 0) -> Dummy:
+    """Noise with the conditions that a model takes. Its texts are `tokens` long, or else short."""
+    model = lead.empty()
+    tokens = tokens or min(model.text_length or _DUMMY_TOKENS, _DUMMY_TOKENS)
+    return Dummy(count, shape, lead.card.classes, model.text_width, tokens, model.other_conditions)
+
+
+@_kind("latents", keys=("dataset.allow_missing_text",))
 def _latents(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
     width = lead.empty().text_width if lead else 0
     return _from_paths(cfg, lambda path: LatentFiles(path, cfg.dataset.allow_missing_text, width))
 
 
+@_kind("parquet", keys=("dataset.latent_size", "dataset.timestep_scale"), brings_noise=True)
 def _parquet(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
     size, scale = cfg.dataset.latent_size, cfg.dataset.timestep_scale
     return _from_paths(cfg, lambda path: ParquetPairs(path, size, scale))
 
 
+@_kind(
+    "moving_digits",
+    keys=_TEXT,
+    pixel_scorer=MotionScorer,
+    in_one_sheet=True,
+    downloads=lambda cfg, fresh: [cfg.model.text_encoder] * fresh,
+)
 def _moving_digits(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
     clips = MovingDigits()
     return _built_in(cfg, clips) | {"generate": clips.subset(fixed_order(len(clips)).tolist())}
 
 
+@_kind(
+    "videos",
+    keys=(*_TEXT, *_VIDEO_SIZE),
+    downloads=functools.partial(_prepared_downloads, VideoIndex),
+)
 def _videos(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
     return _from_paths(cfg, lambda path: read_videos(path, cfg, lead))
-
-
-_KINDS = {
-    "digits": _digits,
-    "fashion_mnist": _fashion_mnist,
-    "images": _images,
-    "dummy": _dummy,
-    "latents": _latents,
-    "parquet": _parquet,
-    "moving_digits": _moving_digits,
-    "videos": _videos,
-}

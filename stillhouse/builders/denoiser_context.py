@@ -1,57 +1,65 @@
-"""The parts that the builders of image and video solvers draw on."""
+"""The parts that the builder of a denoiser's solver draws on, for any family and modality."""
 
-import functools
 import logging
 from collections.abc import Collection, Iterator
 from dataclasses import astuple, replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from ..base.errors import UserError
 from ..base.links import Link
 from ..base.schema import plain
 from ..cards.card import ModelCard
 from ..cards.saved import SavedModel
+from ..config.data_kinds import Datasets
 from ..config.denoiser_schema import DenoiserRun
-from ..config.schema import AUTO
+from ..config.schema import AUTO, OptimizerConfig
+from ..config.solvers import plugins_of
 from ..data.batch import Dataset, View
-from ..data.prepared import Index, is_prepared, read_index
-from ..data.prepared_videos import VideoIndex
 from ..engine.learner import Learner
 from ..engine.solver import Solver
 from ..engine.stream import Stream
+from ..engine.transforms import ramp_sparsity
 from ..engine.world import World
-from ..models import ADAPTED, empty_model
+from ..modalities.comparison import Comparison
 from ..models.base import Denoiser
+from ..models.family import FAMILIES
 from ..models.sparse import ramped
+from ..sampling.generator import Generator
 from ..sampling.samplers import FlowSampler, Sampler
 from .binding import DataModelBinding
 from .context import BuildContext, Pins, TrainingSetup
-from .datasets import Datasets, get_datasets
+from .datasets import get_datasets
+from .distillation import own_sampler, teacher_cache
 from .evaluation import get_evaluator
 from .networks import ModelSource, NetworkBuilder
 from .optim import get_ema
+from .prompts import Prompts
 
 logger = logging.getLogger(__name__)
 
-_INDEXES: dict[str, Any] = {"images": Index, "videos": VideoIndex}
-
 
 class DenoiserContext(BuildContext[DenoiserRun]):
+    """What `build(cfg, ctx)` is given. docs/adding-a-method.md lists its public members."""
+
     def __init__(self, cfg: DenoiserRun, world: World, name: str, pins: Pins = None) -> None:
         super().__init__(cfg, world, name, pins)
         cfg, lead = self.cfg, next(iter(self.named.values()), None)
-        self.datasets = self.splits(lead)
+        self.device, self.datasets = world.device, self.splits(lead)
         self.binding = DataModelBinding(self.datasets["train"], cfg, lead, world.device)
+        self.space = self.binding.space
         self._sources = {key: self.binding.saved(key, saved) for key, saved in self.named.items()}
         self.evaluator = get_evaluator(cfg, self.datasets, self.binding)
-        self.networks = NetworkBuilder(
-            cfg, empty_model, world.device, self.mesh(), cfg.lora, cfg.lora.roles or cfg.ROLES
+        guided = [self.named["teacher"]] if "teacher" in self.named else self.named.values()
+        cards = (saved.card for saved in guided)
+        self.prompts = Prompts.of(cfg.negative_prompt, self.datasets["train"], cards, self.space)
+        self.networks: NetworkBuilder[Denoiser] = NetworkBuilder(
+            cfg, world.device, self.mesh(), cfg.lora, cfg.lora.roles or cfg.ROLES
         )
-        self._embedded = functools.cache(self._embed)
+        self.frozen: dict[str, Denoiser] = {}  # by role, those that stay throughout training
+        self._trained: tuple[str, ModelSource, Learner[Denoiser]] | None = None
 
     def splits(self, lead: SavedModel | None) -> Datasets:
         return get_datasets(self.cfg, lead)
@@ -62,145 +70,140 @@ class DenoiserContext(BuildContext[DenoiserRun]):
 
     @staticmethod
     def downloads(cfg: DenoiserRun, named: Collection[SavedModel]) -> Iterator[str | Link]:
-        kind, folder = cfg.datasource.kind, Path(cfg.datasource.train or "").expanduser()
-        captioned = kind in ("images", "videos", "moving_digits")
-        if kind in _INDEXES and is_prepared(folder):
-            index = read_index(folder, _INDEXES[kind])
-            captioned = getattr(index, "labels", "captions") == "captions" and not index.encoders
-            yield from filter(None, [index.encoders])
-        if captioned and not named:
-            yield cfg.model.text_encoder
+        yield from cfg.data_kind.downloads(cfg, not named)
         if cfg.score.features == "dinov2":
             yield cfg.score.model
 
+    def model(self) -> Learner[Denoiser]:
+        """The model that the run is for: a fresh one, or that of `continue_from`."""
+        return self.trained_model("model", self.start(), self.cfg.optim.total_updates)
+
+    def student(self, updates: int | None = None) -> Learner[Denoiser]:
+        """The student that the run is for. Its schedule spans `updates`, or else the run's."""
+        updates = updates or self.cfg.optim.total_updates
+        return self.trained_model("student", self.student_source(), updates)
+
+    def auxiliary(self, role: str, optim: OptimizerConfig | None = None) -> Learner[Denoiser]:
+        """Another denoiser to train, such as a critic. It starts as any teacher, or else fresh."""
+        source = self.source("teacher" if "teacher" in self.cfg.REFERENCES else "continue_from")
+        module = self.networks.network(role, source)
+        return self.learner(module, optim or self.cfg.optim, self.cfg.optim.total_updates)
+
+    def teacher(self) -> Generator:
+        """The frozen teacher, with the sampler of its card."""
+        sampler = own_sampler(source := self.source("teacher"))
+        self.frozen["teacher"] = self.networks.network(None, source)
+        return self.generator(self.frozen["teacher"], sampler)
+
+    def generator(self, model: Denoiser, sampler: Sampler) -> Generator:
+        """Pair a network with a sampler, at the data's shape and with its negative prompt."""
+        return Generator(model, sampler, self.space.shape, self.prompts.negative(model))
+
+    def comparison(self, teacher: Generator, student: Generator) -> Comparison:
+        """The evaluator of a student, which shows it beside its teacher."""
+        cfg: Any = self.cfg
+        teacher = replace(
+            teacher, sampler=teacher.sampler.adjusted(cfg.compare.teacher_steps, None)
+        )
+        cache = None
+        if cfg.compare.against == "teacher":
+            prompts = self.datasets["evaluate"], self.prompts.negative_prompt
+            cache = teacher_cache(cfg, self.source("teacher"), teacher.sampler, *prompts)
+        return Comparison(self.evaluator, teacher, student, cache)
+
+    def assemble(
+        self, solver: Solver, sampler: Sampler, train: Dataset | None = None
+    ) -> TrainingSetup:
+        """Finish the build. The card gets `sampler`; `train` replaces the training split."""
+        role, learner = next(iter(solver.learners.items()))
+        if not (self._trained and self._trained[2] is learner):
+            raise UserError(
+                f"The first learner of solver={self.cfg.solver}, {role!r}, must be the one that "
+                "the run is for, from ctx.model() or ctx.student()."
+            )
+        role, source, _ = self._trained
+        lora, encoders = self.networks.lora(role, learner.module), self.space.encoders
+        base = source.saved if lora else None
+        plugins = plugins_of(self.cfg, source.family)
+        card = ModelCard(
+            name=self.name,
+            solver=self.cfg.solver,
+            model_family=source.family,
+            model_config=source.config,
+            classes=self.datasets["train"].classes if self.space.takes == "classes" else (),
+            sampler=plain(sampler),
+            negative_prompt=self.prompts.negative_prompt
+            if isinstance(sampler, FlowSampler)
+            else None,
+            fps=self.binding.fps,
+            encoders=encoders.link if encoders else None,
+            lora=lora if base else None,
+            base=self.world.on_main(lambda: base.link() if base else None),
+            plugins={part: path.name for part, path in plugins.items()} or None,
+            parents=self.world.on_main(self.lineage),
+        )
+        stream = self._stream(train or self.datasets["train"])
+        return TrainingSetup(solver, stream, card, self.datasets, {"base": base})
+
     def source(self, key: str, otherwise: ModelSource | None = None) -> ModelSource:
-        """What the config's reference `key` names; if nothing, `otherwise` or a fresh model.
+        """The model that the config's `key` names; if none, `otherwise` or a fresh model.
 
         A parent that is still `auto` stands in as a fresh model, so that a run can be checked in
         full before the parent is trained.
         """
         if source := self._sources.get(key, otherwise):
             return source
-        return replace(self.binding.fresh(), stand_in=getattr(self.cfg, key) == AUTO)
+        return replace(self.binding.fresh, stand_in=getattr(self.cfg, key) == AUTO)
 
     def start(self, otherwise: ModelSource | None = None) -> ModelSource:
-        """Where the product begins."""
+        """The source of the model that the run is for."""
         if source := self._sources.get("resume_from"):
             source = source.resumed()
         else:
             source = self.source("continue_from", otherwise)
-        if self.cfg.vsa.sparsity is None:
+        if (sparsity := self.cfg.vsa.sparsity) is None:
             return source
-        if source.family != "wan":
-            raise UserError("vsa.sparsity applies to Wan models alone.")
-        return replace(source, config=source.config | {"sparsity": self.cfg.vsa.sparsity})
+        return replace(
+            source, config=FAMILIES[source.family].with_sparsity(source.config, sparsity)
+        )
+
+    def student_source(self) -> ModelSource:
+        return self.start(otherwise=self.source("student", otherwise=self.source("teacher")))
+
+    def trained_model(self, role: str, source: ModelSource, updates: int) -> Learner[Denoiser]:
+        """The learner whose weights the run is for. `optim` and `freeze` describe it."""
+        model = self.networks.network(role, source, self.cfg.freeze)
+        learner = self.learner(model, self.cfg.optim, updates)
+        learner.ema = get_ema({"model": model}, self.cfg.optim.ema)
+        target, by, every = astuple(self.cfg.vsa)
+        if target and by:
+            if (reached := ramped(target, by, every, updates - 1)) < target:
+                logger.warning(
+                    "In its %d updates, the ramp only reaches sparsity %.2f, and the model will be "
+                    "saved at %g. Raise vsa.ramp_by, or lower vsa.ramp_every.",
+                    *(updates, reached, target),
+                )
+            ramp_sparsity(model, lambda: ramped(target, by, every, learner.updates))
+        self._trained = role, source, learner
+        return learner
 
     def require_samples(self, what: str) -> None:
         if not self.datasets["train"].has_samples:
             raise UserError(f"{what} needs videos, and this data has only prompts.")
 
-    def frozen(
-        self, source: ModelSource, networks: NetworkBuilder[Denoiser] | None = None
-    ) -> Denoiser:
-        return self._with_null((networks or self.networks).network(None, source), source)
-
-    def trained_model(
-        self, role: str, source: ModelSource, total_updates: int
-    ) -> Learner[Denoiser]:
-        """The learner whose weights the run is for. `optim` and `freeze` describe it."""
-        model = self._with_null(self.networks.network(role, source, self.cfg.freeze), source)
-        learner = self.learner(model, self.cfg.optim, total_updates)
-        learner.ema = get_ema({"model": model}, self.cfg.optim.ema)
-        target, by, every = astuple(self.cfg.vsa)
-        if target and by:
-            if (reached := ramped(target, by, every, total_updates - 1)) < target:
-                logger.warning(
-                    "In its %d updates, the ramp only reaches sparsity %.2f, and the model will be "
-                    "saved at %g. Raise vsa.ramp_by, or lower vsa.ramp_every.",
-                    *(total_updates, reached, target),
-                )
-            model.ramp = lambda: ramped(target, by, every, learner.updates)
-        return learner
-
     def guidance(self, key: str, given: float | None, *roles: str) -> float:
         """The value of the config's `key`. Null means that of the first of `roles` with a card."""
         if given is None:
             cards = (self.named[role].card for role in roles if role in self.named)
-            return next((getattr(card.build_sampler(), "guidance", 1.0) for card in cards), 1.0)
-        if given != 1 and self.binding.space.takes == "nothing":
+            return next((card.build_sampler().guidance for card in cards), 1.0)
+        if given != 1 and self.space.takes == "nothing":
             raise UserError(f"{key}={given} needs a condition, and this model takes none.")
         return given
-
-    @functools.cached_property
-    def negative_prompt(self) -> str | None:
-        """The config's, the data's, or that of the model that is guided. None is the empty one."""
-        guided = [self.named["teacher"]] if "teacher" in self.named else self.named.values()
-        train, cards = self.datasets["train"], (saved.card for saved in guided)
-        given = (
-            self.cfg.negative_prompt,
-            train.negative_prompt,
-            *(c.negative_prompt for c in cards),
-        )
-        prompt = next((text for text in given if text is not None), None) or None
-        if prompt and not (self.binding.space.takes == "text" and self.binding.space.encoders):
-            raise UserError("negative_prompt is set, but this model has no way to read a prompt.")
-        return prompt
-
-    def _with_null(self, model: Denoiser, source: ModelSource) -> Denoiser:
-        if source.family in ADAPTED:
-            model.null = lambda: self._embedded(None)
-        if self.negative_prompt:
-            model.negative = lambda: self._embedded(self.negative_prompt)
-        return model
-
-    def _embed(self, prompt: str | None) -> Tensor:
-        """Called when first needed, since it may take loading a text encoder."""
-        train, encoders = self.datasets["train"], self.binding.space.encoders
-        text = train.embedded(prompt)
-        if text is None and encoders:
-            text = encoders.embed_one(prompt or encoders.empty_prompt)
-            if train.text_width:
-                encoders.unload_text_encoder()
-        text = torch.zeros(1, train.text_width) if text is None else text
-        return text.to(self.world.device, torch.float32)
-
-    def assemble(
-        self,
-        solver: Solver,
-        trained_model: ModelSource,
-        sampler: Sampler,
-        train: Dataset | None = None,
-    ) -> TrainingSetup:
-        """`train` takes the place of the training split."""
-        role, learner = next(iter(solver.learners.items()))
-        lora, encoders = self.networks.lora(role, learner.module), self.binding.space.encoders
-        base = trained_model.saved if lora else None
-        card = ModelCard(
-            name=self.name,
-            solver=self.cfg.solver,
-            model_family=trained_model.family,
-            model_config=trained_model.config,
-            classes=self.datasets["train"].classes if self.binding.space.takes == "classes" else (),
-            sampler=plain(sampler),
-            negative_prompt=self.negative_prompt if isinstance(sampler, FlowSampler) else None,
-            fps=self.binding.fps,
-            encoders=encoders.link if encoders else None,
-            lora=lora if base else None,
-            base=self.world.on_main(lambda: base.link() if base else None),
-            parents=self.world.on_main(self.lineage),
-        )
-        return TrainingSetup(
-            solver,
-            self._stream(train or self.datasets["train"]),
-            card,
-            self.datasets,
-            {"base": base},
-        )
 
     def _stream(self, train: Dataset) -> Stream:
         cfg = self.cfg
         if cfg.dataset.fixed_noise:
-            if self.binding.shape != train.shape or cfg.datasource.kind == "parquet":
+            if self.space.shape != train.shape or cfg.data_kind.brings_noise:
                 raise UserError("dataset.fixed_noise needs clean data in the model's own space.")
             train = View(train, torch.arange(len(train)), fixed_noise=True)
         return Stream(
@@ -212,5 +215,5 @@ class DenoiserContext(BuildContext[DenoiserRun]):
             cfg.dataset.num_workers,
             cfg.dataset.replicate,
             cfg.dataset.shuffle,
-            functools.partial(self.binding.space.inputs, train),
+            partial(self.space.inputs, train),
         )

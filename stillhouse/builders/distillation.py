@@ -2,59 +2,18 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import ClassVar, Literal
+from pathlib import Path
+from typing import Literal
 
 from ..base import files
 from ..base.errors import UserError
-from ..base.schema import Count
-from ..config.denoiser_schema import DenoiserRun
-from ..config.schema import AUTO
-from ..modalities.comparison import Comparison
+from ..config.denoiser_schema import DistillationRun
+from ..data.batch import Dataset
 from ..models.base import Denoiser
-from ..sampling.samplers import FewStepSampler, FlowSampler
-from .denoiser_context import DenoiserContext
+from ..sampling.samplers import FewStepSampler, FlowSampler, Sampler
 from .networks import ModelSource
 
 _CACHE_VERSION = 1
-
-
-@dataclass(frozen=True)
-class CompareConfig:
-    against: Literal["data", "teacher"]
-    teacher_steps: Count | None
-
-
-@dataclass(frozen=True)
-class TaughtRun(DenoiserRun):
-    PARENTS: ClassVar[dict[str, str]] = {"teacher": "flow"}
-    REFERENCES: ClassVar[tuple[str, ...]] = (*DenoiserRun.REFERENCES, "student", "teacher")
-    ROLES: ClassVar[tuple[str, ...]] = ("student",)
-
-    teacher: str
-    student: str | None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.student not in (None, AUTO) and self.continue_from:
-            raise ValueError("student and continue_from both name the student's start. Keep one.")
-        if self.dataset.fixed_noise:
-            raise ValueError("dataset.fixed_noise applies to solver=flow alone.")
-
-
-@dataclass(frozen=True)
-class DistillationRun(TaughtRun):
-    compare: CompareConfig
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.compare.against == "teacher" and self.score.features is None:
-            raise ValueError("compare.against=teacher needs scores. Set score.features=dinov2.")
-
-
-def student_source(ctx: DenoiserContext, teacher: ModelSource) -> ModelSource:
-    return ctx.start(otherwise=ctx.source("student", otherwise=teacher))
 
 
 def few_step_sampler(
@@ -66,25 +25,23 @@ def few_step_sampler(
     return FewStepSampler(method, levels)
 
 
-def get_comparison(
-    cfg: DistillationRun, ctx: DenoiserContext, source: ModelSource, sampler: FewStepSampler
-) -> Comparison:
-    """It holds the frozen teacher, which comes from `source`."""
-    own = own_sampler(source).adjusted(cfg.compare.teacher_steps, None)
-    comparison = Comparison(ctx.evaluator, ctx.frozen(source), own, sampler)
-    if cfg.compare.against == "teacher" and source.saved:
-        conditions = ctx.datasets["evaluate"].fingerprint()
-        key = [*identity(source), own, conditions, cfg.score, cfg.autocast]
-        key += filter(None, [ctx.negative_prompt])
-        name = hashlib.sha256(repr(key).encode()).hexdigest()[:20]
-        cache = files.outputs_dir() / "cache" / f"teacher_v{_CACHE_VERSION}_{name}.safetensors"
-        reference = partial(comparison.teacher_features, cache)
-        return replace(comparison, evaluator=replace(ctx.evaluator, reference=reference))
-    return comparison
+def teacher_cache(
+    cfg: DistillationRun,
+    teacher: ModelSource,
+    sampler: Sampler,
+    data: Dataset,
+    negative: str | None,
+) -> Path | None:
+    """The file for the features of the teacher's samples. A stand-in has none."""
+    if teacher.saved is None:
+        return None
+    key = [*identity(teacher), sampler, data.fingerprint(), cfg.score, cfg.autocast]
+    name = hashlib.sha256(repr([*key, *filter(None, [negative])]).encode()).hexdigest()[:20]
+    return files.outputs_dir() / "cache" / f"teacher_v{_CACHE_VERSION}_{name}.safetensors"
 
 
 def identity(source: ModelSource) -> list[object]:
-    """For the key of a cache: all that makes a model what it is."""
+    """All that makes a model what it is, for the key of a cache."""
     if source.saved is None:
         return []
     links = (source.saved.card.base, source.saved.card.encoders)

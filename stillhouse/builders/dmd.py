@@ -1,12 +1,13 @@
 """`solver=dmd`. `config/solver/dmd.yaml` explains the keys."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from ..base.schema import Count, Fraction, NonNegative, Positive
-from ..config.schema import OptimizerConfig
+from ..config.denoiser_schema import DistillationRun
+from ..config.schema import OptimizerConfig, Rule
 from ..config.solvers import register_solver
 from ..models.base import Denoiser
 from ..sampling.path import FlowPath, Times, shifted
@@ -15,7 +16,7 @@ from ..sampling.samplers import check_descending
 from ..solvers.dmd import DMDSolver
 from .context import TrainingSetup
 from .denoiser_context import DenoiserContext
-from .distillation import DistillationRun, few_step_sampler, get_comparison, student_source
+from .distillation import few_step_sampler
 from .networks import ModelSource
 
 
@@ -62,6 +63,11 @@ class DMDRun(DistillationRun):
     critic: str | None
     dmd: DMDConfig
 
+    def rules(self) -> Iterator[Rule]:
+        yield from super().rules()
+        yield Rule("dmd.gan.*", "dmd.gan.weight")
+        yield Rule("dmd.last_step_only", "dmd.rollout", self.dmd.rollout == "simulate")
+
 
 @register_solver("dmd", DMDRun)
 def build(cfg: DMDRun, ctx: DenoiserContext) -> TrainingSetup:
@@ -71,35 +77,34 @@ def build(cfg: DMDRun, ctx: DenoiserContext) -> TrainingSetup:
 
     if cfg.dmd.rollout == "data_latent":
         ctx.require_samples("dmd.rollout=data_latent")
-    teacher = ctx.source("teacher")
-    return assemble_dmd(cfg, ctx, teacher, student_source(ctx, teacher), rollout)
+    return assemble_dmd(cfg, ctx, ctx.student_source(), rollout)
 
 
 def assemble_dmd(
     cfg: DMDRun,
     ctx: DenoiserContext,
-    teacher: ModelSource,
     source: ModelSource,
     rollout_of: Callable[[Denoiser], Rollout | CausalRollout],
 ) -> TrainingSetup:
-    """`source` is the student's."""
+    """Build DMD2 for a student that starts from `source`, and the rollout that suits it."""
     dmd, updates = cfg.dmd, cfg.optim.total_updates
     if dmd.gan.weight:
         ctx.require_samples("dmd.gan.weight")
     student = ctx.trained_model("student", source, math.ceil(updates / dmd.interval))
-    critic = ctx.networks.critic(ctx.source("critic", teacher), with_head=dmd.gan.weight > 0)
+    critic = ctx.networks.critic(ctx.source("critic", ctx.source("teacher")), dmd.gan.weight > 0)
     sampler = (rollout := rollout_of(student.module)).sampler
-    comparison = get_comparison(cfg, ctx, teacher, sampler)
+    teacher = ctx.teacher()
     solver = DMDSolver(
         student=student,
         critic=ctx.learner(critic, dmd.critic_optim, updates),
-        teacher=comparison.teacher,
+        teacher=teacher.model,
         rollout=rollout,
         path=FlowPath(dmd.times, dmd.shift, dmd.sigma_min, dmd.sigma_max),
         interval=dmd.interval,
         guidance=ctx.guidance("dmd.guidance", dmd.guidance, "teacher"),
         gan_weight=dmd.gan.weight,
         gan_critic_weight=dmd.gan.critic_weight,
-        comparison=comparison,
+        comparison=ctx.comparison(teacher, ctx.generator(student.module, sampler)),
+        negative=teacher.negative,
     )
-    return ctx.assemble(solver, source, sampler)
+    return ctx.assemble(solver, sampler)

@@ -1,10 +1,12 @@
 """`solver=flow`. `config/solver/flow.yaml` explains the keys."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from ..base.schema import Count, Fraction, NonNegative, Positive
 from ..config.denoiser_schema import DenoiserRun
+from ..config.schema import Rule
 from ..config.solvers import register_solver
 from ..sampling.path import FlowPath, Times
 from ..sampling.samplers import FlowSampler
@@ -46,6 +48,11 @@ class FlowRun(DenoiserRun):
                 "flow.cond_dropout=0 never trains. Try flow.cond_dropout=0.1."
             )
 
+    def rules(self) -> Iterator[Rule]:
+        yield from super().rules()
+        yield Rule("flow.times flow.shift", "dataset.fixed_noise", not self.dataset.fixed_noise)
+        yield Rule("flow.times flow.shift", "datasource.kind", not self.data_kind.brings_noise)
+
 
 @register_solver("flow", FlowRun)
 def build(cfg: FlowRun, ctx: DenoiserContext) -> TrainingSetup:
@@ -53,13 +60,14 @@ def build(cfg: FlowRun, ctx: DenoiserContext) -> TrainingSetup:
     guidance = ctx.guidance("sampler.guidance", own.guidance, "resume_from", "continue_from")
     sampler = FlowSampler(own.method, own.steps, own.shift, guidance)
     ctx.require_samples("solver=flow")
-    source = ctx.start()
+    model = ctx.model()
     solver = FlowSolver(
-        model=ctx.trained_model("model", source, cfg.optim.total_updates),
+        model=model,
         path=FlowPath(cfg.flow.times, cfg.flow.shift),
         cond_dropout=cfg.flow.cond_dropout,
         criterion=get_loss(cfg.flow.loss),
-        sampler=sampler,
+        null=ctx.prompts.null(model.module),
+        generator=ctx.generator(model.module, sampler),
         evaluator=ctx.evaluator,
     )
-    return ctx.assemble(solver, source, sampler)
+    return ctx.assemble(solver, sampler)

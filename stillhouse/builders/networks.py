@@ -1,5 +1,6 @@
 """A role's network: where it comes from, and how it is put on this run's devices."""
 
+import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
@@ -7,6 +8,7 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor
 
 from ..base.errors import UserError
 from ..base.rng import seed_from
@@ -15,8 +17,11 @@ from ..config.schema import LoraConfig, RunConfig
 from ..engine import transforms
 from ..models.base import Denoiser, Network
 from ..models.critic import Critic
+from ..models.family import FAMILIES
 from ..models.lora import Lora, base_parameters, initial_adapters
 from ..models.weights import Weights, completed, fill, materialise
+
+logger = logging.getLogger(__name__)
 
 N = TypeVar("N", bound=Network)
 
@@ -34,17 +39,16 @@ class ModelSource:
     amend: Callable[[Weights], Weights] = lambda fresh: fresh  # with no saved ones
 
     def resumed(self) -> "ModelSource":
-        """The engine restores all that trains, so only a base beneath adapters is read."""
+        """The source of a resumed model. The engine restores all but a base beneath adapters."""
         assert self.saved
         return replace(self, saved=self.saved.base, restored=True)
 
 
 @dataclass
 class NetworkBuilder(Generic[N]):
-    """Builds on the meta device, so that no rank ever holds more than its part of a model."""
+    """Builds networks on the meta device, so that no rank holds more than its part of one."""
 
     cfg: RunConfig
-    empty: Callable[[str, Mapping[str, Any]], N]  # from a family and its config
     device: torch.device
     mesh: DeviceMesh | None
     adapters: LoraConfig
@@ -55,12 +59,16 @@ class NetworkBuilder(Generic[N]):
         cfg = self.adapters
         if cfg.rank is None or role not in self.adapted:
             return None
+        if not (cfg.target_modules or model.lora_targets):
+            raise UserError(
+                f"{type(model).__name__} names no layers for LoRA. Set lora.target_modules."
+            )
         return Lora(
             cfg.rank, cfg.alpha or float(cfg.rank), cfg.target_modules or model.lora_targets
         )
 
     def network(self, role: str | None, source: ModelSource, freeze: Sequence[str] = ()) -> N:
-        """With no role, it is frozen."""
+        """Build the network of a role. With no role, it is frozen."""
         model = self._adapted(role, source)
         if role:
             transforms.freeze(model, freeze)
@@ -77,7 +85,7 @@ class NetworkBuilder(Generic[N]):
         return critic
 
     def _adapted(self, role: str | None, source: ModelSource) -> N:
-        model = self.empty(source.family, source.config)
+        model: N = FAMILIES[source.family].empty(source.config)
         if role is None:
             model.requires_grad_(False)
         elif lora := self.lora(role, model):
@@ -97,11 +105,15 @@ class NetworkBuilder(Generic[N]):
         frozen, homes = role is None or lora is not None, base_parameters(model)
         if frozen and cfg.autocast:
             transforms.store_as_autocast_would(module for module, _ in homes.values())
-        transforms.wrap_blocks(
-            model.repeated_blocks(), compile=cfg.compile, recompute=cfg.activation_checkpointing
-        )
+        blocks = model.repeated_blocks()
+        if not blocks and (cfg.compile or cfg.activation_checkpointing):
+            logger.warning(
+                "compile and activation_checkpointing have no effect: %s has no repeated_blocks.",
+                type(model).__name__,
+            )
+        transforms.wrap_blocks(blocks, compile=cfg.compile, recompute=cfg.activation_checkpointing)
         if self.mesh:
-            transforms.shard(root, model.repeated_blocks(), self.mesh)
+            transforms.shard(root, blocks, self.mesh)
 
         key = str(saved.weights) if saved else ""
         shared = self.shared.get(key, {}) if frozen and (saved or source.stand_in) else {}
@@ -109,6 +121,7 @@ class NetworkBuilder(Generic[N]):
             setattr(*homes[name], nn.Parameter(shared[name], requires_grad=False))
         self._materialise(root)
         base = {name: getattr(*home).detach() for name, home in homes.items()}
+        base |= _stored_buffers(model)
         self._fill(source, base, shared, model.additions())
         if frozen:
             self.shared[key] = base
@@ -125,14 +138,27 @@ class NetworkBuilder(Generic[N]):
         self,
         source: ModelSource,
         base: dict[str, Tensor],
-        shared: Collection[str],
+        shared: Mapping[str, Tensor],
         additions: Mapping[str, tuple[int, ...]],
     ) -> None:
         if shared:
-            for name in base.keys() - set(shared):  # additions, all of them
-                base[name].zero_()
+            for name, tensor in base.items():
+                if name not in shared:  # an addition
+                    tensor.zero_()
+                elif not (isinstance(tensor, DTensor) or tensor.is_set_to(shared[name])):
+                    tensor.copy_(shared[name])  # a buffer, which each role has for itself
         elif source.saved:
             fill(base, completed(source.saved.tensors(), additions), source.saved.weights)
         elif not source.restored:
-            plain = self.empty(source.family, source.config)
-            fill(base, source.amend(plain.initial_weights(seed_from(self.cfg.seed, "weights"))))
+            family, seed = FAMILIES[source.family], seed_from(self.cfg.seed, "weights")
+            fill(base, source.amend(family.initial_weights(source.config, seed)))
+
+
+def _stored_buffers(model: nn.Module) -> dict[str, Tensor]:
+    """The buffers that a checkpoint holds, by their names."""
+    return {
+        name: buffer
+        for path, module in model.named_modules()
+        for name, buffer in module.named_buffers(path, recurse=False)
+        if name.rpartition(".")[2] not in module._non_persistent_buffers_set
+    }

@@ -5,23 +5,23 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import torch
-from torch import Tensor
 
 from ..base import files
+from ..base.condition import Condition
 from ..base.schema import Count, NonNegative, Positive
+from ..config.denoiser_schema import TaughtRun
 from ..config.solvers import register_solver
 from ..data.trajectories import FORMAT_VERSION, Trajectories
-from ..modalities.evaluator import Generator
-from ..models.base import Denoiser
 from ..preparing.trajectories import Tracer
 from ..sampling.causal import CausalSampler
+from ..sampling.generator import Generator
 from ..sampling.path import shifted
 from ..sampling.samplers import check_descending
 from ..solvers.ode_init import ODEInitSolver
 from .causal import CausalConfig, causal_student
 from .context import TrainingSetup
 from .denoiser_context import DenoiserContext
-from .distillation import TaughtRun, identity, own_sampler
+from .distillation import identity, own_sampler
 from .networks import ModelSource
 
 
@@ -48,7 +48,7 @@ class ODEInitConfig:
 
     @property
     def sigmas(self) -> tuple[float, ...]:
-        """A time that is one of the teacher's, cut to a whole number, means that level."""
+        """The cached levels. A time that is a teacher's level, rounded down, means that level."""
         return tuple(
             next((level for level in self._grid if int(1000 * level + 1e-6) == t), t / 1000)
             for t in self.times[:-1]
@@ -70,59 +70,58 @@ class ODEInitRun(TaughtRun):
 
 @register_solver("ode_init", ODEInitRun)
 def build(cfg: ODEInitRun, ctx: DenoiserContext) -> TrainingSetup:
-    teacher = ctx.source("teacher")
-    teachers_sampler = own_sampler(teacher)
-    source, causality = causal_student(cfg.causal, ctx, teacher)
+    source, causality = causal_student(cfg.causal, ctx)
+    tracer, device = _tracer(cfg, ctx, ctx.source("teacher")), ctx.device
     student = ctx.trained_model("student", source, cfg.optim.total_updates)
     sampler = CausalSampler("stochastic", cfg.ode_init.sigmas)
-    tracer, device = _tracer(cfg, ctx, teacher), ctx.world.device
-    chunks = causality.chunks(student.module.shape[1])
+    chunks = causality.chunks(ctx.space.shape[1])
     solver = ODEInitSolver(
         student=student,
-        sampler=sampler,
+        generator=ctx.generator(student.module, sampler),
         sigmas=torch.tensor(sampler.sigmas, device=device),
         chunk_of=torch.tensor([n for n, chunk in enumerate(chunks) for _ in chunk], device=device),
         prepare=tracer,
-        teacher=lambda: Generator(teachers_sampler, tracer.teacher()),
+        teacher=tracer.teacher,
         evaluator=ctx.evaluator,
     )
-    return ctx.assemble(solver, source, sampler, train=tracer.cache)
+    return ctx.assemble(solver, sampler, train=tracer.cache)
 
 
 def _tracer(cfg: ODEInitRun, ctx: DenoiserContext, teacher: ModelSource) -> Tracer:
-    """The cache does not depend on the seed or the student, so a sweep shares it."""
+    """The maker of the trajectories. They depend on no seed or student, so a sweep shares them."""
+    teachers_sampler = own_sampler(teacher)
     own, train = cfg.ode_init, ctx.datasets["train"]
     prompts, count = train.spread(own.trajectories), own.trajectories or len(train)
     guidance = ctx.guidance("ode_init.guidance", own.guidance, "teacher")
-    source = ctx.world.on_main(
+    key = ctx.world.on_main(
         lambda: {
             "teacher": identity(teacher),
-            "encoders": ctx.binding.space.encoders and ctx.binding.space.encoders.link.digest,
+            "encoders": ctx.space.encoders and ctx.space.encoders.link.digest,
             "prompts": prompts.fingerprint(),
             "trajectories": count,
             "levels": own.levels,
             "sigmas": own.sigmas,
             "guidance": guidance,
-            "negative_prompt": ctx.negative_prompt,
+            "negative_prompt": ctx.prompts.negative_prompt,
             "autocast": cfg.autocast,
         }
     )
-    name = hashlib.sha256(repr(source).encode()).hexdigest()[:20]
+    name = hashlib.sha256(repr(key).encode()).hexdigest()[:20]
     folder = files.outputs_dir() / "cache" / f"trajectories_v{FORMAT_VERSION}_{name}"
 
-    def conditions(rows: range) -> Tensor:
-        stored = prompts.read([row % len(prompts) for row in rows]).cond
-        return ctx.binding.space.conditions(prompts, stored)
+    def conditions(rows: range) -> Condition:
+        return ctx.space.conditions(prompts, prompts.read([row % len(prompts) for row in rows]))
 
-    def frozen() -> Denoiser:
-        return ctx.frozen(teacher, replace(ctx.networks, shared={}))  # which keeps no hold on it
+    def frozen() -> Generator:
+        networks = replace(ctx.networks, shared={})  # which keeps no hold on its weights
+        return ctx.generator(networks.network(None, teacher), teachers_sampler)
 
     def release() -> None:
-        if ctx.binding.space.encoders:
-            ctx.binding.space.encoders.unload_text_encoder()
+        if ctx.space.encoders:
+            ctx.space.encoders.unload_text_encoder()
 
-    batch_size = own.batch_size or ctx.world.size
+    batch_size = own.batch_size or ctx.world.data_size
     cache = Trajectories(folder, count)
     return Tracer(
-        cache, frozen, conditions, own.levels, own.sigmas, guidance, batch_size, release, source
+        cache, frozen, conditions, own.levels, own.sigmas, guidance, batch_size, release, key
     )

@@ -38,15 +38,14 @@ class SelfForcingRun(DMDRun):
 
 @register_solver("self_forcing", SelfForcingRun)
 def build(cfg: SelfForcingRun, ctx: DenoiserContext) -> TrainingSetup:
-    own, teacher = cfg.self_forcing, ctx.source("teacher")
-    source, _ = causal_student(cfg.causal, ctx, teacher)
-    if own.start_gradient_frame >= (frames := ctx.binding.shape[1]):
+    own, (source, causality) = cfg.self_forcing, causal_student(cfg.causal, ctx)
+    if own.start_gradient_frame > (last := causality.chunks(ctx.space.shape[1])[-1]).start:
         raise UserError(
             f"self_forcing.start_gradient_frame={own.start_gradient_frame} leaves none of the "
-            f"{frames} latent frames to train."
+            f"{last.stop} latent frames to train: the last chunk begins at frame {last.start}."
         )
     sampler = CausalSampler(cfg.dmd.sampler, cfg.dmd.sigmas, own.context_noise)
     rollout = CausalRollout(
         sampler, own.same_step_across_blocks, cfg.dmd.last_step_only, own.start_gradient_frame
     )
-    return assemble_dmd(cfg, ctx, teacher, source, lambda student: rollout)
+    return assemble_dmd(cfg, ctx, source, lambda student: rollout)

@@ -7,9 +7,7 @@ from typing import Any
 
 from ..base import files
 from ..base.errors import UserError
-from ..cards import named
-from ..models import AUDIO
-from ..models.audio import audio_model
+from . import named
 from .card import ModelCard
 from .references import Reference, complete_card, locate, resolve
 
@@ -29,10 +27,10 @@ def create_model_card(
     data = {"name": Path(checkpoint).stem, "checkpoint": fspath(checkpoint)}
     card = complete_card(data | {k: v for k, v in given.items() if v is not None}, Path.cwd())
     saved = resolve(card)
-    if card.model_family in AUDIO:
-        audio_model(card.model_family, card.model_config)
-    else:
+    if card.family.task == "denoiser":
         saved.empty()
+    else:
+        card.family.empty(card.model_config)
     return card
 
 
@@ -53,7 +51,7 @@ def save_model_card(card: ModelCard, path: Reference) -> Path:
 
 
 def register_model_card(card: ModelCard | Reference, name: str | None = None) -> None:
-    """In this process, let `name`, or else the card's own, stand for it."""
+    """Let `name`, or else the card's own name, stand for a card in this process."""
     card = resolve(card).card
     name = name or card.name
     if named.ADDED.setdefault(name, card) != card:

@@ -16,7 +16,7 @@ from ..base.errors import UserError, unknown
 from ..base.layout import CARD, WEIGHTS
 from ..base.links import PRETRAINED, Link
 from ..base.schema import Natural, Positive, parse, plain
-from ..models import AUDIO
+from ..models.family import FAMILIES, ModelFamily
 from ..models.lora import Lora
 from ..sampling.causal import CausalSampler
 from ..sampling.samplers import FewStepSampler, FlowSampler, Sampler
@@ -57,6 +57,7 @@ class ModelCard:
     base: Link | None = None  # and this is the model beneath them
     codec: Link | None = None  # whose codes it works on
     embedders: dict[str, str] | None = None  # by score, the model that it was measured through
+    plugins: dict[str, str] | None = None  # behind its `family`, `solver` and `data`; only names
     license: str | None = None
     parents: dict[str, Parent] = field(default_factory=dict)  # a.b is the parent b of the parent a
     scores: dict[str, dict[str, float | None]] = field(default_factory=dict)
@@ -64,6 +65,16 @@ class ModelCard:
     def __post_init__(self) -> None:
         if (self.lora is None) != (self.base is None):
             raise ValueError("lora and base must be given together.")
+
+    @property
+    def family(self) -> ModelFamily:
+        if self.model_family not in FAMILIES and (plugin := (self.plugins or {}).get("family")):
+            raise UserError(
+                f"The model {self.name!r} needs the plug-in {plugin!r} for its family "
+                f"{self.model_family!r}.\nPut that plug-in in $STILLHOUSE_HOME/plugins, or install "
+                "its package."
+            )
+        return FAMILIES.find(self.model_family)
 
     def build_sampler(self) -> Sampler:
         if "sigmas" in self.sampler:
@@ -85,7 +96,7 @@ class ModelCard:
         )
 
     def stored_in(self, folder: Path) -> dict[str, Any]:
-        """As a file in `folder` holds it."""
+        """The card as a file in `folder` holds it, with relative paths."""
 
         def relative(path: str) -> str:
             if name := hub.cached_name(Path(path)):  # which is another place on another machine
@@ -120,7 +131,7 @@ def without_durations(scores: Mapping[str, Mapping[str, Any]]) -> dict[str, dict
 
 
 def parse_card(data: Mapping[str, Any], folder: Path) -> ModelCard:
-    """From what a file in `folder` holds. `model_arch` names a preset for `model_config`."""
+    """Check what a card's file in `folder` holds. `model_arch` names a `model_config` preset."""
     data = dict(data)
     if (arch := data.pop("model_arch", None)) is not None:
         family, preset = _preset(str(arch))
@@ -130,13 +141,13 @@ def parse_card(data: Mapping[str, Any], folder: Path) -> ModelCard:
     if isinstance(classes := data.get("classes"), list):  # people write [0, 1] without quotes
         data["classes"] = [str(name) if type(name) is int else name for name in classes]
     card = parse(ModelCard, data)
-    if card.model_family not in AUDIO:
+    if card.model_family in FAMILIES and card.family.task == "denoiser":
         card.build_sampler()
-    count = card.model_config.get("num_classes", 0)
+    count = card.model_config.get("num_classes", len(card.classes))
     if not card.classes and isinstance(count, int):
         card = replace(card, classes=tuple(map(str, range(count))))
     if count != len(card.classes):
-        raise UserError("It must list model_config.num_classes classes.")
+        raise UserError("`classes` must list model_config.num_classes classes.")
 
     def absolute(path: str) -> str:
         return os.path.normpath(folder.resolve() / Path(path).expanduser())
@@ -145,7 +156,7 @@ def parse_card(data: Mapping[str, Any], folder: Path) -> ModelCard:
 
 
 def _preset(name: str) -> tuple[str, dict[str, Any]]:
-    """One of the `model` group, in the shape of the digits unless the card says otherwise."""
+    """The family and the config of a DiT in the `model` group, shaped for the digits."""
     paths = {
         path.relative_to(_PRESETS).with_suffix("").as_posix(): path
         for path in files.yaml_files(_PRESETS / "dit")

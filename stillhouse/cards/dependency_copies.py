@@ -48,7 +48,7 @@ def with_copies(card: ModelCard, needs: Mapping[str, SavedModel | None], run: Pa
 
 
 def with_tokenizer_in(card: ModelCard, parent: Path) -> ModelCard:
-    """It is small, and is copied even from the hub, where it comes with its backbone's weights."""
+    """Copy a card's tokenizer, even from the hub, where it comes with its backbone's weights."""
     if not card.tokenizer:
         return card
     if not (folder := parent / "tokenizer").is_dir():

@@ -10,7 +10,7 @@ ADDED: dict[str, ModelCard] = {}
 
 
 def card_files() -> dict[str, list[Path]]:
-    """By each card's `name`, or its file's if it has none or cannot be read."""
+    """The card files by their `name`, or by the file's stem if it has none or is unreadable."""
     home, found = files.home_dir(), dict[str, list[Path]]()
     for path in files.yaml_files(home / "cards") if home else ():
         try:

@@ -22,12 +22,13 @@ from ..base.layout import (
 )
 from ..base.links import PRETRAINED, SIG, Link
 from ..base.schema import merged, plain
-from ..cards import named
 from ..engine.history import best_step, entry_at, read_history
+from ..models.family import family_of_release
+from . import named
 from .card import FORMAT_VERSION, ModelCard, Parent, parse_card, without_durations
-from .pretrained import is_of_transformers, pretrained_card
+from .pretrained import pretrained_card
 from .saved import SavedModel
-from .toys import TOYS, toy_folder
+from .toys import TOY, toy_folder, toys
 
 Reference = str | os.PathLike[str]
 
@@ -37,7 +38,7 @@ class _BrokenCard(UserError):
 
 
 def resolve(reference: Reference | ModelCard, step: int | None = None) -> SavedModel:
-    """A run's folder means the checkpoint that its card names, unless `step` picks another."""
+    """Find the model that a reference names. For a run, that is its best step, or else `step`."""
     if isinstance(reference, ModelCard):
         saved = SavedModel(reference.name, reference, follow)
     else:
@@ -55,7 +56,7 @@ def resolve(reference: Reference | ModelCard, step: int | None = None) -> SavedM
 
 
 def resolve_pinned(reference: str, pin: Parent | None) -> SavedModel:
-    """At the step that was pinned, if that is still there: a parent may have trained on."""
+    """Resolve a parent at its pinned step, if that is still there: it may have trained on."""
     if pin:
         with suppress(UserError):
             return resolve(reference, pin.step)
@@ -77,10 +78,10 @@ def _find(text: str, step: int | None, revision: str | None = None) -> SavedMode
     found = named.find_card(text)
     if isinstance(found, ModelCard):
         return SavedModel(text, found, follow)
-    if not found and text in TOYS:
+    if not found and text.startswith(TOY) and text in toys():
         return _find(PRETRAINED + str(toy_folder(text)), step)
     path = found or locate(text)
-    if (path / hub.INDEX).is_file() or (is_of_transformers(path) and not (path / CARD).exists()):
+    if (path / hub.INDEX).is_file() or (not (path / CARD).exists() and family_of_release(path)):
         return _find(PRETRAINED + str(path), step)
     own_card = path.suffix.lower() in files.YAML_SUFFIXES and not saved_steps(path.parent)
     return SavedModel(text, _card_at(path, step), follow, source=str(path) if own_card else None)
@@ -98,7 +99,7 @@ def locate(reference: Reference) -> Path:
     path, is_sig = path_of(text), text.startswith(SIG)
     if text and path.exists():
         return path
-    names = [*named.ADDED, *named.card_files(), *TOYS]
+    names = [*named.ADDED, *named.card_files(), *toys()]
     guess = nearest(path.name, (sibling.name for sibling in path.parent.glob("*")))
     if guess:
         guess = SIG + guess if is_sig else str(Path(text).with_name(guess))
@@ -135,7 +136,7 @@ def _best_step(run: Path) -> int:
 
 
 def _scores_at(run: Path, step: int) -> dict[str, dict[str, float | None]]:
-    """A checkpoint is written before it is scored, so its own card has none."""
+    """A checkpoint's scores, from the history. Its own card was written before it had any."""
     steps = saved_steps(run) + saved_steps(run, RENDERED)
     if step not in steps or not (history := read_history(run)):
         return {}
@@ -146,7 +147,7 @@ def _scores_at(run: Path, step: int) -> dict[str, dict[str, float | None]]:
 
 
 def _recorded_card(checkpoint: Path) -> ModelCard:
-    """For a checkpoint that has none: from what its run saved when it began."""
+    """Rebuild a checkpoint's lost card from what its run recorded when it began."""
     run = checkpoint.resolve().parent.parent
     step = next((s for s in saved_steps(run) if step_folder(run, s) == checkpoint.resolve()), None)
     if step is None or not (run / RECORD).is_file():
@@ -178,7 +179,7 @@ def read_card(path: Path) -> ModelCard:
 
 
 def complete_card(data: Mapping[str, Any], folder: Path) -> ModelCard:
-    """A card that gives no architecture takes what it lacks from the model at its `checkpoint`."""
+    """Parse a card. One with no architecture takes what it lacks from its `checkpoint`'s."""
     text = data.get("checkpoint")
     if not isinstance(text, str):
         return parse_card(data, folder)
@@ -197,7 +198,7 @@ def complete_card(data: Mapping[str, Any], folder: Path) -> ModelCard:
 
 
 def follow(link: Link) -> SavedModel:
-    """The model beneath some adapters, or a codec. It must be the one that was trained on."""
+    """Find a card's LoRA base or codec, which must be the one that it was trained on."""
     if link.copy and Path(link.copy).is_dir():
         return resolve(link.copy)
     base = _find(link.reference, None, link.revision)

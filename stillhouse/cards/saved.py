@@ -8,15 +8,17 @@ from pathlib import Path
 
 from torch import Tensor
 
-from ..base import files, hub, reading
+from ..base import files, hub
+from ..base.errors import UserError
 from ..base.links import SIG, Link
-from ..models import ADAPTED, AUDIO, empty_model
+from ..base.rng import CPU
+from ..models import empty_model
+from ..models.audio_family import AudioFamily
 from ..models.base import Denoiser
-from ..models.lora import from_diffusers
-from ..models.musicgen.stock import CODEC_PART, is_own
+from ..models.encoders import Encoders
 from ..models.weights import completed, read_weights
 from .card import ModelCard, Parent
-from .pretrained import codec_card, current_name, part_name
+from .pretrained import release_card
 
 
 @dataclass(frozen=True)
@@ -39,15 +41,23 @@ class SavedModel:
     @cached_property
     def codec(self) -> "SavedModel | None":
         found = self.follow(self.card.codec) if self.card.codec else None
-        if not found or found.card.model_family != "musicgen":
+        if not (found and isinstance(family := found.card.family, AudioFamily)):
             return found
-        network = reading.read_json(found.weights.with_name("config.json"))["audio_encoder"]
-        card = codec_card(found.card.name, network, found.weights)
-        return replace(found, card=card, part=CODEC_PART)
+        if (inner := family.inner_codec(found.weights)) is None:
+            return found
+        name, release = inner
+        folder = Link(found.reference, license=hub.licence_of(found.weights.parent))
+        card = release_card(found.card.name, name, release, folder)
+        return replace(found, card=card, part=release.prefix)
+
+    @cached_property
+    def encoders(self) -> Encoders | None:
+        """Its encoders on the CPU, for their sizes. Their networks load only if they are used."""
+        return Encoders(self.card.encoders, CPU) if self.card.encoders else None
 
     @cached_property
     def sha256(self) -> str:
-        """Of its file, or for shards, of their hashes."""
+        """The hash of its weights file, or for shards, of their hashes."""
         hashes = [hub.sha256(path) for path in hub.shards_of(self.weights)]
         return hashes[0] if len(hashes) == 1 else sha256("".join(hashes).encode()).hexdigest()
 
@@ -59,31 +69,31 @@ class SavedModel:
         return own + (self.base.nbytes if self.base else 0)
 
     def empty(self) -> Denoiser:
-        return empty_model(self.card.model_family, self.card.model_config)
+        """Build its denoiser on the meta device."""
+        model = empty_model(self.card.family.name, self.card.model_config)
+        if model.num_classes != len(self.card.classes):
+            raise UserError(
+                f"The card of {self.reference} lists {len(self.card.classes)} classes, and its "
+                f"network has {model.num_classes}."
+            )
+        return model
 
     def stored(self) -> Iterator[tuple[str, Tensor]]:
-        """Its own tensors, one at a time."""
-        adapted = self.card.model_family in (*ADAPTED, "seanet", "higgs")
+        """Yield the tensors of its own file, one at a time, under the network's names."""
         for path in hub.shards_of(self.weights):
-            for name, tensor in read_weights(path, self._is_own):
-                name = name.removeprefix(self.part)
-                yield self._own_name(name) if adapted else name, tensor
+            for name, tensor in read_weights(path, lambda name: bool(self._own_name(name))):
+                yield self._own_name(name), tensor
 
-    def _is_own(self, name: str) -> bool:
-        if self.card.model_family == "musicgen":
-            return is_own(name)
-        return name.startswith(self.part) and not name.endswith(".masked_spec_embed")  # Higgs's
-
-    def _own_name(self, name: str) -> str:
-        if self.card.lora:  # an exported adapter has diffusers' names
-            name = name.removeprefix(f"{part_name(self.card.model_family)}.")
-            return from_diffusers(name)
-        return current_name(name)
+    def _own_name(self, stored: str) -> str:
+        """The network's name for a stored tensor. It is empty for another model's tensor."""
+        family = self.card.family
+        rename = family.adapter_name if self.card.lora else family.tensor_name
+        return (stored.startswith(self.part) and rename(stored.removeprefix(self.part))) or ""
 
     def tensors(self) -> Iterator[tuple[str, Tensor]]:
-        """Those of the whole model, with any adapters merged into their base."""
+        """Yield the tensors of the whole model, with any adapters merged into their base."""
         if self.card.lora and self.base:
-            additions = {} if self.card.model_family in AUDIO else self.empty().additions()
+            additions = self.card.family.empty(self.card.model_config).additions()
             base = completed(self.base.tensors(), additions)
             return self.card.lora.merged(base, dict(self.stored()))
         return self.stored()
@@ -92,7 +102,7 @@ class SavedModel:
         return Parent(self.reference, self.card.step, self.sha256, self.card.license)
 
     def link(self) -> Link:
-        """To these very weights, from any working folder."""
+        """Make a link to these very weights, which holds from any working folder."""
         runs, reference = (files.outputs_dir() / "xps").resolve(), str(self.weights)
         if self.weights.is_relative_to(runs):
             reference = SIG + self.weights.relative_to(runs).as_posix()

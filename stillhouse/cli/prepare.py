@@ -19,7 +19,7 @@ from ..cards.saved import SavedModel
 from ..data.prepared import Labels
 from ..data.prompts import SUFFIXES as PROMPT_LISTS
 from ..engine.display import logging_to
-from ..models.audio import FROZEN_CODECS
+from ..models.audio_family import CODECS
 from ..models.encoders import Encoders
 from ..pipelines.sizes import sized
 from ..pipelines.videos import DEFAULT_FPS
@@ -94,7 +94,8 @@ def write_videos(
         encoders = None
         if encode:
             saved, encoders = _encoding(encode, device, video=True)
-            _, *latent = sized(saved.empty(), encoders, height, width, frames)
+            model = saved.empty()
+            _, *latent = sized(model.shape, model.size_multiple, encoders, height, width, frames)
             height, width = (side * encoders.factor for side in latent[1:])
             frames = encoders.pixel_frames(latent[0])
             fps = fps or saved.card.fps or DEFAULT_FPS
@@ -140,7 +141,7 @@ def write_speech(source: Path, out: Path, reference: str | None, device: str) ->
         )
     with logging_to(None), _progress("utterances") as progress:
         named = resolve(reference)
-        if (codec := named.codec or named).card.model_family not in FROZEN_CODECS:
+        if (codec := named.codec or named).card.family.task not in CODECS:
             raise UserError(f"{reference} is a {named.card.model_family} model, not a codec.")
         source, out = source.expanduser(), out.expanduser()
         counts = prepare_speech(source, out, codec, pick_device(device), progress)
@@ -167,7 +168,7 @@ def _encoding(reference: str, device: str, video: bool) -> tuple[SavedModel, Enc
 
 @contextmanager
 def _progress(things: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar on a terminal, and otherwise a line now and then."""
+    """Show progress: a bar on a terminal, and otherwise a line now and then."""
     last_line = 0.0
 
     def line(done: int, total: int) -> None:

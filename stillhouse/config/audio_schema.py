@@ -1,12 +1,13 @@
 """The types of the keys that the audio solvers share. `config/domain/audio.yaml` explains them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from ..base.schema import Count, Natural, parse, plain
 from ..data.audio.described import Describing, Kind
 from ..metrics.audio import ViSQOLConfig
-from .schema import CODEC, SPLITS, GenerateConfig, RunConfig
+from .schema import CODEC, SPLITS, GenerateConfig, Rule, RunConfig
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,9 @@ class AudioRun(RunConfig):
     DOMAIN: ClassVar[str] = "audio"
     DSET: ClassVar[str] = "tones"
     INHERITED: ClassVar[tuple[str, ...]] = ("sample_rate", "channels")
-    KIND: ClassVar[Kind | None] = None  # of the notes that its data is read with
+    KIND: ClassVar[Kind | None] = None  # of the descriptions that its data is read with
+    LARGE: ClassVar[bool] = False  # its model can be sharded, and adapted by LoRA
+    METRICS: ClassVar[tuple[str, ...]] = ("stoi", "visqol", "wer")  # that it can be scored by
 
     sample_rate: Count | None
     channels: Count | None
@@ -104,6 +107,30 @@ class AudioRun(RunConfig):
         if self.dataset.of("train").segment_duration is None:
             raise ValueError("Training needs segments of one length. Set dataset.segment_duration.")
 
+    def rules(self) -> Iterator[Rule]:
+        yield from super().rules()
+        yield Rule("dataset*.return_info", "solver", False)
+        yield Rule(
+            "dataset*.info_* dataset*.external_* dataset*.word_dropout", "solver", bool(self.KIND)
+        )
+        yield Rule("dataset*.merge_text_p dataset*.drop_*_p", "solver", self.KIND == "music")
+        yield Rule("dataset*.aug_p dataset*.mix_*", "solver", self.KIND == "sound")
+        yield Rule("dataset.[veg]*.num_workers", "solver", False)
+        yield Rule("dataset.train.drop_*_p", "dataset.train.merge_text_p")
+        yield Rule("dataset.train.mix_*", "dataset.train.aug_p")
+        yield Rule("dataset.train.num_samples", "dataset.train.shuffle", self.counts_samples)
+        if not self.LARGE:  # it is held whole, and scored one clip at a time
+            yield Rule("fsdp.* dataset.[veg]*.batch_size", "solver", False)
+        for name, wanted in vars(self.evaluate.metrics).items():
+            yield Rule(f"*metrics.{name}*", "solver", name in self.METRICS)
+            if not wanted:
+                yield Rule(f"metrics.{name}*", f"evaluate.metrics.{name}")
+
+    @property
+    def counts_samples(self) -> bool:
+        """Whether `dataset.train.num_samples` sets the size of the training data."""
+        return not self.dataset.train.get("shuffle")
+
     def downloads(self) -> list[str]:
         """The models that it names, but not as references."""
         return [self.metrics.wer.model] * self.evaluate.metrics.wer
@@ -111,7 +138,7 @@ class AudioRun(RunConfig):
 
 @dataclass(frozen=True)
 class CodedRun(AudioRun):
-    """Of a model that works on a frozen codec's codes."""
+    """The config of a run whose model works on a frozen codec's codes."""
 
     PARENTS: ClassVar[dict[str, str]] = {CODEC: "compression"}
     REFERENCES: ClassVar[tuple[str, ...]] = (*AudioRun.REFERENCES, CODEC)

@@ -85,6 +85,8 @@ def compose(argv: Sequence[str]) -> Composed:
         groups = _published_recipe(groups) | groups
     groups = {**default, **groups}
     base, choices = _compose_groups(groups)
+    if choices["solver"] in SOLVERS and base.get("solver") != choices["solver"]:
+        raise UserError(f"solver/{choices['solver']}.yaml must say `solver: {choices['solver']}`.")
     if "dset" not in groups and choices["dset"] == RunConfig.DSET and base["solver"] in SOLVERS:
         groups["dset"] = SOLVERS[base["solver"]].schema.DSET
         base, choices = _compose_groups(groups)
@@ -122,13 +124,18 @@ def _chosen(overrides: dict[str, str]) -> dict[str, str]:
     if "solver" in groups:
         groups["solver"] = ALIASES.get(groups["solver"], groups["solver"])
     for group, name in groups.items():
+        if group == "solver" and name in SOLVERS and name not in options(group):
+            raise UserError(
+                f"solver={name}, from {SOLVERS.plugin(name)}, has no config file. Add "
+                f"config/solver/{name}.yaml to $STILLHOUSE_HOME, or beside an installed plug-in."
+            )
         if name not in options(group):
             raise unknown(group, name, options(group))
     return groups
 
 
 def _without_new_groups(overrides: dict[str, str]) -> dict[str, str]:
-    """A choice in a group that the user has added stands for overrides, which all others beat."""
+    """Replace each choice in a user's own group by its overrides, which all others beat."""
     added: dict[str, str] = {}
     rest = dict(overrides)
     for group in filter(new_groups().__contains__, overrides):
@@ -139,7 +146,7 @@ def _without_new_groups(overrides: dict[str, str]) -> dict[str, str]:
 
 
 def _published_recipe(groups: dict[str, str]) -> dict[str, str]:
-    """A model of a published size comes with its published settings, and any released weights."""
+    """The recipe with the published settings, and any weights, of a model of a published size."""
     model = groups.get("model", "")
     name = f"{groups.get('solver', 'flow')}_{model.partition('/')[0]}"
     released = (
@@ -151,7 +158,7 @@ def _published_recipe(groups: dict[str, str]) -> dict[str, str]:
 
 
 def pretrained_recipe(solver: str, dset: str | None) -> str | None:
-    """A `dset` of the user's own takes that of its kind of data."""
+    """The recipe for a released model. A user's own `dset` takes that of its kind of data."""
     kinds = [dset]
     if f"dset/{dset}" in own_files():
         kinds.append(
@@ -162,7 +169,7 @@ def pretrained_recipe(solver: str, dset: str | None) -> str | None:
 
 
 def _default_recipe(groups: dict[str, str], overrides: dict[str, str]) -> dict[str, str]:
-    """Rates that suit a fresh model would wreck a released one."""
+    """The recipe for a run that starts from a released model, which needs gentler rates."""
     starts = (overrides.get(key, "") for key in ("continue_from", "teacher", "student"))
     name = pretrained_recipe(groups.get("solver", "flow"), groups.get("dset"))
     pretrained = any(text.lstrip("'\"").startswith(PRETRAINED) for text in starts)
@@ -188,7 +195,7 @@ def _compose_groups(groups: dict[str, str]) -> Tree:
 
 @functools.cache
 def _ask_hydra(groups: Pairs, own: Pairs) -> Tree:
-    """Hydra reads clean copies of the user's files: a BOM would hide their `@package` line."""
+    """Compose with Hydra, on clean copies of users' files: a BOM would hide `@package`."""
     outer = copy.copy(GlobalHydra.instance())  # the caller may be using Hydra too
     GlobalHydra.instance().clear()
     with tempfile.TemporaryDirectory() as scratch:

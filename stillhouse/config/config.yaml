@@ -1,7 +1,7 @@
 # The keys that every solver has. Later entries of this list override earlier ones.
 defaults:
   - _self_
-  - domain: denoiser  # or audio, which its solvers choose
+  - domain: denoiser  # or distillation or audio, which their solvers choose
   - model: dit/tiny
   - solver: flow
   - dset: digits

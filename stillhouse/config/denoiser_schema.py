@@ -1,30 +1,20 @@
-"""The types of the keys for images and videos. `config/domain/denoiser.yaml` explains them."""
+"""The types of the keys that denoisers' solvers share. `domain/denoiser.yaml` explains them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from ..base.errors import unknown
 from ..base.schema import Count, Decay, Natural, Positive
-from .schema import GenerateConfig, LoraConfig, RunConfig
+from ..models.family import FAMILIES, ModelConfig, config_type
+from .data_kinds import DATA_KINDS, DataKind, DatasourceConfig
+from .schema import AUTO, GenerateConfig, LoraConfig, Rule, RunConfig
 
-
-@dataclass(frozen=True)
-class DatasourceConfig:
-    kind: Literal[
-        "digits",
-        "fashion_mnist",
-        "images",
-        "dummy",
-        "latents",
-        "parquet",
-        "moving_digits",
-        "videos",
-    ]
-    train: str | None
-    valid: str | None
-    evaluate: str | None
-    generate: str | None
+# Only some kinds of data read these. An `auto` parent needs them to read the same data.
+_READING_KEYS = (
+    *("dataset.latent_size", "dataset.timestep_scale", "dataset.allow_missing_text"),
+    *("dataset.height", "dataset.width", "dataset.latent_frames"),
+)
 
 
 @dataclass(frozen=True)
@@ -58,19 +48,6 @@ class DatasetConfig:
 
 
 @dataclass(frozen=True)
-class ModelConfig:
-    family: Literal["dit", "wan"]
-    patch: Count | None
-    width: Count
-    depth: Count
-    heads: Count
-    ffn: Count | None
-    text_length: Count | None
-    text_encoder: str
-    pretrained: str | None
-
-
-@dataclass(frozen=True)
 class RolesLoraConfig(LoraConfig):
     roles: tuple[str, ...] | None
 
@@ -97,15 +74,12 @@ class PromptsConfig(GenerateConfig):
 
 @dataclass(frozen=True)
 class DenoiserRun(RunConfig):
+    """The config of a run that trains a denoiser. A solver's own schema extends it."""
+
     DOMAIN: ClassVar[str] = "denoiser"
-    INHERITED: ClassVar[tuple[str, ...]] = (
-        *("model", "model.*"),
-        # Without these, a parent could not read the same data.
-        *("dataset.latent_size", "dataset.timestep_scale", "dataset.allow_missing_text"),
-        *("dataset.height", "dataset.width", "dataset.latent_frames"),
-    )
+    INHERITED: ClassVar[tuple[str, ...]] = ("model", "model.*", *_READING_KEYS)
     ROLES: ClassVar[tuple[str, ...]] = ("model",)  # that train
-    CAUSAL: ClassVar[bool] = False  # its product is
+    CAUSAL: ClassVar[bool] = False  # the trained model is
 
     negative_prompt: str | None
     model: ModelConfig
@@ -124,21 +98,66 @@ class DenoiserRun(RunConfig):
     def pretrained(self) -> str | None:
         return self.model.pretrained
 
+    @property
+    def data_kind(self) -> DataKind:
+        return DATA_KINDS[self.datasource.kind]
+
+    @classmethod
+    def section_types(cls, data: Mapping[str, Any]) -> dict[str, type]:
+        types = {}
+        if isinstance(model := data.get("model"), Mapping) and "family" in model:
+            types["model"] = config_type(model["family"], "denoiser")
+        if isinstance(source := data.get("datasource"), Mapping):
+            types["datasource"] = DATA_KINDS.find(source.get("kind")).Config
+        return types
+
+    def rules(self) -> Iterator[Rule]:
+        yield from super().rules()
+        yield Rule("vsa.ramp_every", "vsa.ramp_by")
+        yield Rule("vsa.*", "vsa.sparsity")
+        yield Rule("score.model", "score.features", self.score.features == "dinov2")
+        for key in (*_READING_KEYS, "model.text_encoder"):
+            yield Rule(key, "datasource.kind", key in self.data_kind.keys)
+        for key in FAMILIES[self.model.family].unused_keys:
+            yield Rule(f"model.{key}", "model.family", False)
+
     def fixed_by(self, family: str, config: dict[str, Any]) -> dict[str, Any]:
-        return {f"model.{key}": value for key, value in _model_keys(family, config).items()}
+        keys = {"family": family} | FAMILIES[family].model_keys(config)
+        return {f"model.{key}": value for key, value in keys.items()}
 
 
-def _model_keys(family: str, config: Mapping[str, Any]) -> dict[str, Any]:
-    """What the `model` section would say of a saved model."""
-    if family != "wan":
-        return {"family": family, **config}
-    network = config["network"].get
-    return {
-        "family": family,
-        "patch": network("patch_size", [2])[-1],
-        "width": network("num_attention_heads", 40) * network("attention_head_dim", 128),
-        "depth": network("num_layers", 40),
-        "heads": network("num_attention_heads", 40),
-        "ffn": network("ffn_dim", 13824),
-        "text_length": config.get("text_length", 512),
-    }
+@dataclass(frozen=True)
+class CompareConfig:
+    against: Literal["data", "teacher"]
+    teacher_steps: Count | None
+
+
+@dataclass(frozen=True)
+class TaughtRun(DenoiserRun):
+    PARENTS: ClassVar[dict[str, str]] = {"teacher": "flow"}
+    REFERENCES: ClassVar[tuple[str, ...]] = (*DenoiserRun.REFERENCES, "student", "teacher")
+    ROLES: ClassVar[tuple[str, ...]] = ("student",)
+
+    teacher: str
+    student: str | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.student not in (None, AUTO) and self.continue_from:
+            raise ValueError("student and continue_from both name the student's start. Keep one.")
+        if self.dataset.fixed_noise:
+            raise ValueError("dataset.fixed_noise applies to solver=flow alone.")
+
+
+@dataclass(frozen=True)
+class DistillationRun(TaughtRun):
+    """The config of a run that trains a student, and compares it with its teacher."""
+
+    DOMAIN: ClassVar[str] = "distillation"
+
+    compare: CompareConfig
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.compare.against == "teacher" and self.score.features is None:
+            raise ValueError("compare.against=teacher needs scores. Set score.features=dinov2.")

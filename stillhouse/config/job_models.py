@@ -7,20 +7,18 @@ from pathlib import Path
 from ..base import hub
 from ..base.errors import UserError
 from ..base.links import PRETRAINED, SIG
-from ..base.rng import CPU
 from ..cards import named
 from ..cards.dependency_copies import SMALL_BYTES
 from ..cards.references import resolve
-from ..cards.toys import TOYS
-from ..models import ADAPTED
-from ..models.encoders import Encoders
+from ..cards.toys import toys
+from ..models.wan.family import WanFamily
 from .config_files import options
 from .defaults import shipped
 
 
 @dataclass(frozen=True)
 class Wan:
-    """The defaults describe the released Wan 2.1."""
+    """A model that a job names. The defaults describe the released Wan 2.1."""
 
     reference: str
     has_vae: bool = True
@@ -33,10 +31,10 @@ class Wan:
 
 
 def _on_the_hub(name: str) -> Wan:
-    """Where the hub cannot be asked, its name decides, and the run checks the rest."""
+    """Describe a model on the hub. Offline its name decides, and the run checks the rest."""
     kinds, last = hub.peek(name), name.rpartition("/")[2].lower()
     if kinds:
-        fits = kinds.get("transformer") == ADAPTED["wan"][2]
+        fits = kinds.get("transformer") == WanFamily.denoiser_class
     else:
         fits = bool(re.search(r"wan[\d_.-]*(2[._]1|t2v)", last))
     if not fits or re.search(r"2[._]2|i2v|vace|flf2v", last):
@@ -46,21 +44,21 @@ def _on_the_hub(name: str) -> Wan:
 
 
 def describe(key: str, name: str) -> Wan:
-    """`name` is any reference, or a bare hub id."""
+    """Describe the model that a job's `key` names, by any reference or a bare hub id."""
     if name.startswith("wan/") and name in options("model"):
         name = shipped(f"model/{name}").get("pretrained", name)
     hub_id = name.removeprefix(PRETRAINED)
-    local = name.startswith(SIG) or name in TOYS or named.find_card(name)
+    local = name.startswith(SIG) or name in toys() or named.find_card(name)
     try:
         if not (local or Path(hub_id).expanduser().exists()) and hub.is_id(hub_id):
             return _on_the_hub(hub_id)
         saved = resolve(name)
-        if saved.card.model_family != "wan":
+        if not isinstance(saved.card.family, WanFamily):
             raise UserError(f"it is a {saved.card.model_family} model, and jobs train Wan.")
     except UserError as error:
         raise UserError(f"{key}={name}: {error}") from None
     model, parents = saved.empty(), saved.card.parents
-    encoders = Encoders(saved.card.encoders, CPU) if saved.card.encoders else None
+    encoders = saved.encoders
     starts = (parents[role] for role in ("student", "teacher") if role in parents)
     distilled = "sigmas" in saved.card.sampler and "teacher" in parents
     return Wan(

@@ -1,8 +1,9 @@
 """The types of the keys that every solver has. `config/config.yaml` explains them."""
 
 import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from ..base.schema import Count, Decay, Natural, NonNegative, Positive
 from ..optim import schedules
@@ -10,6 +11,14 @@ from ..optim import schedules
 AUTO = "auto"  # a reference to a parent that is trained first, if it is missing
 CODEC = "compression_model_checkpoint"
 SPLITS = ("train", "valid", "evaluate", "generate")
+
+
+class Rule(NamedTuple):
+    """Some keys that another setting may leave without effect."""
+
+    keys: str  # shell-style patterns, with spaces between them
+    setting: str
+    in_effect: bool | None = None  # None: whenever the setting's value is true
 
 
 @dataclass(frozen=True)
@@ -121,7 +130,7 @@ class LoraConfig:
 
 @dataclass(frozen=True)
 class RunConfig:
-    """Each solver's schema extends this with keys of its own."""
+    """The keys that every run has. Each solver's schema extends it."""
 
     # The references that may be `auto`, each with the solver that then trains it.
     PARENTS: ClassVar[dict[str, str]] = {}
@@ -158,17 +167,33 @@ class RunConfig:
 
     @property
     def pretrained(self) -> str | None:
-        """The released model whose size it is."""
+        """The released model whose size the `model` section gives, if any."""
         return None
 
     @property
     def is_fresh(self) -> bool:
-        """It starts from no saved model of its own kind."""
+        """Whether the run starts from no saved model of its own kind."""
         return not (self.continue_from or self.resume_from)
 
     def brought(self) -> tuple[str, ...]:
         """The parents that need no `auto`: a model that the run starts from is, or names, them."""
         return () if self.is_fresh else ("student", "compression_model_checkpoint")
+
+    @classmethod
+    def section_types(cls, data: Mapping[str, Any]) -> dict[str, type]:
+        """The types of the sections whose keys depend on a choice that `data` makes."""
+        return {}
+
+    def rules(self) -> Iterator[Rule]:
+        """The keys that count only under some setting. An override that does not gets a warning."""
+        yield Rule("optim.ema.*", "optim.ema.use")
+        yield Rule("lora.*", "lora.rank")
+        yield Rule("fsdp.*", "fsdp.use")
+        yield Rule("profiler.*", "profiler.enabled")
+        yield Rule("wandb.*", "logging.log_wandb")
+        for name in vars(self.schedule).keys() - {"lr_scheduler"}:
+            chosen = self.schedule.lr_scheduler == name
+            yield Rule(f"schedule.{name}.*", "schedule.lr_scheduler", chosen)
 
     def fixed_by(self, family: str, config: dict[str, Any]) -> dict[str, Any]:
         """The keys that a model with this card decides, for a run that starts from it."""

@@ -1,12 +1,17 @@
 """The registry of solvers, and checking a whole config against its solver's schema."""
 
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, make_dataclass
+from pathlib import Path
+from typing import Any, TypeVar, cast
 
 from ..base.errors import UserError
 from ..base.registry import Registry
 from ..base.schema import merged, parse
+from ..models.family import FAMILIES
+from .config_files import solver_file
+from .data_kinds import DATA_KINDS
 from .defaults import Node, as_dict, shipped
 from .schema import AUTO, RunConfig
 
@@ -47,16 +52,35 @@ def check_config(cfg: Node) -> RunConfig:
     if (model := schema.MODEL) and "family" not in (data.get("model") or {}):
         preset = shipped(f"model/{model}")
         defaults = merged(defaults, preset if "model" in preset else {"model": preset})
-    return parse(schema, merged(defaults, data))
+    data = merged(defaults, data)
+    return parse(_with_sections(cast(Any, schema), **schema.section_types(data)), data)
+
+
+@functools.cache
+def _with_sections(schema: type[RunConfig], **types: type) -> type[RunConfig]:
+    """Extend a schema with the keys of the chosen model family and kind of data."""
+    if not types:
+        return schema
+    return make_dataclass(schema.__name__, types.items(), bases=(schema,), frozen=True)
 
 
 def defaults_of(solver: str) -> dict[str, Any]:
     """A solver's keys and their values, before any model, data set or recipe changes them."""
     common = merged(shipped("config"), shipped(f"domain/{SOLVERS[solver].schema.DOMAIN}"))
-    return merged(common, shipped(f"solver/{solver}"))
+    return merged(common, solver_file(solver))
 
 
 def auto_parents(cfg: RunConfig) -> dict[str, str]:
     """The solver behind each reference that is still `auto`."""
     brought = cfg.brought()
     return {k: s for k, s in cfg.PARENTS.items() if getattr(cfg, k) == AUTO and k not in brought}
+
+
+def plugins_of(cfg: Any, family: str) -> dict[str, Path]:
+    """The plug-ins behind a run's solver, its data, and the `family` of its trained model."""
+    paths = {
+        "solver": SOLVERS.plugin(cfg.solver),
+        "family": FAMILIES.plugin(family),
+        "data": DATA_KINDS.plugin(cfg.datasource.kind),
+    }
+    return {part: path for part, path in paths.items() if path}

@@ -1,5 +1,6 @@
 """The types of the keys of `solver=tts`. `config/solver/tts.yaml` explains them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -7,7 +8,7 @@ from ..base.schema import Count, NonNegative
 from ..data.speech.documents import Masking
 from ..pipelines.speaker import Speaking
 from .audio_schema import CodedRun, SamplesConfig
-from .schema import CODEC, LoraConfig
+from .schema import CODEC, LoraConfig, Rule
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class BackboneConfig:
 class TTSRun(CodedRun):
     MODEL: ClassVar[str] = "bytes/tiny"
     DSET: ClassVar[str] = "letters"
+    LARGE: ClassVar[bool] = True
+    METRICS: ClassVar[tuple[str, ...]] = ("wer",)
 
     model: BackboneConfig
     card: Count | None
@@ -45,8 +48,25 @@ class TTSRun(CodedRun):
                 "dset=speech after `stillhouse prepare speech`."
             )
 
+    def rules(self) -> Iterator[Rule]:
+        yield from super().rules()
+        whole_utterances = (
+            "dataset*.segment_* dataset*.min_segment_* dataset*.sample_on_* dataset*.permutation_* "
+            "dataset*.shuffle dataset*.max_read_retry dataset.[veg]*.shuffle_seed "
+            "dataset.valid.batch_size dataset.generate.batch_size "
+            "dataset.[veg]*_audio_duration datasource.max_*"
+        )
+        yield Rule(whole_utterances, "solver", False)
+        stored = self.datasource.kind == "speech"
+        yield Rule("dataset.num_samples dataset*_audio_duration", "datasource.kind", not stored)
+        yield Rule("model.width model.depth model.heads", "model.backbone", not self.model.backbone)
+
+    @property
+    def counts_samples(self) -> bool:
+        return self.datasource.kind == "letters" or super().counts_samples  # it makes so many
+
     def brought(self) -> tuple[str, ...]:
-        """Tokens name their codec, or have none: there is no audio to train one on."""
+        """Tokens need no `auto` codec: they name theirs, and have no audio to train one on."""
         return (CODEC,) if self.datasource.kind == "speech" else super().brought()
 
     def downloads(self) -> list[str]:

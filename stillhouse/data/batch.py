@@ -1,24 +1,27 @@
 """What a dataset gives, and what a solver's loss is given."""
 
+import hashlib
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..base.condition import Condition
 from ..base.links import Link
 
 FORM = ("has_samples", "shape", "classes", "latent", "captioned", "text_width")  # of `Dataset`
+_HASHED = 256  # examples, for the default fingerprint
 
 
 class Rows(NamedTuple):
-    """Some examples. Datasets give captions as strings, which are embedded before a model."""
+    """A batch of examples, as a dataset reads them."""
 
     x: Tensor  # [B, ...]
-    cond: Tensor | list[Any]
+    # Labels [B] among the dataset's `classes`, captions, a condition that is ready, or nothing.
+    cond: Tensor | list[Any] | Condition | None = None
     noise: Tensor | None = None  # for data that comes with its own
     sigma: Tensor | None = None
-    melody: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,10 @@ class Batch:
     """A micro-batch."""
 
     x: Tensor  # [B, ...]
-    cond: Tensor  # [B, ...]
+    cond: Condition
     rows: range  # the samples' places in the global batch, which fix their randomness
     noise: Tensor | None = field(default=None, kw_only=True)
     sigma: Tensor | None = field(default=None, kw_only=True)
-    melody: Tensor | None = field(default=None, kw_only=True)
 
 
 class Dataset:
@@ -40,10 +42,9 @@ class Dataset:
     endless = False  # its indices go on past its length, to new examples
     has_samples = True  # if not, `x` is empty, and only the conditions count
     latent = False  # `x` is in a model's own space, and not pixels in [-1, 1]
-    # `cond` is one of: a label among `classes`, a caption, an embedded text, or zeros.
-    classes: tuple[str, ...] = ()
-    captioned = False
-    text_width = 0
+    classes: tuple[str, ...] = ()  # if `cond` holds labels
+    captioned = False  # if it holds captions
+    text_width = 0  # if it holds embedded texts
     encoders: Link | None = None  # that made its latents and embedded texts, where it says
     negative_prompt: str | None = None
     fps: float | None = None
@@ -55,22 +56,31 @@ class Dataset:
         raise NotImplementedError
 
     def fingerprint(self) -> str:
-        """Changes with the content."""
-        raise NotImplementedError
+        """A text that changes with the content. By default, a hash of some of the examples."""
+        rows = self.read(fixed_order(len(self))[:_HASHED].tolist())
+        parts = rows.cond.tensors.values() if isinstance(rows.cond, Condition) else [rows.cond]
+        digest = hashlib.sha256(repr((len(self), self.classes)).encode())
+        for part in (rows.x, *parts):
+            digest.update(
+                part.double().numpy().tobytes()
+                if isinstance(part, Tensor)
+                else ascii(part).encode()
+            )
+        return digest.hexdigest()
 
     def captions(self, indices: list[int]) -> list[str]:
-        """For the rows of a picture."""
+        """The captions of some examples, which label the rows of a preview."""
         return [""] * len(indices)
 
-    def embedded(self, prompt: str | None) -> Tensor | None:
-        """[L, D] of a negative prompt, or for None of the empty one, if the data brings it."""
+    def embedded(self, prompt: str | None) -> Condition | None:
+        """The encoded negative prompt, or for None the empty one, if the data brings it."""
         return None
 
     def subset(self, indices: list[int]) -> "Dataset":
         return View(self, torch.tensor(indices))
 
     def spread(self, count: int | None) -> "Dataset":
-        """At most `count` examples: a fixed random choice, since files are often sorted."""
+        """Take at most `count` examples: a fixed random choice, since files are often sorted."""
         if count is None or count >= len(self):
             return self
         return self.subset(fixed_order(len(self))[:count].tolist())
@@ -81,13 +91,13 @@ def fixed_order(count: int) -> Tensor:
 
 
 def partners(count: int) -> dict[int, int]:
-    """For a control: another of range(count) for each, always the same."""
+    """Pair each of range(count) with another, always in the same way, for a control."""
     order = fixed_order(count).tolist()
     return dict(zip(order, order[1:] + order[:1], strict=True))
 
 
 def as_it_is(batch: Any) -> Any:
-    """In place of a DataLoader's collation."""
+    """Leave a batch as it is, in place of a DataLoader's collation."""
     return batch
 
 
@@ -122,13 +132,8 @@ class View(Dataset):
     def captions(self, indices: list[int]) -> list[str]:
         return self.source.captions(self.indices[indices].tolist())
 
-    def embedded(self, prompt: str | None) -> Tensor | None:
+    def embedded(self, prompt: str | None) -> Condition | None:
         return self.source.embedded(prompt)
-
-
-def padded(texts: list[Tensor]) -> Tensor:
-    """Embedded texts, each [L, D], as one batch with rows of zeros after the shorter ones."""
-    return torch.nn.utils.rnn.pad_sequence([text.float() for text in texts], batch_first=True)
 
 
 def no_labels(count: int) -> Tensor:

@@ -1,11 +1,12 @@
 """A seeded pool of synthetic latents and conditions, for timing and for training without data."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import torch
-from torch import Tensor
 
-from .batch import Dataset, Rows, padded
+from ..base.condition import Condition
+from .batch import Dataset, Rows
 
 
 @dataclass
@@ -15,6 +16,7 @@ class Dummy(Dataset):
     classes: tuple[str, ...] = ()
     text_width: int = 0
     text_length: int = 0
+    others: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # shapes, beside a text
 
     latent = True
 
@@ -25,16 +27,18 @@ class Dummy(Dataset):
         generators = [torch.Generator().manual_seed(index + 1) for index in indices]
         x = torch.stack([torch.randn(self.shape, generator=g) for g in generators])
         if self.text_width:
-            return Rows(x, padded([self._text(g) for g in generators]))
+            return Rows(x, Condition.cat([self._text(g) for g in generators]))
         return Rows(x, torch.tensor(indices) % max(len(self.classes), 1))
 
     def fingerprint(self) -> str:
         return f"dummy {self.count}"  # its shape follows from the config and the parents
 
-    def embedded(self, prompt: str | None) -> Tensor | None:
+    def embedded(self, prompt: str | None) -> Condition | None:
         if prompt is not None or not self.text_width:
             return None
         return self._text(torch.Generator().manual_seed(0))
 
-    def _text(self, generator: torch.Generator) -> Tensor:
-        return torch.randn(self.text_length, self.text_width, generator=generator)
+    def _text(self, generator: torch.Generator) -> Condition:
+        shapes = {"text": (self.text_length, self.text_width), **self.others}
+        drawn = {name: torch.randn(1, *each, generator=generator) for name, each in shapes.items()}
+        return Condition.of_text(drawn.pop("text")).replace(**drawn)

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from ..base import files
 from ..base.errors import UserError
-from .batch import Dataset, Rows, padded
+from .batch import Dataset, Rows
+from .conditions import of_texts
 from .parquet_rows import ParquetRows, open_parquet, parquet_files
 
 logger = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ _NAMED = 10  # skipped rows
 
 
 class FastVideoRows(Dataset):
-    """Its latents are the VAE's own, which `statistics`, their mean and deviation, normalise."""
+    """FastVideo's rows. Their latents are raw, and `statistics`, the VAE's, normalise them."""
 
     latent = True
     shape: tuple[int, ...] = ()
@@ -69,7 +70,7 @@ class FastVideoRows(Dataset):
     def read(self, indices: list[int]) -> Rows:
         examples = {index: self._example(index) for index in sorted(set(indices))}
         clips, texts = zip(*(examples[index] for index in indices), strict=True)
-        return Rows(torch.stack(clips), padded(list(texts)))
+        return Rows(torch.stack(clips), of_texts(texts))
 
     def _example(self, index: int) -> tuple[Tensor, Tensor]:
         where, row = self.rows[self.kept[index]]

@@ -9,7 +9,8 @@ from torch import Tensor
 from ..base import files
 from ..base.errors import UserError
 from ..base.tensors import read_tensors
-from .batch import Dataset, Rows, no_labels, padded
+from .batch import Dataset, Rows, no_labels
+from .conditions import of_texts
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ class LatentFiles(Dataset):
 
     def read(self, indices: list[int]) -> Rows:
         latents, texts = zip(*map(self._example, indices), strict=True)
-        cond = padded(list(texts)) if self.text_width else no_labels(len(indices))
+        cond = of_texts(texts) if self.text_width else no_labels(len(indices))
         return Rows(torch.stack(latents).float(), cond)
 
     def fingerprint(self) -> str:

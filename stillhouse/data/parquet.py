@@ -14,7 +14,8 @@ from torch import Tensor
 from ..base import files
 from ..base.errors import UserError
 from ..base.tensors import unpickle_tensor
-from .batch import Dataset, Rows, padded
+from .batch import Dataset, Rows
+from .conditions import of_texts
 from .parquet_rows import ParquetRows
 
 COLUMNS = ("hidden_states", "training_target", "timestep", "encoder_hidden_states")
@@ -56,7 +57,7 @@ class ParquetPairs(Dataset):
         pattern, p = "b (h w) (c p q) -> b c (h p) (w q)", self.patch
         x, velocity = (rearrange(t, pattern, h=self.shape[1] // p, p=p, q=p) for t in (x, velocity))
         data = x - sigma.view(-1, 1, 1, 1) * velocity
-        return Rows(data, padded(list(texts)), data + velocity, sigma)
+        return Rows(data, of_texts(texts), data + velocity, sigma)
 
     def fingerprint(self) -> str:
         return files.digest(self.rows.paths)

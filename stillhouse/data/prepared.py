@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from ..base import files, reading
+from ..base.condition import Condition
 from ..base.errors import UserError
 from ..base.links import Link
 from ..base.schema import Count, Natural, parse
 from ..base.tensors import write_tensors
-from .batch import Dataset, Rows, no_labels, padded
+from .batch import Dataset, Rows, no_labels
+from .conditions import read_condition
 from .shards import open_shard
 
 T = TypeVar("T")
@@ -68,7 +70,7 @@ def read_index(folder: Path, schema: type[T]) -> T:
 
 
 def shard_path(folder: Path, number: int) -> Path:
-    """It holds `pixels` or `latents`, perhaps `labels`, and `text.ROW` for each embedded text."""
+    """A shard's file. It holds `pixels` or `latents`, perhaps `labels`, and any `text.ROW`."""
     return folder / f"shard_{number:06d}.safetensors"
 
 
@@ -83,7 +85,7 @@ def read_metadata(path: Path) -> ShardMetadata:
 
 
 class PreparedImages(Dataset):
-    """Each read opens its shards anew, so memory does not grow with the data."""
+    """Prepared images. Each read opens its shards anew, so memory does not grow with the data."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.index = folder, read_index(folder, Index)
@@ -102,21 +104,21 @@ class PreparedImages(Dataset):
         return self.count
 
     def read(self, indices: list[int]) -> Rows:
-        xs, conds = [], []
+        xs, texts, labels = [], [], []
         for index in indices:
             number, row = divmod(index, self.index.shard_rows)
             with open_shard(shard_path(self.folder, number)) as shard:
                 xs.append(shard.get_slice(self._x)[row].clone())
                 if self.latent:
-                    conds.append(shard.get_tensor(f"text.{row}").clone())
+                    texts.append(read_condition(shard, f"text.{row}"))
                 elif self.classes:
-                    conds.append(shard.get_slice("labels")[row].clone())
+                    labels.append(shard.get_slice("labels")[row].clone())
         if self.latent:
-            return Rows(torch.stack(xs).float(), padded(conds))
+            return Rows(torch.stack(xs).float(), Condition.cat(texts))
         pixels = torch.stack(xs) * (2 / 255) - 1
         if self.captioned:
             return Rows(pixels, self.captions(indices))
-        return Rows(pixels, torch.stack(conds) if conds else no_labels(len(indices)))
+        return Rows(pixels, torch.stack(labels) if labels else no_labels(len(indices)))
 
     def captions(self, indices: list[int]) -> list[str]:
         places = (divmod(index, self.index.shard_rows) for index in indices)
@@ -130,9 +132,8 @@ class PreparedImages(Dataset):
                 raise UserError(f"{path} is missing. Run `stillhouse prepare` again.")
         return files.digest(paths)
 
-    def embedded(self, prompt: str | None) -> Tensor | None:
+    def embedded(self, prompt: str | None) -> Condition | None:
         if prompt is not None or not self.latent:
             return None
         with open_shard(self.folder / NULL) as file:
-            text: Tensor = file.get_tensor("text")
-            return text.float().clone()
+            return read_condition(file, "text")

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Literal
 
 import torch
-from torch import Tensor
 
 from ..base import files
+from ..base.condition import Condition
 from ..base.errors import UserError
 from ..base.links import Link
 from ..base.schema import Count, Positive
-from .batch import Dataset, Rows, padded
+from .batch import Dataset, Rows
+from .conditions import read_condition
 from .prepared import NULL, read_index, read_metadata, shard_path
 from .shards import open_shard
 
@@ -37,10 +38,10 @@ class VideoIndex:
 
 
 class PreparedVideos(Dataset):
-    """A shard holds `clip.ROW`, as latents or pixels, and `text.ROW` for each embedded text."""
+    """Prepared videos. A shard holds `clip.ROW`, as latents or pixels, and any `text.ROW`."""
 
     def __init__(self, folder: Path, frames: int | None = None) -> None:
-        """Clips are cut to their first `frames`, of whatever is stored."""
+        """Open a folder. Clips are cut to their first `frames`, be those latents or pixels."""
         self.folder, self.index = folder, read_index(folder, VideoIndex)
         self.paths = [shard_path(folder, number) for number in range(self.index.shards)]
         needed = [*self.paths, *[folder / NULL] * bool(self.index.encoders)]
@@ -59,7 +60,7 @@ class PreparedVideos(Dataset):
         self._frames = frames
         x, cond = self.read([0])[:2]
         self.shape = tuple(x.shape[1:]) if self.has_samples else ()
-        self.text_width = cond.shape[-1] if isinstance(cond, Tensor) else 0
+        self.text_width = cond["text"].shape[-1] if isinstance(cond, Condition) else 0
 
     def __len__(self) -> int:
         return self.starts[-1]
@@ -75,10 +76,10 @@ class PreparedVideos(Dataset):
                 if self.has_samples:
                     clips.append(shard.get_tensor(f"clip.{row}")[:, : self._frames].clone())
                 if self.latent:
-                    texts.append(shard.get_tensor(f"text.{row}").clone())
+                    texts.append(read_condition(shard, f"text.{row}"))
         x = torch.stack(clips).float() if clips else torch.empty(len(indices), 0)
         if self.latent:
-            return Rows(x, padded(texts))
+            return Rows(x, Condition.cat(texts))
         return Rows(x * (2 / 255) - 1, self.captions(indices))
 
     def captions(self, indices: list[int]) -> list[str]:
@@ -87,9 +88,8 @@ class PreparedVideos(Dataset):
     def fingerprint(self) -> str:
         return files.digest(self.paths)
 
-    def embedded(self, prompt: str | None) -> Tensor | None:
+    def embedded(self, prompt: str | None) -> Condition | None:
         if not self.latent or prompt not in (None, self.negative_prompt):
             return None
         with open_shard(self.folder / NULL) as file:
-            text: Tensor = file.get_tensor("text" if prompt is None else "negative")
-            return text.float().clone()
+            return read_condition(file, "text" if prompt is None else "negative")

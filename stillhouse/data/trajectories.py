@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from ..base import files
+from ..base.condition import Condition
 from ..base.tensors import write_tensors
-from .batch import Dataset, Rows, padded
+from .batch import Dataset, Rows
+from .conditions import read_condition, tensors_of
 from .shards import open_shard
 
 FORMAT_VERSION = 1
@@ -16,7 +18,7 @@ MARKER = "complete.json"
 
 
 class Trajectories(Dataset):
-    """An example is [K + 1, ...]: the states at K levels, and the clean sample at their end."""
+    """Cached trajectories, each [K + 1, ...]: the states at K levels, then the clean sample."""
 
     latent = True
 
@@ -31,18 +33,18 @@ class Trajectories(Dataset):
         for index in indices:
             with open_shard(self._path(index), "the same command") as file:
                 states.append(file.get_tensor("states").clone())
-                texts.append(file.get_tensor("text").clone())
-        return Rows(torch.stack(states), padded(texts))
+                texts.append(read_condition(file, "text"))
+        return Rows(torch.stack(states), Condition.cat(texts))
 
     def missing(self) -> set[int]:
         names = {path.name for path in self.folder.glob("*")}
         return {index for index in range(self.count) if self._path(index).name not in names}
 
-    def write(self, index: int, states: Tensor, sigmas: Tensor, text: Tensor) -> None:
+    def write(self, index: int, states: Tensor, sigmas: Tensor, cond: Condition) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        tensors = {"states": states, "sigmas": sigmas, "text": text}
+        tensors = {"states": states, "sigmas": sigmas}
         copies = {name: t.to("cpu", copy=True).contiguous() for name, t in tensors.items()}
-        write_tensors(copies, self._path(index), {})
+        write_tensors(copies | tensors_of(cond, "text"), self._path(index), {})
 
     def finish(self, origin: dict[str, Any]) -> None:
         marker = {"format_version": FORMAT_VERSION, "count": self.count, **origin}

@@ -205,8 +205,8 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
         self.progress.update(self.step, metrics)
 
     def _seed_torch(self, *key: object) -> None:
-        """For layers that draw from torch's own generator, such as dropout."""
-        seed = seed_from(self.timetable.seed, *key, self.world.rank)
+        """Seed torch's own generator, for layers that draw from it, such as dropout."""
+        seed = seed_from(self.timetable.seed, *key, self.world.data_rank)
         torch.default_generator.manual_seed(seed)
         if self.world.device.type == "cuda":
             torch.cuda.manual_seed(seed)

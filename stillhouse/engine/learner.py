@@ -16,6 +16,7 @@ from ..models.weights import whole
 from ..optim.ema import EMA
 from ..optim.muon import Muon
 from ..optim.schedules import Schedule
+from .usage import ShardedUsage
 from .world import World
 
 Metrics = dict[str, Tensor | float]  # tensors stay on the device until a line is logged
@@ -71,6 +72,7 @@ class Learner(Generic[M]):
         self.module, self.optimizer, self.world = module, optimizer, world
         self.schedule, self.ema, self.max_norm, self.autocast = schedule, ema, max_norm, autocast
         self.parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        self._usage = ShardedUsage(module) if isinstance(module, FSDPModule) else None
         self.updates = 0
         self.extras: dict[str, Tensor] = {}  # a solver's own state, to be saved with this
         # Non-finite gradients: in a row (it stays once at MAX_SKIPPED), and since last reported.
@@ -80,8 +82,10 @@ class Learner(Generic[M]):
         return precision(self.world.device, self.autocast)
 
     def update(self, loss_fn: Callable[[B, Rng], Loss], batches: Sequence[B], rng: Rng) -> Update:
-        """One optimizer step on this rank's micro-batches. A non-finite gradient skips it."""
+        """Take one optimizer step on this rank's micro-batches. A non-finite gradient skips it."""
         self.optimizer.zero_grad()  # another learner's loss may have passed through
+        if self._usage:
+            self._usage.used.clear()
         sums, count, outputs = [], 0, []
         for batch in batches:
             if isinstance(self.module, FSDPModule):
@@ -95,8 +99,7 @@ class Learner(Generic[M]):
             outputs.append(loss.output)
 
         totals, divisor = torch.stack(sums).sum(dim=0), self.skipped.new_full((), count)
-        grads = [p.grad for p in self.parameters.values() if p.grad is not None]
-        sharded = isinstance(self.module, FSDPModule)
+        grads, sharded = self._gradients(), isinstance(self.module, FSDPModule)
         self.world.sum_([totals, divisor] if sharded else [totals, divisor, *grads])
         metrics: Metrics = dict(zip(["loss", *loss.terms], totals / divisor, strict=True))
         if sharded:
@@ -109,6 +112,19 @@ class Learner(Generic[M]):
         self._step(grads, divisor, skip=(~norm.isfinite()).float())
         self.optimizer.zero_grad()  # so that no two learners hold gradients at once
         return Update(metrics, outputs)
+
+    def _gradients(self) -> list[Tensor]:
+        """The gradients of the parameters that any rank has used. Ours may be zeros."""
+        parameters = self.parameters.values()
+        used = [p.grad is not None for p in parameters]
+        if self._usage:
+            used = [name in self._usage.used for name in self.parameters]
+        for parameter, anywhere in zip(parameters, self.world.maximum(used), strict=True):
+            if not anywhere:
+                parameter.grad = None
+            elif parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+        return [p.grad for p in parameters if p.grad is not None]
 
     def _step(self, grads: list[Tensor], divisor: Tensor, skip: Tensor) -> None:
         if self.optimizer.defaults.get("fused"):
@@ -132,7 +148,7 @@ class Learner(Generic[M]):
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
-        """Another learner's loss may pass through this module, at no cost in weight gradients."""
+        """Let another learner's loss pass through this module, with no gradients for its weights."""
         for parameter in self.parameters.values():
             parameter.requires_grad_(False)
         try:
@@ -143,7 +159,7 @@ class Learner(Generic[M]):
 
     @contextmanager
     def gathered(self) -> Iterator[None]:
-        """For a sampler's many small passes: a sharded module is gathered once, and stays whole."""
+        """Gather a sharded module once and keep it whole, for a sampler's many small passes."""
         blocks = [each for each in self.module.modules() if isinstance(each, FSDPModule)]
         for block in blocks:
             block.set_reshard_after_forward(False, recurse=False)
@@ -160,7 +176,7 @@ class Learner(Generic[M]):
 
     @contextmanager
     def for_inference(self) -> Iterator[None]:
-        """Evaluation mode, with the EMA's weights if there are any."""
+        """Switch to evaluation mode, with the EMA's weights if there are any."""
         self.module.eval()
         try:
             with self.ema.applied() if self.ema else nullcontext():

@@ -28,7 +28,7 @@ class Stage:
     between_batches: Callable[[], None] = lambda: None
 
     def share(self, function: Callable[[range, bool], T], count: int, batch_size: int) -> list[T]:
-        """`function(rows, own)` over range(count), shared out over the ranks, and all its results.
+        """Share out range(count) over the ranks, call `function(rows, own)`, and gather results.
 
         A sharded model needs every rank in every pass, so one with no row repeats another's, and
         `own` is false.
@@ -37,9 +37,9 @@ class Stage:
         for start in range(0, count, batch_size):
             self.between_batches()
             batch = range(start, min(start + batch_size, count))
-            rows = split(batch, self.world.size)[self.world.rank]
+            rows = split(batch, self.world.data_size)[self.world.data_rank]
             with precision(self.world.device, self.autocast):
-                result = function(rows or batch[:1], bool(rows))
+                result = function(rows or batch[:1], bool(rows) and self.world.reports_samples)
             results += self.world.gather(result)
         return results
 
@@ -68,17 +68,17 @@ class Solver(Protocol):
 
     @property
     def learners(self) -> Mapping[str, Learner[Any]]:
-        """All that trains, by role. The first is the run's product."""
+        """The learners by role. The first is the trained model, which the run's card describes."""
 
     @property
     def best_by(self) -> str | None:
         """The validation score whose lowest value marks the best checkpoint."""
 
     def step(self, data: Any, rng: Rng) -> Metrics:
-        """One update, on the run's `Stream`. The metrics include `loss`."""
+        """Make one update, on the run's `Stream`. The metrics include `loss`."""
 
     def evaluate(self, stage: Stage) -> Scores:
-        """Score the product, for the stage `valid` or `evaluate`."""
+        """Score the trained model, for the stage `valid` or `evaluate`."""
 
     def generate(self, stage: Stage, stem: Path) -> Path:
         """Write samples for a person to look at, under `stem` plus a suffix."""

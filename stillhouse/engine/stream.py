@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from ..base.condition import Condition
 from ..base.errors import UserError
 from ..base.rng import seed_from, send
 from ..data.batch import Batch, Dataset, Rows, as_it_is
@@ -18,7 +19,7 @@ from .world import World, split
 
 
 class Stream:
-    """Each item is this rank's micro-batches for one update.
+    """An endless iterator whose items are this rank's micro-batches for one update.
 
     The samples form one sequence of shuffled passes over the data, set by the seed. Updates take
     `batch_size` of it at a time and ranks share those out, so no layout changes what is seen.
@@ -37,7 +38,7 @@ class Stream:
         shuffle: bool = True,
         encode: Callable[[Rows], Rows] = lambda rows: rows,
     ) -> None:
-        ranks = 1 if replicate else world.size
+        ranks = 1 if replicate else world.data_size
         if batch_size < ranks * accumulate:
             raise UserError(
                 f"dataset.batch_size={batch_size} leaves a micro-batch empty: with "
@@ -47,7 +48,7 @@ class Stream:
         self.examples, self.batch_size, self.seed = examples, batch_size, seed
         self.world, self.device, self.num_workers = world, world.device, num_workers
         self.shuffle, self.encode = shuffle, encode
-        self.rows = split(range(batch_size), ranks)[world.rank % ranks]
+        self.rows = split(range(batch_size), ranks)[world.data_rank % ranks]
         self.micro_batches = split(self.rows, accumulate)
         self.position = 0  # samples handed out; workers may have read further
         self._loader: Iterator[Rows | UserError] | None = None
@@ -68,28 +69,32 @@ class Stream:
         return stored
 
     def _batches(self) -> list[Batch]:
-        sizes = [len(rows) for rows in self.micro_batches]
-        columns: list[Any] = [
-            send(t, self.device).split(sizes) if isinstance(t, Tensor) else [None] * len(sizes)
-            for t in self.encode(self._read())
-        ]
-        return [
-            Batch(rows=rows, **dict(zip(Rows._fields, parts, strict=True)))
-            for rows, *parts in zip(self.micro_batches, *columns, strict=True)
-        ]
+        rows: Rows = self.encode(self._read())
+        cond = Condition(label=rows.cond) if isinstance(rows.cond, Tensor) else rows.cond
+        cond = (cond if isinstance(cond, Condition) else Condition(len(rows.x))).to(self.device)
+        tensors = {"x": rows.x, "noise": rows.noise, "sigma": rows.sigma}
+        sent = {name: send(t, self.device) for name, t in tensors.items() if t is not None}
+        batches = []
+        for own in self.micro_batches:
+            part = slice(own.start - self.rows.start, own.stop - self.rows.start)
+            batches.append(
+                Batch(cond=cond[part], rows=own, **{n: t[part] for n, t in sent.items()})
+            )
+        return batches
 
     def whole(self, parts: Sequence[Tensor]) -> Tensor:
-        """From a tensor [B, ...] for each of this rank's micro-batches, the global batch's."""
+        """Gather the global batch's tensor, from one [B, ...] for each of our micro-batches."""
         own = torch.cat(list(parts)).float()
         if len(self.rows) == self.batch_size:
             return own
         everything = own.new_zeros(self.batch_size, *own.shape[1:])
-        everything[self.rows.start : self.rows.stop] = own
+        if self.world.reports_samples:
+            everything[self.rows.start : self.rows.stop] = own
         self.world.sum_([everything])
         return everything
 
     def state(self) -> Any:
-        """For JSON, and for `seek`. Every rank must call it."""
+        """The position in the data, for JSON and for `seek`. Every rank must call it."""
         return self.position
 
     def seek(self, position: Any) -> None:

@@ -1,14 +1,14 @@
 """What is done to a single-device model from outside. None of it renames a parameter."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FSDPModule, fully_shard
 from torch.utils.checkpoint import checkpoint
 
 from ..base.errors import UserError, unknown
@@ -29,6 +29,15 @@ def freeze(model: nn.Module, patterns: Sequence[str]) -> None:
         raise UserError(f"freeze={list(patterns)} leaves no parameter to train.")
 
 
+def ramp_sparsity(model: nn.Module, sparsity: Callable[[], float]) -> None:
+    """Pass a scheduled `sparsity=` to every call of a sparse model in training mode."""
+
+    def add(module: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        return args, (kwargs | {"sparsity": sparsity()} if module.training else kwargs)
+
+    model.register_forward_pre_hook(add, with_kwargs=True)
+
+
 def store_as_autocast_would(modules: Iterable[nn.Module]) -> None:
     """Keep frozen layers in the bfloat16 that they run in: half the memory, the same numbers."""
     for module in modules:
@@ -37,7 +46,10 @@ def store_as_autocast_would(modules: Iterable[nn.Module]) -> None:
 
 
 def wrap_blocks(blocks: Sequence[nn.Module], *, compile: bool, recompute: bool) -> None:
-    """Compiling comes first: a graph break inside a compiled checkpoint leaves all of it eager."""
+    """Compile blocks, then have them recompute their activations.
+
+    In the other order, a graph break inside a compiled checkpoint would leave all of it eager.
+    """
     if compile:
         compile_blocks(blocks)
     if recompute:
@@ -50,7 +62,7 @@ def recompute_activations(blocks: Iterable[nn.Module]) -> None:
 
 
 def compile_blocks(blocks: Iterable[nn.Module]) -> None:
-    """Blocks of one class share their kernels, so depth adds nothing to the compile time."""
+    """Compile each block. Blocks of one class share kernels, so depth adds no compile time."""
     from .onednn import OneDNNMatmulPass, onednn_is_quicker  # the compiler is slow to import
 
     # Each role, with gradients or without, at each micro-batch size, is a variant of its own.
@@ -64,7 +76,7 @@ def compile_blocks(blocks: Iterable[nn.Module]) -> None:
 
 
 def sharding_mesh(world: World, shard_size: int | None) -> DeviceMesh | None:
-    """Groups of `shard_size` ranks (all, for None) that each hold one copy of a model."""
+    """Arrange the ranks in groups of `shard_size`, or of all, that each hold one model."""
     shard_size = shard_size or world.size
     if world.size % shard_size and world.size > 1:
         raise UserError(f"fsdp.shard_size={shard_size} must divide the {world.size} processes.")
@@ -81,3 +93,5 @@ def shard(model: nn.Module, blocks: Iterable[nn.Module], mesh: DeviceMesh) -> No
         # By default the root stays gathered after a pass without a backward, and so would miss
         # the next change to its shards.
         fully_shard(module, mesh=mesh, reshard_after_forward=True)
+    # Otherwise ranks that use different parameters of a block would send messages of two sizes.
+    cast(FSDPModule, model).set_reduce_scatter_unused_params(True)

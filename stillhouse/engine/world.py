@@ -17,7 +17,10 @@ _BUCKET_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class World:
-    """With one process, every collective here does nothing."""
+    """This process's place among those of a run. With one process, no collective does anything.
+
+    Ranks that work on the same samples are neighbours, and count as one data rank.
+    """
 
     device: torch.device = CPU
     rank: int = 0
@@ -26,6 +29,22 @@ class World:
     # thread that saves checkpoints has `storage` to itself.
     control: dist.ProcessGroup | None = None
     storage: dist.ProcessGroup | None = None
+    sequence_size: int = 1  # the ranks that share each sample
+
+    @property
+    def data_rank(self) -> int:
+        """Which share of a batch this rank works on."""
+        return self.rank // self.sequence_size
+
+    @property
+    def data_size(self) -> int:
+        """The number of shares that a batch is split into."""
+        return self.size // self.sequence_size
+
+    @property
+    def reports_samples(self) -> bool:
+        """Whether this rank speaks for its samples, as the first of those that share them."""
+        return self.rank % self.sequence_size == 0
 
     @property
     def is_main(self) -> bool:
@@ -52,12 +71,12 @@ class World:
     def maximum(self, values: Sequence[int]) -> list[int]:
         if self.size == 1:
             return list(values)
-        tensor = torch.tensor(values)
+        tensor = torch.tensor(values, dtype=torch.int64)
         dist.all_reduce(tensor, dist.ReduceOp.MAX, self.control)
         return tensor.tolist()
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, on every rank."""
+        """Collect every rank's value, on every rank."""
         if self.size == 1:
             return [value]
         values: list[Any] = [None] * self.size

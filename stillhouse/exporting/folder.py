@@ -9,95 +9,86 @@ from ..base import files, hub, reading
 from ..base.errors import UserError
 from ..base.extras import need
 from ..base.layout import CARD, WEIGHTS
-from ..base.rng import CPU
 from ..cards.card import ModelCard
 from ..cards.dependency_copies import copy_encoders, with_encoders_in
-from ..cards.pretrained import part_name, stock_class
 from ..cards.saved import SavedModel
-from ..models import ADAPTED, AUDIO
-from ..models.base import Denoiser
-from ..models.encoders import Encoders, folder_of
+from ..models.diffusers_family import DiffusersFamily, StockSampling
+from ..models.encoders import folder_of
 from ..models.lora import for_diffusers
 from ..models.weights import fill, write_weights
 from .audio import write_audio_model
 from .readme import readme
-from .stock import scheduler_for, snippet
+from .stock import snippet, stock_sampling
 
 _DIFFUSERS_WEIGHTS = "diffusion_pytorch_model.safetensors"
 
 
 def export(saved: SavedModel, out: Path, merge: bool = False) -> None:
-    """Adapters stay apart from their base where a stock pipeline can load them, unless `merge`."""
+    """Export a model. Unless `merge`, adapters stay apart where a stock pipeline can load them."""
     out, card = out.expanduser().absolute(), saved.card
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} is not empty. Name a new folder.")
-    if card.model_family in AUDIO:
+    if card.family.task != "denoiser":
         with files.appearing(out.resolve()) as folder:
             return write_audio_model(saved, folder)
-    model = saved.empty()
+    model, encoders = saved.empty(), saved.encoders
     fill(model, saved.tensors(), saved.weights)  # on the meta device, this only checks them
-    apart = bool(card.lora) and not merge and card.model_family != "unet"
-    encoders = Encoders(card.encoders, CPU) if card.encoders else None
-    # No stock pipeline runs a sparse or a causal Wan, or one that has no VAE.
-    stock_network = card.model_family in ADAPTED and not (model.causal or model.additions())
-    stock_pipeline = stock_network and not (model.makes_video and not (encoders and encoders.vae))
+    # diffusers runs no sparse or causal attention, and no video pipeline without a VAE.
+    plain = not (model.causal or model.additions())
+    stock = card.family if plain and isinstance(card.family, DiffusersFamily) else None
     with files.appearing(out.resolve()) as folder:
         code = None
-        if stock_pipeline:
-            card = _write_pipeline(saved, model, folder, apart)
-            code = snippet(card, model, encoders)
+        if stock and not (model.makes_video and not (encoders and encoders.vae)):
+            sampling, apart = stock_sampling(card, model, encoders), stock.loads_lora and not merge
+            card = _write_pipeline(saved, stock, sampling, model.shape, folder, apart)
+            code = snippet(stock, model, sampling, bool(card.lora))
         else:
-            card = _write_own(saved, folder, stock_network)
+            config = stock.stock_config(card.model_config, model.shape) if stock else None
+            card = _write_own(saved, folder, config)
         card.save(folder / CARD)
-        files.write_text(folder / "README.md", readme(card, code, bool(saved.card.lora)))
+        files.write_text(folder / "README.md", readme(card, code, bool(saved.card.lora), model))
 
 
-def _write_own(saved: SavedModel, folder: Path, stock_network: bool) -> ModelCard:
-    """With `stock_network`, diffusers' class for it loads the folder."""
-    weights = folder / (_DIFFUSERS_WEIGHTS if stock_network else WEIGHTS)
+def _write_own(saved: SavedModel, folder: Path, stock_config: dict[str, Any] | None) -> ModelCard:
+    """Write the weights and the encoders. With a `stock_config`, diffusers' class loads them."""
+    weights = folder / (_DIFFUSERS_WEIGHTS if stock_config else WEIGHTS)
     write_weights(saved.tensors(), weights)
     card = replace(saved.card, checkpoint=str(weights), lora=None, base=None)
-    if stock_network:
-        files.write_json(folder / "config.json", _network_config(card))
+    if stock_config:
+        files.write_json(folder / "config.json", stock_config)
     return with_encoders_in(card, folder)
 
 
-def _network_config(card: ModelCard) -> dict[str, Any]:
-    return {
-        "_class_name": ADAPTED[card.model_family][2],
-        "_diffusers_version": need("diffusers").__version__,
-        **card.model_config["network"],
-    }
-
-
-def _write_pipeline(saved: SavedModel, model: Denoiser, folder: Path, apart: bool) -> ModelCard:
+def _write_pipeline(
+    saved: SavedModel,
+    family: DiffusersFamily,
+    sampling: StockSampling,
+    shape: tuple[int, ...],
+    folder: Path,
+    apart: bool,
+) -> ModelCard:
     card, diffusers = saved.card, need("diffusers")
-    family, index = card.model_family, dict[str, Any]()
-    part = folder / part_name(family)
+    part, index = folder / family.part, dict[str, Any]()
     if card.encoders:
         copy_encoders(folder_of(card.encoders), folder, leave=(part.name, "scheduler"))
         index = reading.read_json(folder / hub.INDEX)
         absent = [name for name in hub.OPTIONAL_PARTS if not (folder / name).is_dir()]
         index |= {name: [None, None] for name in absent if name in index}
         card = replace(card, encoders=replace(card.encoders, copy=str(folder)))
-    elif family != "unet":
+    elif family.encoder_parts:
         raise UserError(f"{saved.reference} names no encoders, which its pipeline needs.")
 
-    scheduler = scheduler_for(card, model)
+    scheduler = family.stock_scheduler(card.model_config, sampling)
     scheduler.save_pretrained(folder / "scheduler")
     index |= {
         "_diffusers_version": diffusers.__version__,
-        "_class_name": stock_class(family),
+        "_class_name": family.pipeline_class,
         "scheduler": ["diffusers", type(scheduler).__name__],
-        part.name: ["diffusers", ADAPTED[family][2]],
+        part.name: ["diffusers", family.denoiser_class],
     }
     files.write_json(folder / hub.INDEX, {k: v for k, v in index.items() if k != "_name_or_path"})
-    network = _network_config(card)
-    if part.name == "unet":
-        _, height, width = model.shape
-        network["sample_size"] = height if height == width else [height, width]
     part.mkdir()
-    files.write_json(part / "config.json", network)
+    files.write_json(part / "config.json", family.stock_config(card.model_config, shape))
 
     whole = replace(card, checkpoint=str(part / _DIFFUSERS_WEIGHTS), lora=None, base=None)
     if not (apart and saved.base and card.lora and card.base):
@@ -106,7 +97,7 @@ def _write_pipeline(saved: SavedModel, model: Denoiser, folder: Path, apart: boo
     write_weights(saved.base.tensors(), part / _DIFFUSERS_WEIGHTS)
     base = replace(saved.base.card, checkpoint=whole.checkpoint, lora=None, base=None)
     replace(base, encoders=card.encoders).save(part / CARD)
-    getattr(diffusers, stock_class(family)).save_lora_weights(
+    getattr(diffusers, family.pipeline_class).save_lora_weights(
         folder,
         **{
             f"{part.name}_lora_layers": for_diffusers(saved.stored()),

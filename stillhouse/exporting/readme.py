@@ -3,10 +3,11 @@
 import re
 
 from ..cards.card import ModelCard
-from ..models import AUDIO
+from ..models.base import Denoiser
 from ..sampling.samplers import FlowSampler
 
 _UNSTATED = "not stated"
+_AUDIO_PROMPTS = {"audio_lm": "a piano", "tts": "hello"}
 _AUDIO_CODE = """import stillhouse
 import torch
 
@@ -14,8 +15,10 @@ model = stillhouse.load(".")  # for a decoder of several bands, a list of all th
 wav = model.decode(model.encode(torch.zeros(1, model.channels, model.sample_rate)))"""
 
 
-def readme(card: ModelCard, stock_code: str | None, had_adapters: bool) -> str:
-    sampler = None if card.model_family in AUDIO else card.build_sampler()
+def readme(
+    card: ModelCard, stock_code: str | None, had_adapters: bool, denoiser: Denoiser | None = None
+) -> str:
+    sampler = card.build_sampler() if denoiser else None
     weights = "the EMA (the average over training)" if card.ema else "not an EMA"
     facts = [
         f"- Architecture: {_text(card.model_family)}",
@@ -28,10 +31,12 @@ def readme(card: ModelCard, stock_code: str | None, had_adapters: bool) -> str:
         facts.append(
             f"- Sampler: {sampler.method}, {sampler.steps} step{'s' * (sampler.steps > 1)}"
         )
-    if (sparsity := card.model_config.get("sparsity")) is not None:
+    if denoiser and (sparsity := denoiser.sparsity) is not None:
         facts.append(f"- Attention: sparse ({sparsity:g}), with gates that diffusers would drop")
-    if card.model_config.get("causal"):
+    if denoiser and denoiser.causal:
         facts.append("- Attention: causal, which diffusers does not run")
+    if plugin := (card.plugins or {}).get("family"):
+        facts.append(f"- Needs the plug-in: {_text(plugin)}")
     if card.lora:
         facts.append(f"- LoRA: rank {card.lora.rank}, alpha {card.lora.alpha:g}, beside its base")
     elif had_adapters:
@@ -44,14 +49,21 @@ def readme(card: ModelCard, stock_code: str | None, had_adapters: bool) -> str:
         ]
         if isinstance(sampler, FlowSampler) and sampler.method == "heun":
             parts.append("That takes Euler's steps. The scores are of Heun's.")
-    takes_text = card.model_config.get("text_width") or card.model_family not in ("dit", "unet")
-    prompts = [card.classes[0]] if card.classes else ["a red apple"] if takes_text else 1
-    made = {"wan": "videos", "musicgen": "clips", "tts": "clips"}.get(card.model_family, "images")
-    prompts = {"musicgen": ["a piano"], "tts": ["hello"]}.get(card.model_family, prompts)
-    code = f'import stillhouse\n\n{made} = stillhouse.load(".").generate({prompts!r}, seed=0)'
-    code = code if sampler or made == "clips" else _AUDIO_CODE
-    parts += ["With Stillhouse:", f"```python\n{code}\n```"]
+    parts += ["With Stillhouse:", f"```python\n{_own_code(card, denoiser)}\n```"]
     return "\n\n".join([*parts, "## Lineage", _lineage(card), "## Scores", _scores(card)]) + "\n"
+
+
+def _own_code(card: ModelCard, denoiser: Denoiser | None) -> str:
+    if denoiser:
+        made = (
+            "videos" if denoiser.makes_video else "images" if len(denoiser.shape) == 3 else "points"
+        )
+        prompts = [*card.classes[:1]] or (["a red apple"] if denoiser.takes == "text" else 1)
+    elif card.family.task in _AUDIO_PROMPTS:
+        made, prompts = "clips", [_AUDIO_PROMPTS[card.family.task]]
+    else:
+        return _AUDIO_CODE
+    return f'import stillhouse\n\n{made} = stillhouse.load(".").generate({prompts!r}, seed=0)'
 
 
 def _lineage(card: ModelCard) -> str:
@@ -88,5 +100,5 @@ def _table(header: list[str], rows: list[list[str]]) -> str:
 
 
 def _text(text: str) -> str:
-    """Users' names stay text in Markdown."""
+    """Escape a user's text, so that it stays text in Markdown."""
     return re.sub(r"[\\`*\[\]<>|&$~]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))

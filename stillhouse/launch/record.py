@@ -11,9 +11,10 @@ from ..base import files, reading
 from ..base.errors import UserError
 from ..base.files import PACKAGE
 from ..base.layout import RECORD
-from ..base.schema import parse, plain
+from ..base.schema import flatten, parse, plain
 from ..cards.card import Parent
 from ..config.overrides import written
+from ..config.solvers import defaults_of
 
 logger = logging.getLogger(__name__)
 
@@ -43,22 +44,37 @@ def read_record(run: Path) -> Record:
 
 
 @functools.cache
-def code_fingerprint() -> str:
-    """Of the package's source. Grids are left out: they choose runs, and change none."""
+def code_fingerprint(*plugins: Path) -> str:
+    """A hash of our source and of a run's plug-ins. Grids choose runs, and are left out."""
     digest = hashlib.sha256()
     for path in sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("[!.]*.py")):
         if path.parts[0] != "grids":
             digest.update(f"{path.as_posix()}:{files.sha256(PACKAGE / path)}".encode())
+    for plugin in sorted(set(plugins), key=lambda path: path.name):
+        for path in files.visible_files(plugin, [".py"]) or [plugin]:
+            digest.update(files.sha256(path).encode())
     return digest.hexdigest()[:12]
 
 
 def changed_keys(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """A key that only one of them has came or went with a release, and is no difference."""
+    """Describe each key whose value has changed. A key that a release has dropped is no change."""
     return [
         f"{key}: was {written(then[key])}, now {written(value)}"
         for key, value in now.items()
         if key in then and then[key] != value
     ]
+
+
+def with_later_keys(then: Record, now: Record) -> Record:
+    """Complete an old record with the keys that later releases have added, at their defaults.
+
+    A new key's default is how the code behaved without it. So a run goes on as if it had always
+    had the key, and is stopped if its recipe has since given the key another value.
+    """
+    defaults = flatten(defaults_of(now.config["solver"]))
+    later = {key: defaults.get(key, value) for key, value in now.config.items()}
+    sampler = now.model.get("sampler", {}) | then.model.get("sampler", {})
+    return replace(then, config=later | then.config, model=then.model | {"sampler": sampler})
 
 
 def changed_inputs(then: Record, now: Record) -> list[str]:
@@ -85,14 +101,14 @@ def refuse(changes: list[str], run: Path, allowed: bool) -> None:
     logger.warning("%s\nGoing on, as allow_changes=true.", summary)
 
 
-def warn_if_code_changed(run: Path, record: Record) -> None:
-    if others := [code for code in record.code if code != code_fingerprint()]:
+def warn_if_code_changed(run: Path, then: Record, now: Record) -> None:
+    if others := [code for code in then.code if code not in now.code]:
         logger.warning(
             "The source code has changed since the run %s was trained (%s, now %s), so its results "
             "may not be this code's. To rerun it from the start: `%s`",
             run.name,
             ", ".join(others),
-            code_fingerprint(),
+            now.code[-1],
             _rerun(run),
         )
 

@@ -23,6 +23,7 @@ from ..cards.references import resolve_pinned
 from ..cards.saved import SavedModel
 from ..config.compose import EXECUTION_KEYS, Composed, compose, matches, pretrained_recipe
 from ..config.schema import AUTO, CODEC, RunConfig
+from ..config.solvers import plugins_of
 from ..config.unused_keys import unused_keys
 from ..data.batch import Dataset
 from ..engine.display import logging_to
@@ -66,7 +67,7 @@ class Job:
     interrupts: Interrupts
 
     def train(self, run: Composed, wait: bool = False) -> None:
-        """With `wait`, a run that another job holds is waited for; otherwise it is refused."""
+        """Train a run. If another job holds it, `wait` for that, or else refuse."""
         xp = self.registry.xp_of(run)
         name = f"{run.cfg.solver} {xp.sig}"
         with self._holding(xp, wait):
@@ -155,7 +156,7 @@ def _resolved(reference: str, pin: Parent | None = None) -> SavedModel | None:
 
 
 def _own_checkpoint(folder: Path) -> str | None:
-    """One whose card says what the model is."""
+    """The run's latest checkpoint whose card says what the model is."""
     checkpoints = (str(step_folder(folder, step)) for step in reversed(saved_steps(folder)))
     return next((checkpoint for checkpoint in checkpoints if _resolved(checkpoint)), None)
 
@@ -166,9 +167,9 @@ def _start_is_gone(cfg: RunConfig, autos: dict[str, str]) -> bool:
 
 
 def _record(
-    run: Composed, datasets: Mapping[str, Dataset], parents: dict[str, Parent]
+    run: Composed, datasets: Mapping[str, Dataset], parents: dict[str, Parent], family: str
 ) -> record.Record:
-    code = (record.code_fingerprint(),)
+    code = (record.code_fingerprint(*plugins_of(run.cfg, family).values()),)
     return record.Record(
         config=run.experiment_keys,
         data=fingerprint(datasets) or "",
@@ -179,27 +180,29 @@ def _record(
 
 
 def _compare(run: Composed, now: record.Record, folder: Path) -> record.Record:
-    then = record.read_record(folder)
+    then = record.with_later_keys(record.read_record(folder), now)
     changes = record.changed_keys(then.config, now.config) + record.changed_inputs(then, now)
     record.refuse(changes, folder, run.cfg.allow_changes)
-    record.warn_if_code_changed(folder, then)
+    record.warn_if_code_changed(folder, then, now)
     return then
 
 
 def check_finished(run: Composed, folder: Path) -> None:
-    """Before a finished run is reused or skipped: is it still what its config means?"""
+    """Check that a finished run is still what its config means, before it is reused."""
+    then = record.read_record(folder)
     parents = {
         key: saved.pin()
-        for key, pin in record.read_record(folder).parents.items()
+        for key, pin in then.parents.items()
         if "." not in key and (saved := _resolved(pin.reference, pin))
     }
-    _compare(run, _record(run, context_of(run.cfg).data_of(run.cfg), parents), folder)
+    data, family = context_of(run.cfg).data_of(run.cfg), then.model.get("model_family", "")
+    _compare(run, _record(run, data, parents, family), folder)
 
 
 def _reconcile(run: Composed, parts: TrainingSetup, folder: Path) -> ModelCard:
     """Check the run against what it began with, or against the run that it extends."""
     card = parts.card if run.cfg.execute_only else with_copies(parts.card, parts.needs, folder)
-    now = _record(run, parts.datasets, card.parents)
+    now = _record(run, parts.datasets, card.parents, card.model_family)
     now = replace(now, model=card.stored_in(folder), best_by=parts.solver.best_by)
     if saved_steps(folder):
         then = _compare(run, now, folder)
@@ -209,12 +212,12 @@ def _reconcile(run: Composed, parts: TrainingSetup, folder: Path) -> ModelCard:
             record.following(then, now).write(folder)
     elif run.cfg.resume_from:
         source = find_source(run.cfg)
-        then = record.read_record(source.run)
+        then = record.with_later_keys(record.read_record(source.run), now)
         # With another sampler, the best checkpoint so far would keep a score that is not its own.
         samplers = ({"the sampler": each.model["sampler"]} for each in (then, now))
         changes = record.changed_inputs(then, now) + record.changed_keys(*samplers)
         record.refuse(changes, source.run, run.cfg.allow_changes)
-        record.warn_if_code_changed(source.run, then)
+        record.warn_if_code_changed(source.run, then, now)
         differences = "; ".join(record.changed_keys(then.config, now.config))
         logger.info("Extending %s from step %d. %s", source.run.name, source.step, differences)
         record.following(then, now).write(folder)
@@ -225,7 +228,7 @@ def _reconcile(run: Composed, parts: TrainingSetup, folder: Path) -> ModelCard:
 
 
 def _warn_of_small_settings(run: Composed, parts: TrainingSetup) -> None:
-    """A run's folder does not show, as `//pretrained/` does, that its model is a released one."""
+    """Warn if a model that descends from a release gets the settings of a small fresh one."""
     chosen = run.overrides.keys() & {"recipe", "optim.lr"} or "recipe" in run.delta
     parents = parts.card.parents.items()
     released = any(PRETRAINED in parent.reference for key, parent in parents if CODEC not in key)
@@ -239,7 +242,7 @@ def _warn_of_small_settings(run: Composed, parts: TrainingSetup) -> None:
 
 
 def _check_model_overrides(run: Composed, parts: TrainingSetup) -> None:
-    """A reference brings its own architecture, which the config cannot change."""
+    """Refuse an override of the architecture, if a reference brings its own."""
     if all(getattr(run.cfg, key) is None for key in run.cfg.REFERENCES):
         return
     actual = run.cfg.fixed_by(parts.card.model_family, parts.card.model_config)

@@ -1,4 +1,4 @@
-"""A copy of the code and the user's config for queued jobs, which later edits cannot reach."""
+"""A copy of the code and the user's config and plug-ins for queued jobs, safe from later edits."""
 
 import functools
 import hashlib
@@ -20,8 +20,9 @@ def snapshot() -> Path:
         litter = shutil.ignore_patterns("__pycache__", ".*")
         shutil.copytree(PACKAGE, copy / "stillhouse", ignore=litter)
         (copy / "home").mkdir()
-        if home and (home / "config").is_dir():
-            shutil.copytree(home / "config", copy / "home" / "config", ignore=litter)
+        for name in ("config", "plugins"):
+            if home and (home / name).is_dir():
+                shutil.copytree(home / name, copy / "home" / name, ignore=litter)
         digest = hashlib.sha256()
         for path in sorted(path for path in copy.rglob("*") if path.is_file()):
             digest.update(f"{path.relative_to(copy)}:{files.sha256(path)}".encode())

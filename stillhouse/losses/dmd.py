@@ -1,5 +1,7 @@
 """Distribution matching (Yin et al., 2024, arXiv:2405.14867)."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -16,6 +18,11 @@ def kl_direction(x: Tensor, real: Tensor, fake: Tensor) -> Tensor:
     return (fake - real) / scale.clamp_min(1e-6)
 
 
-def distribution_matching(x: Tensor, real: Tensor, fake: Tensor) -> Tensor:
-    """A loss whose gradient at `x` is `kl_direction / x.numel()`. It says nothing of quality."""
-    return 0.5 * F.mse_loss(x, x.detach() - kl_direction(x, real, fake))
+def distribution_matching(
+    x: Tensor, real: Tensor, fake: Tensor, trained: Callable[[Tensor], Tensor] = lambda x: x
+) -> Tensor:
+    """A mean over the `trained` part of `x`, whose gradient there is along `kl_direction`.
+
+    The direction is normalised over the whole sample. The loss's value says nothing of quality.
+    """
+    return 0.5 * F.mse_loss(trained(x), trained(x.detach() - kl_direction(x, real, fake)))

@@ -7,18 +7,19 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from ..base.condition import Condition
 from ..data.audio.described import Described
 from ..data.audio.sidecars import SoundInfo
 from ..data.batch import Rows, partners
 from ..engine.solver import Scores, Stage
 from ..losses.codebooks import histogram
 from ..metrics.audio import Clip, Measure, scores_of, tallies
-from ..models.musicgen.network import AudioLM, Conditions
+from ..models.musicgen.network import AudioLM
+from ..models.musicgen.tokens import TokenSampler, drawn
 from ..pipelines.coding import decoded
 from ..pipelines.lm_preprocessor import AudioLMPreprocessor
 from ..pipelines.sounds import write_clips
 from ..reports.sample_metadata import SampleMetadata
-from ..sampling.tokens import TokenSampler, drawn
 
 _PRIOR = 0.5  # the count that the unigram model adds to each code's
 
@@ -35,7 +36,7 @@ class AudioLMEvaluator:
     prompts: Sequence[str] | None  # for the samples, in place of the split's captions
 
     def likelihood(
-        self, stage: Stage, errors: Callable[[Tensor, Conditions], Tensor], unigram: Tensor
+        self, stage: Stage, errors: Callable[[Tensor, Condition], Tensor], unigram: Tensor
     ) -> Scores:
         """Cross-entropy in nats. The baseline knows how often training has seen each code."""
         surprise = -((unigram + _PRIOR) / (unigram + _PRIOR).sum(dim=1, keepdim=True)).log()
@@ -44,10 +45,10 @@ class AudioLMEvaluator:
             clips = [self._real(stage, row) for row in rows]
             wavs = self.splits[stage.name].stacked([wav for wav, _ in clips])
             stored = Rows(wavs[..., : self._length(stage)], [info for _, info in clips])
-            codes, text, *_, melody = self.preprocessor.inputs(stored)
-            assert isinstance(text, Tensor)
+            codes, cond, *_ = self.preprocessor.inputs(stored)
+            assert isinstance(cond, Condition)
             counts = histogram(codes, unigram.shape[1])
-            own = errors(codes, Conditions(text, melody))
+            own = errors(codes, cond)
             return [own, (counts * surprise).sum(dim=1), counts.sum(dim=1)]
 
         ours, baseline, frames = self._add_up(stage, sums)

@@ -1,4 +1,4 @@
-"""How any distilled model is judged: beside its teacher, and beside a control."""
+"""How any distilled model is evaluated: beside its teacher, and beside a control."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,46 +9,54 @@ from torch import Tensor
 from ..base.rng import Rng
 from ..base.tensors import write_tensors
 from ..engine.solver import Scores, Stage
-from ..models.base import Denoiser
-from ..sampling.samplers import FewStepSampler, FlowSampler
-from .evaluator import Evaluator, Generator
+from ..sampling.generator import Generator
+from ..sampling.samplers import FlowSampler
+from .evaluator import Evaluator
 
 
 @dataclass(frozen=True)
 class Comparison:
     evaluator: Evaluator
-    teacher: Denoiser
-    teacher_sampler: FlowSampler
-    sampler: FewStepSampler  # the student's
+    teacher: Generator
+    student: Generator
+    teacher_cache: Path | None = None  # if set, the teacher's samples stand in for the data
 
-    def scores(self, stage: Stage, student: Denoiser) -> Scores:
-        generators = self._generators(student)
-        scores = self.evaluator.scores(stage, generators.pop("student"))
-        if self.evaluator.reference:
-            del generators["teacher"]
-        if stage.name == "evaluate":
-            for baseline, generator in generators.items():
-                scores |= self.evaluator.scores(stage, generator, baseline)
+    @property
+    def best_by(self) -> str | None:
+        return self.evaluator.best_by
+
+    def scores(self, stage: Stage) -> Scores:
+        """Score the student, and in the stage `evaluate` its baselines too."""
+        generators, reference = self._generators(), None
+        if self.teacher_cache:
+            reference, _ = self._teacher_features, generators.pop("teacher")
+        scores = self.evaluator.scores(stage, generators.pop("student"), None, reference)
+        for baseline, generator in generators.items() if stage.name == "evaluate" else ():
+            scores |= self.evaluator.scores(stage, generator, baseline, reference)
         return scores
 
-    def picture(self, stage: Stage, student: Denoiser, stem: Path) -> Path:
-        return self.evaluator.picture(stage, self._generators(student), stem)
+    def preview(self, stage: Stage, stem: Path) -> Path:
+        """Write samples of the teacher, the control and the student, side by side."""
+        return self.evaluator.preview(stage, self._generators(), stem)
 
-    def teacher_features(self, cache: Path, stage: Stage) -> Tensor:
-        """Of its samples for the `evaluate` split, on noise that no other samples share."""
+    def _teacher_features(self, stage: Stage) -> Tensor:
+        """The features of the teacher's samples for the `evaluate` split, on noise of their own."""
+        cache = self.teacher_cache
+        assert cache
         if not stage.world.on_main(cache.exists):
             own = replace(stage, name="evaluate", rng=Rng("teacher", device=stage.world.device))
-            features = self.evaluator.features(own, Generator(self.teacher_sampler, self.teacher))
+            features = self.evaluator.features(own, self.teacher)
             cache.parent.mkdir(parents=True, exist_ok=True)
             stage.world.on_main(lambda: write_tensors({"features": features}, cache, {}))
         return stage.world.on_main(lambda: load_file(cache)["features"])
 
-    def _generators(self, student: Denoiser) -> dict[str, Generator]:
-        """The control, `undistilled`, is the teacher on the student's budget of passes."""
-        steps = self.sampler.steps
-        hurried = replace(self.teacher_sampler, method="euler", steps=steps, guidance=1.0)
+    def _generators(self) -> dict[str, Generator]:
+        """The generators by role. `undistilled` is the teacher, in the student's steps."""
+        own = self.teacher.sampler
+        assert isinstance(own, FlowSampler)
+        hurried = replace(own, method="euler", steps=self.student.sampler.steps, guidance=1.0)
         return {
-            "teacher": Generator(self.teacher_sampler, self.teacher),
-            "undistilled": Generator(hurried, self.teacher),
-            "student": Generator(self.sampler, student),
+            "teacher": self.teacher,
+            "undistilled": replace(self.teacher, sampler=hurried),
+            "student": self.student,
         }

@@ -1,4 +1,4 @@
-"""Scores and pictures for any solver that samples from a denoiser."""
+"""Scores and previews for any solver that samples from a denoiser."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -10,29 +10,14 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from ..base import files
-from ..base.rng import Rng
+from ..base.condition import Condition
+from ..base.errors import UserError
 from ..data.batch import Dataset, no_labels
 from ..data.images import class_labels
 from ..engine.solver import Scores, Stage
-from ..models.base import Denoiser
 from ..pipelines.latent_space import LatentSpace
-from ..pipelines.pictures import row_name, side_by_side
 from ..reports.sample_metadata import SampleMetadata
-from ..sampling.samplers import Sampler
-
-_MAX_ROWS = 16
-_SEARCHED = 512  # examples, for some of each class
-
-
-@dataclass(frozen=True)
-class Generator:
-    sampler: Sampler
-    model: Denoiser
-
-    def __call__(self, cond: Tensor, rng: Rng) -> Tensor:
-        return self.sampler(self.model, cond, rng)
-
+from ..sampling.generator import Generator
 
 Deferred = Generator | Callable[[], Generator]  # a teacher may be built only when it is shown
 
@@ -56,34 +41,69 @@ class Split:
     batch_size: int
 
 
+@dataclass(frozen=True)
+class Preview:
+    """What the samples for a person to look at should show."""
+
+    count: int
+    prompts: tuple[str, ...] = ()  # if none, the data's first
+    show_real: bool = True
+    # For videos:
+    prompts_file: str | None = None
+    frames: int | None = None
+    fps: float | None = None
+    size_multiple: int | None = None  # the model's
+    in_one_sheet: bool = False  # for tiny clips: real ones and every generator, side by side
+
+
 @dataclass
 class Evaluator:
+    """Scores a generator against the data. Each modality adds its own preview."""
+
     scorer: Scorer | None
     space: LatentSpace
     splits: Mapping[str, Split]  # by stage
-    prompts: tuple[str, ...]  # the picture's rows; if none, the data's first
-    num_shown: int
-    show_real: bool = True
-    reference: Callable[[Stage], Tensor] | None = None  # features that stand in for the data's
+    shown: Preview
     _real: dict[str, Tensor] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.space.takes == "classes":
+            class_labels(self.shown.prompts, self.splits["generate"].examples.classes)
+        elif self.shown.prompts and (self.space.takes == "nothing" or not self.space.encoders):
+            raise UserError("generate.prompts is set, but this model has no way to read a prompt.")
+        self.plan_preview()
+
+    def plan_preview(self) -> None:
+        """Check the preview's settings now, and not after the first epoch."""
+        if self.shown.prompts_file or self.shown.frames:
+            raise UserError("generate.prompts_file and generate.frames apply to videos alone.")
 
     @property
     def best_by(self) -> str | None:
         return self.scorer.best_by if self.scorer else None
 
-    def scores(self, stage: Stage, generator: Generator, baseline: str | None = None) -> Scores:
-        """One sample for each real image's condition, against those images."""
+    def scores(
+        self,
+        stage: Stage,
+        generator: Generator,
+        baseline: str | None = None,
+        reference: Callable[[Stage], Tensor] | None = None,
+    ) -> Scores:
+        """Score one sample for each real example's condition, against those examples.
+
+        A `baseline`'s scores carry its name. `reference` gives features in place of the data's.
+        """
         if (scorer := self.scorer) is None:
             return {}
         fake = self.features(stage, generator)
-        real = self.reference(stage) if self.reference else self._real_features(stage, scorer)
+        real = reference(stage) if reference else self._real_features(stage, scorer)
 
         def score() -> Scores:
             examples, labels = self.splits[stage.name].examples, None
-            if self.space.takes != "nothing" and not self.reference:
+            if self.space.takes != "nothing" and not reference:
                 labels = no_labels(len(fake))
             if labels is not None and examples.classes and not examples.text_width:
-                labels = _labels(examples, len(examples))
+                labels = labels_of(examples, len(examples))
             if not fake.isfinite().all():
                 return dict.fromkeys(scorer(fake.nan_to_num(0, 0, 0), real, labels), math.nan)
             return scorer(fake, real, labels)
@@ -96,9 +116,8 @@ class Evaluator:
         assert scorer
 
         def embedded(rows: range) -> Tensor:
-            cond = self.space.conditions(split.examples, split.examples.read(list(rows)).cond)
-            x = generator(cond.to(stage.world.device), stage.rng.at(rows))
-            return scorer.embed(self.space.pixels(x))
+            cond = self.conditions(split.examples, list(rows)).to(stage.world.device)
+            return scorer.embed(self.space.decode(generator(cond, stage.rng.at(rows))))
 
         return stage.collect(embedded, len(split.examples), split.batch_size)
 
@@ -112,61 +131,41 @@ class Evaluator:
             )
         return self._real[stage.name]
 
-    def picture(self, stage: Stage, generators: Mapping[str, Deferred], stem: Path) -> Path:
-        """Real images, then a panel for each role, all from the same noise."""
-        split, metadata, device = self.splits[stage.name], SampleMetadata(), stage.world.device
-        names, cond, real = self._rows(split.examples)
-        cond = cond.repeat_interleave(math.ceil(self.num_shown / len(names)), dim=0)
+    def conditions(self, examples: Dataset, indices: list[int]) -> Condition:
+        return self.space.conditions(examples, examples.read(indices))
+
+    def prompt_conditions(self, prompts: tuple[str, ...], examples: Dataset) -> Condition:
+        if self.space.encoders and self.space.takes == "text":
+            return self.space.encoders.embed(prompts)
+        return Condition(label=class_labels(prompts, examples.classes))
+
+    def preview(self, stage: Stage, generators: Mapping[str, Deferred], stem: Path) -> Path:
+        """Write samples of each generator, by its role, under `stem` plus a suffix."""
+        raise NotImplementedError
+
+    def panels(
+        self, stage: Stage, generators: Mapping[str, Deferred], cond: Condition
+    ) -> tuple[dict[str, Tensor], SampleMetadata]:
+        """Each generator's decoded samples by their title, all from the same noise."""
+        panels, metadata, device = {}, SampleMetadata(), stage.world.device
 
         def sample(role: str, generator: Generator, rows: range) -> Tensor:
             with metadata.timing(role, len(rows), device, generator.sampler.steps):
                 x = generator(cond[rows.start : rows.stop].to(device), stage.rng.at(rows))
-            return self.space.pixels(x)
+            return self.space.decode(x)
 
-        panels = {}
         for role, generator in zip(generators, map(built, generators.values()), strict=True):
             title = f"{role}, {(steps := generator.sampler.steps)} step{'s' * (steps > 1)}"
             panels[title] = stage.collect(
-                partial(sample, role, generator), len(cond), split.batch_size
+                partial(sample, role, generator), len(cond), self.splits[stage.name].batch_size
             )
-
-        def write() -> Path:
-            shown = self.show_real and any(real)
-            first = {"real": self._real_panel(split.examples, real)} if shown else {}
-            short = [row_name(name, row) for row, name in enumerate(names, start=1)]
-            metadata.write(stem, names)
-            return self._write(first | panels, short, stem)
-
-        return stage.world.on_main(write)
-
-    def _write(self, panels: Mapping[str, Tensor], names: list[str], stem: Path) -> Path:
-        with files.replacing(path := stem.with_suffix(".png")) as unfinished:
-            side_by_side(panels, names).save(unfinished, "PNG")
-        return path
-
-    def _rows(self, examples: Dataset) -> tuple[list[str], Tensor, list[list[int]]]:
-        """Each row's name, its condition, and the real examples that go with it."""
-        if examples.classes and self.space.takes == "classes":
-            shown = class_labels(self.prompts or examples.classes[:_MAX_ROWS], examples.classes)
-            labels, columns = _labels(examples, _SEARCHED), math.ceil(self.num_shown / len(shown))
-            real = [(labels == label).nonzero()[:columns, 0].tolist() for label in shown]
-            return [examples.classes[label] for label in shown], shown, real
-        if self.prompts:
-            return list(self.prompts), self.space.conditions(examples, list(self.prompts)), []
-        first = list(range(min(math.isqrt(self.num_shown), _MAX_ROWS, len(examples))))
-        cond = self.space.conditions(examples, examples.read(first).cond)
-        return examples.captions(first), cond, [[index] for index in first]
-
-    def _real_panel(self, examples: Dataset, rows: list[list[int]]) -> Tensor:
-        images = [self.space.real(examples, row).cpu() if row else None for row in rows]
-        widest = max((row for row in images if row is not None), key=len)
-        panel = torch.ones(len(rows), *widest.shape)
-        for place, row in zip(panel, images, strict=True):
-            if row is not None:
-                place[: len(row)] = row
-        return panel.flatten(0, 1)
+        return panels, metadata
 
 
-def _labels(examples: Dataset, limit: int) -> Tensor:
+def labels_of(examples: Dataset, limit: int) -> Tensor:
+    """The labels of the first `limit` examples."""
     batches = torch.arange(min(limit, len(examples))).split(64)
-    return torch.cat([torch.as_tensor(examples.read(batch.tolist()).cond) for batch in batches])
+    conds = (examples.read(batch.tolist()).cond for batch in batches)
+    return torch.cat(
+        [c["label"] if isinstance(c, Condition) else torch.as_tensor(c) for c in conds]
+    )

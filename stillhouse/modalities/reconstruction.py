@@ -51,7 +51,9 @@ class ReconstructionEvaluator:
                 used[:] = [(used or [seen])[0].scatter(1, codes, True)]
             return tallies(measures, [clip])
 
-        scores = scores_of(measures, stage.add_up(sums, len(segments), stage.world.size), baseline)
+        scores = scores_of(
+            measures, stage.add_up(sums, len(segments), stage.world.data_size), baseline
+        )
         if used and not baseline:
             scores["codes_used"] = float(
                 torch.stack(stage.world.gather(used[0])).any(0).double().mean()
@@ -74,7 +76,7 @@ class ReconstructionEvaluator:
             pair = {"original": clip.reference, "reconstruction": clip.estimate}
             write_clips(pair, folder / f"{rows.start:03d}", clip.sample_rate)
 
-        stage.share(write, len(segments), stage.world.size)
+        stage.share(write, len(segments), stage.world.data_size)
         stage.world.on_main(lambda: metadata.write(folder))
         return folder
 

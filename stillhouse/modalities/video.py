@@ -1,23 +1,33 @@
-"""A judge that shows its samples as MP4 files."""
+"""Videos [C, F, H, W], previewed as MP4 files."""
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
 from ..base import files
+from ..base.condition import Condition
+from ..base.errors import UserError
+from ..base.extras import need
 from ..base.layout import TEACHER
-from ..base.rng import Rng, seed_from
+from ..base.rng import seed_from
+from ..data.prompts import Prompt, read_prompts
 from ..engine.solver import Stage
 from ..pipelines.movies import tiled_frames, write_mp4
 from ..pipelines.pictures import side_by_side
+from ..pipelines.sizes import sized
+from ..pipelines.videos import DEFAULT_FPS, VideoPipeline
 from ..reports.sample_metadata import SampleMetadata, read_metadata
+from ..sampling.generator import Generator
 from ..sampling.samplers import FlowSampler
-from .evaluator import Deferred, Evaluator, Generator, built
+from .evaluator import Deferred, built
+from .image import ImageEvaluator
+from .modality import DenoisedModality
 
 _NAME_LETTERS = 40
 
@@ -31,26 +41,49 @@ class Shot:
     steps: int | None = None  # None: the sampler's own
 
 
-@dataclass
-class VideoEvaluator(Evaluator):
-    fps: float = 16.0
-    shots: Sequence[Shot] = ()
-    shape: tuple[int, ...] = ()  # of the data's first captions, which stand in for no shots
-    in_one_sheet: bool = False  # for tiny clips: real ones and every generator, side by side
+class VideoEvaluator(ImageEvaluator):
+    def plan_preview(self) -> None:
+        """Read the prompts to render, and check the size of each."""
+        need("av")
+        shown, space = self.shown, self.space
+        prompts = [Prompt(text, "generate.prompts") for text in shown.prompts]
+        if shown.prompts_file:
+            prompts += read_prompts(Path(shown.prompts_file).expanduser())
+        if prompts and not space.encoders:
+            raise UserError(
+                "There are prompts to render, but this model has no way to read a prompt."
+            )
 
-    def picture(self, stage: Stage, generators: Mapping[str, Deferred], stem: Path) -> Path:
-        """A folder with a clip for each shot, from the last generator. A shot keeps its noise.
+        def shape(where: str, height: int | None, width: int | None, frames: int | None) -> Any:
+            try:
+                return sized(
+                    space.shape, shown.size_multiple, space.encoders, height, width, frames
+                )
+            except UserError as error:
+                raise UserError(f"{where}{error}") from None
 
-        A teacher's clips never change, so they are rendered once, into a folder of their own.
+        self._usual_shape = shape("generate.", None, None, shown.frames)
+        self._prompted = []
+        for p in prompts:
+            own = shape(f"{p.where}: ", p.height, p.width, p.num_frames or shown.frames)
+            self._prompted.append(Shot(p.caption, own, p.num_inference_steps))
+
+    @property
+    def _fps(self) -> float:
+        return self.shown.fps or DEFAULT_FPS
+
+    def preview(self, stage: Stage, generators: Mapping[str, Deferred], stem: Path) -> Path:
+        """Write a folder with a clip for each shot, from the last generator.
+
+        A shot keeps its noise. A teacher's clips never change, so they are rendered once, into a
+        folder of their own.
         """
-        if self.in_one_sheet:
-            return super().picture(stage, generators, stem)
+        if self.shown.in_one_sheet and not self._prompted and self._usual_shape == self.space.shape:
+            return super().preview(stage, generators, stem)
         (shots, _), (role, generator) = self._shots, list(generators.items())[-1]
-        metadata, taught = (
-            SampleMetadata(key=f"{seed_from(shots, stage.rng.key):x}"),
-            stem.with_name(TEACHER),
-        )
+        metadata = SampleMetadata(key=f"{seed_from(shots, stage.rng.key):x}")
         if TEACHER in generators:
+            taught = stem.with_name(TEACHER)
             if (earlier := stage.world.on_main(lambda: read_metadata(taught))).key == metadata.key:
                 metadata = earlier
             else:
@@ -69,48 +102,62 @@ class VideoEvaluator(Evaluator):
         def render(numbers: list[int], rows: range, own: bool) -> None:
             shot, rng = shots[n := numbers[rows.start]], stage.rng.at(range(n, n + 1))
             with metadata.timing(role, 1, rng.device, generator.sampler.steps):
-                x = _clip(generator, shot, conds[n], rng)
+                x = _for_shot(generator, shot)(conds[n].to(rng.device), rng)
             if own:
-                write_mp4(tiled_frames([self.space.pixels(x)]), folder / _name(n, shot), self.fps)
+                write_mp4(tiled_frames([self.space.decode(x)]), folder / _name(n, shot), self._fps)
 
         folder.mkdir(exist_ok=True)
         for numbers in alike.values():
-            stage.share(partial(render, numbers), len(numbers), stage.world.size)
+            stage.share(partial(render, numbers), len(numbers), stage.world.data_size)
         if stage.world.is_main:
             rows = [{"file_name": _name(n, s), "caption": s.caption} for n, s in enumerate(shots)]
             files.write_json(folder / "captions.json", rows)
             metadata.write(folder)
 
     @cached_property
-    def _shots(self) -> tuple[Sequence[Shot], list[Tensor]]:
-        """With their conditions, so that a text encoder is needed only once."""
+    def _shots(self) -> tuple[list[Shot], list[Condition]]:
+        """The shots with their conditions, so that a text encoder is needed only once."""
         examples, encoders = self.splits["generate"].examples, self.space.encoders
-        if self.shots and encoders:
-            conds = [encoders.embed_one(shot.caption) for shot in self.shots]
+        if self._prompted and encoders:
+            conds = [encoders.embed_one(shot.caption) for shot in self._prompted]
             if examples.text_width:
                 encoders.unload_text_encoder()
-            return self.shots, conds
-        first = list(range(min(self.num_shown, len(examples))))
-        conds = list(self.space.conditions(examples, examples.read(first).cond))
-        return [Shot(caption, self.shape) for caption in examples.captions(first)], conds
+            return self._prompted, conds
+        first = list(range(min(self.shown.count, len(examples))))
+        cond = self.conditions(examples, first)
+        shots = [Shot(caption, self._usual_shape) for caption in examples.captions(first)]
+        return shots, [cond[row : row + 1] for row in first]
 
-    def _write(self, panels: Mapping[str, Tensor], names: list[str], stem: Path) -> Path:
+    def write_sheet(self, panels: Mapping[str, Tensor], names: list[str], stem: Path) -> Path:
         count = next(iter(panels.values())).shape[2]
         frames = ({title: x[:, :, t] for title, x in panels.items()} for t in range(count))
         path = stem.with_suffix(".mp4")
-        write_mp4((side_by_side(frame, names) for frame in frames), path, self.fps)
+        write_mp4((side_by_side(frame, names) for frame in frames), path, self._fps)
         return path
 
 
-def _clip(generator: Generator, shot: Shot, cond: Tensor, rng: Rng) -> Tensor:
-    if isinstance(generator.sampler, FlowSampler):  # a student has steps of its own
-        generator = replace(generator, sampler=generator.sampler.adjusted(shot.steps, None))
-    model, own_shape = generator.model, generator.model.shape
-    model.shape = shot.shape  # in place, as a copy of a sharded model would not run
-    try:
-        return generator(cond[None].to(rng.device), rng)
-    finally:
-        model.shape = own_shape
+class Videos(DenoisedModality):
+    name, suffix, axes, usual_model = "videos", ".mp4", 4, "wan/small"
+    pipelines, Evaluator = (VideoPipeline,), VideoEvaluator
+    needs_text = True
+
+    def pictures(self, samples: Tensor) -> list[Tensor]:
+        """The first, the middle and the last frame."""
+        return list(samples[:, :, [0, samples.shape[2] // 2, -1]].unbind(dim=2))
+
+    def render(
+        self, pipe: Any, prompts: list[str] | int, options: dict[str, Any], path: Path
+    ) -> None:
+        streams = pipe.model.causal and not options.keys() & {"guidance", "negative_prompt"}
+        chunks = pipe.stream(prompts, **options) if streams else [pipe.generate(prompts, **options)]
+        write_mp4(tiled_frames(chunks), path, pipe.fps)
+
+
+def _for_shot(generator: Generator, shot: Shot) -> Generator:
+    sampler = generator.sampler
+    if isinstance(sampler, FlowSampler):  # a student has steps of its own
+        sampler = sampler.adjusted(shot.steps, None)
+    return replace(generator, sampler=sampler, shape=shot.shape)
 
 
 def _name(number: int, shot: Shot) -> str:

@@ -1,4 +1,4 @@
-"""What the families on diffusers' classes share.
+"""What the networks on diffusers' classes share.
 
 Each subclasses the class that it adapts, so that its parameters keep their released names.
 """

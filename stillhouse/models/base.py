@@ -1,31 +1,36 @@
 """All that solvers and samplers know about a network."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..base.condition import Condition
 from .causal import Causality
+from .weights import Weights
 
-# What a condition is: an int64 label [B], an embedded text [B, L, D] in which rows of zeros are
-# padding, or [B] zeros that mean nothing.
-Takes = Literal["classes", "text", "nothing"]
+Takes = Literal["classes", "text", "nothing"]  # as its condition
 
 
 class Network(nn.Module):
     """A single-device network that a builder can adapt, shard and fill from outside."""
 
-    lora_targets: tuple[str, ...] = ()
+    lora_targets: tuple[str, ...] = ()  # the layers that LoRA adapts by default
 
     def repeated_blocks(self) -> Sequence[nn.Module]:
-        """What is checkpointed, compiled and sharded, each on its own."""
-        raise NotImplementedError
+        """The modules that are each checkpointed, compiled and sharded on their own.
 
-    def initial_weights(self, seed: int) -> Iterator[tuple[str, Tensor]]:
-        """Fresh weights, one tensor at a time, so that a sharded model never exists whole."""
-        raise NotImplementedError
+        By default they are the members of this network's `nn.ModuleList`s.
+        """
+        return [b for child in self.children() if isinstance(child, nn.ModuleList) for b in child]
+
+    def initial_weights(self, seed: int) -> Weights | None:
+        """Yield fresh weights one at a time, so that a sharded model never exists whole.
+
+        None, the default, keeps the weights that the constructor draws.
+        """
+        return None
 
     def additions(self) -> dict[str, tuple[int, ...]]:
         """The shapes of parameters that the released architecture lacks. They start at zero."""
@@ -33,47 +38,57 @@ class Network(nn.Module):
 
 
 class Denoiser(Network):
-    """It predicts the flow's velocity, noise - data, in float32.
+    """A network that predicts the flow's velocity, noise - data, in float32.
 
-    The defaults describe one that was trained on the flow's own path.
+    The constructor sets the attributes below, and nothing changes them afterwards. The default
+    methods describe a network that was trained on the flow's own path.
     """
 
-    shape: tuple[int, ...]  # of one sample
-    takes: Takes = "nothing"
-    text_width = 0
+    shape: tuple[int, ...]  # of a sample, unless a call asks for another
     size_multiple: int | None = None  # it runs at such heights and widths; None: at `shape` alone
-    width: int  # of its features
-    depth: int  # how many features it gives
-    null: Callable[[], Tensor] | None = None  # gives the embedded empty prompt [L, D]
-    negative: Callable[[], Tensor] | None = None  # and what guidance steers from, if not that
+    num_classes = 0  # if set, it takes `label`, whose value `num_classes` means "no class"
+    text_width = 0  # if set, it takes `text` and `text_mask`
+    text_length: int | None = None  # the most tokens that it reads
+    other_conditions: Mapping[str, tuple[int, ...]] = {}  # that come with a text, and their shapes
+    null_is_empty_prompt = False  # "no text" is the encoded empty prompt, and not zeros
+    feature_count = 0  # the features that `forward` can give,
+    feature_width = 0  # and their width
     causal: Causality | None = None
-    ramp: Callable[[], float] | None = None  # gives the sparsity of attention in training
+    sparsity: float | None = None  # of its attention; if set, `forward` takes `sparsity=` too
+
+    @property
+    def takes(self) -> Takes:
+        return "text" if self.text_width else "classes" if self.num_classes else "nothing"
 
     @property
     def makes_video(self) -> bool:
         return len(self.shape) == 4
 
     def forward(
-        self, x: Tensor, sigma: Tensor, cond: Tensor, features: list[Tensor] | None = None
+        self, x: Tensor, sigma: Tensor, cond: Condition, *, features: list[Tensor] | None = None
     ) -> Tensor:
-        """`x` [B, ...] at `sigma` [B]. Features [B, L, width] are appended to `features`."""
+        """Predict the velocity at `x` [B, ...], whose noise levels are `sigma` [B].
+
+        Only a network with a `feature_count` is given `features`, to which it appends that many
+        tensors [B, L, feature_width].
+        """
         raise NotImplementedError
 
-    def unconditional(self, cond: Tensor) -> Tensor:
-        """What stands for "no condition", for each of `cond`. A text may differ in length."""
-        if self.takes != "text" or self.null is None:
-            return torch.zeros_like(cond)
-        return self.null().expand(len(cond), -1, -1)
+    def unconditional(self, cond: Condition) -> Condition:
+        """The condition that means "none", for each row of `cond`: "no class", or else zeros."""
+        none = cond.map(torch.zeros_like)
+        return none.replace(label=none["label"] + self.num_classes) if self.num_classes else none
 
     def guide(self, with_cond: Tensor, without: Tensor, w: float) -> Tensor:
+        """Combine a conditional and an unconditional velocity, at the guidance scale `w`."""
         return torch.lerp(without, with_cond, w)
 
-    def levels(self, steps: int) -> list[float]:
-        """The sigmas at which its own sampler would run it, descending."""
+    def levels(self, steps: int, shape: Sequence[int]) -> list[float]:
+        """The descending sigmas at which its own sampler would make a sample of `shape`."""
         return [1 - i / steps for i in range(steps)]
 
     def nearest_level(self, sigma: float) -> float:
-        """Of those that its stock pipeline can run it at."""
+        """Round `sigma` to the nearest level that the stock pipeline supports."""
         return sigma
 
     def start(self, noise: Tensor, sigma: float) -> Tensor:
@@ -81,18 +96,5 @@ class Denoiser(Network):
         return noise
 
     def later_noise(self, noise: Tensor) -> Tensor:
-        """A draw after the first, in the order in which its stock pipeline would use it."""
+        """Reorder a sampler's second or later draw of noise as the stock pipeline would use it."""
         return noise
-
-
-def aligned(*conds: Tensor) -> list[Tensor]:
-    """Texts [..., L, D] padded to one length. Labels come back as they are."""
-    if conds[0].ndim < 2:
-        return list(conds)
-    length = max(cond.shape[-2] for cond in conds)
-    return [F.pad(cond, (0, 0, 0, length - cond.shape[-2])) for cond in conds]
-
-
-def text_mask(cond: Tensor) -> Tensor:
-    """[B, L, D] -> [B, L], true for real tokens."""
-    return cond.ne(0).any(dim=-1)

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..base.condition import Condition
+from ..base.errors import UserError
 from .base import Denoiser
 
 _TAPS = 3
@@ -33,7 +35,7 @@ class GANHead(nn.Module):
             yield name, value
 
     def forward(self, features: Sequence[Tensor]) -> Tensor:
-        """A denoiser's features, each [B, L, D], -> logits [B], high for real samples."""
+        """Map a denoiser's features, each [B, L, D], to logits [B], high for real samples."""
         normed = [F.layer_norm(features[i], features[i].shape[-1:]) for i in self.taps]
         logits: Tensor = self.pooled(F.silu(self.tokens(torch.cat(normed, dim=-1))).mean(dim=1))
         return logits[:, 0]
@@ -42,13 +44,18 @@ class GANHead(nn.Module):
 class Critic(nn.Module):
     def __init__(self, denoiser: Denoiser, with_head: bool) -> None:
         super().__init__()
+        if with_head and not denoiser.feature_count:
+            raise UserError(
+                f"dmd.gan.weight needs features for its head, and {type(denoiser).__name__} has "
+                "no feature_count. Set dmd.gan.weight=0."
+            )
         self.denoiser = denoiser
-        self.head = GANHead(denoiser.width, denoiser.depth) if with_head else None
+        self.head = GANHead(denoiser.feature_width, denoiser.feature_count) if with_head else None
 
-    def forward(self, x: Tensor, sigma: Tensor, cond: Tensor) -> tuple[Tensor, Tensor | None]:
+    def forward(self, x: Tensor, sigma: Tensor, cond: Condition) -> tuple[Tensor, Tensor | None]:
         """The velocity, and the head's logits [B], from one pass."""
         if self.head is None:
             return self.denoiser(x, sigma, cond), None
         features: list[Tensor] = []
-        velocity = self.denoiser(x, sigma, cond, features)
+        velocity = self.denoiser(x, sigma, cond, features=features)
         return velocity, self.head(features)

@@ -4,33 +4,33 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..base import files, hub, reading
+from ..base.condition import Condition
 from ..base.errors import UserError
 from ..base.extras import need, quiet_transformers
 from ..base.links import PRETRAINED, Link
-from ..base.rng import send
-from ..data.batch import padded
-from .autoencoder import WAN, Autoencoder, frozen_pass
-from .weights import fill, read_weights
+from .autoencoder import Autoencoder, frozen_pass
+from .diffusers_family import DiffusersFamily
+from .family import FAMILIES, ModelFamily, family_of_release
 
-ENCODING_PARTS = ("vae", "text_encoder")
-TEXT_PART = "text_encoder."  # of MusicGen's file
-_MAX_TOKENS = 512
+_OTHER_PIPELINES = "text_unet"  # their encoders are read as Stable Diffusion's
 _CACHE_BYTES = 256 << 20
 
 
 def link_to(name: str, revision: str | None = None) -> Link:
-    """To a diffusers pipeline, or to a text encoder of transformers."""
+    """Make a link to the encoders of a diffusers pipeline, or to a text encoder of transformers."""
     folder, commit = hub.locate(name, revision)
-    parts = [folder / part for part in ENCODING_PARTS] if _is_pipeline(folder) else [folder]
+    parts = [folder]
+    if _is_pipeline(folder):
+        parts = [folder / p for p in _owner(folder).encoder_parts if not p.startswith("tokenizer")]
     weights = [hub.weight_files(part) for part in parts]
     paths = [path for part in weights for path in part]
-    whole = all(weights) and all(path.exists() for path in paths)
+    whole = paths and all(weights) and all(path.exists() for path in paths)
     reference = PRETRAINED + (name if commit else str(folder))
     return Link(reference, commit, files.digest(paths) if whole else None, hub.licence_of(folder))
 
@@ -48,9 +48,20 @@ def _is_pipeline(folder: Path) -> bool:
     return (folder / hub.INDEX).is_file()
 
 
+def _owner(folder: Path) -> ModelFamily:
+    """The family that knows a folder's encoders. A plain one reads a text encoder alone."""
+    if (family := family_of_release(folder)) or not _is_pipeline(folder):
+        return family or ModelFamily()
+    parts = hub.components(folder)  # of a variant, such as one with a second expert
+    alike = (
+        f for f in FAMILIES.values() if isinstance(f, DiffusersFamily) and f.has_denoiser(parts)
+    )
+    return next(alike, FAMILIES[_OTHER_PIPELINES])
+
+
 @contextmanager
 def loading(folder: Path) -> Iterator[None]:
-    """Without progress bars, with short errors, and without a draw from torch's generator."""
+    """Load a model with no progress bar, short errors, and no draw from torch's generator."""
     bars = need("transformers").utils.logging
     shown = bars.is_progress_bar_enabled()
     bars.disable_progress_bar()
@@ -65,11 +76,11 @@ def loading(folder: Path) -> Iterator[None]:
 
 
 class Encoders:
-    """A pipeline's VAE and text encoder, or a text encoder alone. None of it feels autocast."""
+    """A pipeline's VAE and text encoder, or a text encoder alone. Autocast affects neither."""
 
     def __init__(self, link: Link, device: torch.device) -> None:
         self.link, self.device = link, device
-        self._texts: dict[str, Tensor] = {}
+        self._texts: dict[str, Condition] = {}
         self._cached_bytes = 0
 
     @cached_property
@@ -84,13 +95,17 @@ class Encoders:
     def has_vae(self) -> bool:
         return "vae" in self._parts
 
-    @property
-    def _is_qwen(self) -> bool:
-        return self._parts.get("vae") == "AutoencoderKLQwenImage"
+    @cached_property
+    def _family(self) -> ModelFamily:
+        return _owner(self.folder)
 
     @property
     def empty_prompt(self) -> str:
-        return " " if self._is_qwen else ""
+        return self._family.empty_prompt
+
+    @property
+    def text_width(self) -> int:
+        return self.embed_one("")["text"].shape[-1]
 
     @cached_property
     def vae(self) -> Autoencoder | None:
@@ -98,7 +113,7 @@ class Encoders:
             return None
         config = reading.read_json(self.folder / "vae" / "config.json")
         load = partial(self._load, "diffusers", "vae")
-        return Autoencoder(self._parts["vae"], config, load, self.link.reference, self.device)
+        return self._family.Autoencoder(config, load, self.link.reference, self.device)
 
     @property
     def factor(self) -> int:
@@ -109,7 +124,7 @@ class Encoders:
         return self.vae.time_factor if self.vae else 1
 
     def pixel_frames(self, latent_frames: int) -> int:
-        """The first frame has a latent of its own."""
+        """The number of frames that latent frames decode to. The first has a latent of its own."""
         return (latent_frames - 1) * self.time_factor + 1
 
     def latent_shape(self, pixels: Sequence[int]) -> tuple[int, ...]:
@@ -124,63 +139,34 @@ class Encoders:
     def decode_chunks(self, chunks: Iterator[Tensor]) -> Iterator[Tensor]:
         return self.vae.decode_chunks(chunks) if self.vae else chunks
 
-    def embed(self, prompts: Sequence[str]) -> Tensor:
-        """[B, L, D], with rows of zeros as padding."""
-        return send(padded([self.embed_one(prompt) for prompt in prompts]), self.device)
+    def embed(self, prompts: Sequence[str]) -> Condition:
+        """Encode prompts as one batch on the device, in float32."""
+        return Condition.cat([self.embed_one(prompt).float() for prompt in prompts]).to(self.device)
 
-    def embed_one(self, prompt: str) -> Tensor:
-        """[L, D] on the CPU. Each text is embedded alone, so no batch changes its last bits."""
-        if (text := self._texts.get(prompt)) is None:
+    def embed_one(self, prompt: str) -> Condition:
+        """Encode a prompt as one row on the CPU. It is encoded alone, so no batch changes a bit."""
+        if (cond := self._texts.get(prompt)) is None:
             with frozen_pass(self.device):
-                text = self._embed(prompt).cpu()
+                cond = self._family.encode_prompt(self.reader, prompt, self.device).map(Tensor.cpu)
             if self._cached_bytes < _CACHE_BYTES:
-                self._texts[prompt] = text
-                self._cached_bytes += text.nbytes
-        return text
+                self._texts[prompt] = cond
+                self._cached_bytes += sum(tensor.nbytes for tensor in cond.tensors.values())
+        return cond
 
     def unload_text_encoder(self) -> None:
         vars(self).pop("reader", None)
 
-    def _embed(self, prompt: str) -> Tensor:
-        tokenizer, model = self.reader
-        if self._is_qwen:  # its pipeline knows the template around a prompt
-            stock = need("diffusers").QwenImagePipeline(None, None, model, tokenizer, None)
-            embedded, _ = stock.encode_prompt(prompt, self.device, max_sequence_length=_MAX_TOKENS)
-        elif self._parts.get("vae") == WAN:
-            prompt = need("diffusers.pipelines.wan.pipeline_wan").prompt_clean(prompt)
-            tokens = tokenizer(prompt, truncation=True, max_length=_MAX_TOKENS, return_tensors="pt")
-            embedded = model(input_ids=tokens.input_ids.to(self.device)).last_hidden_state
-        else:
-            padding = "max_length" if self._parts else False  # Stable Diffusion's, with no mask
-            tokens = tokenizer(prompt, padding=padding, truncation=True, return_tensors="pt")
-            embedded = model(input_ids=tokens.input_ids.to(self.device)).last_hidden_state
-        return cast(Tensor, embedded[0])
-
     @cached_property
-    def reader(self) -> tuple[Any, Any]:
-        library = need("transformers")
+    def reader(self) -> dict[str, Any]:
+        """The tokenizers and text encoders, by their names in a pipeline."""
         if self._parts:
-            tokenizer = self._load("transformers", "tokenizer")
-            return tokenizer, self._load("transformers", "text_encoder")
+            names = (name for name in self._family.encoder_parts if name != "vae")
+            return {name: self._load("transformers", name) for name in names}
+        load_tokenizer = need("transformers").AutoTokenizer.from_pretrained
         with loading(self.folder), quiet_transformers():
-            tokenizer = library.AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
-            if hub.model_type(self.folder) in hub.MUSICGEN:
-                model = self._inside_musicgen(library)
-            else:
-                model = library.AutoModelForTextEncoding.from_pretrained(
-                    self.folder, trust_remote_code=False
-                )
-        return tokenizer, model.requires_grad_(False).to(self.device)
-
-    def _inside_musicgen(self, library: Any) -> Any:
-        config = library.AutoConfig.from_pretrained(self.folder).text_encoder
-        model = library.AutoModelForTextEncoding.from_config(config, dtype=torch.float32)
-        names, weights = model.state_dict(keep_vars=True), {}
-        for path in hub.weight_files(self.folder):
-            for name, tensor in read_weights(path, lambda name: name.startswith(TEXT_PART)):
-                weights[names[name.removeprefix(TEXT_PART)]] = tensor  # a tied one has any name
-        fill(model, ((name, weights[p]) for name, p in names.items() if p in weights), self.folder)
-        return model.eval()
+            tokenizer = load_tokenizer(self.folder, trust_remote_code=False)
+            model = self._family.load_text_encoder(self.folder)
+        return {"tokenizer": tokenizer, "text_encoder": model.requires_grad_(False).to(self.device)}
 
     def _load(self, library: str, part: str) -> Any:
         kind, folder = getattr(need(library), self._parts.get(part, ""), None), self.folder / part
@@ -189,7 +175,7 @@ class Encoders:
         half = any(".fp16." in path.name for path in hub.weight_files(folder))
         with loading(folder):
             loaded = kind.from_pretrained(folder, **({"variant": "fp16"} if half else {}))
-        if part == "tokenizer":
+        if part.startswith("tokenizer"):
             return loaded
         if self.device.type == "cpu" and loaded.dtype == torch.float16:
             loaded = loaded.float()

@@ -13,8 +13,8 @@ from ..base.rng import Rng
 from ..base.schema import parse
 from ..cards.card import ModelCard
 from ..cards.saved import SavedModel
-from ..models.audio import FROZEN_CODECS, audio_model
 from ..models.audio.codec import Codec
+from ..models.audio_family import CODECS, audio_model
 from ..models.weights import fill, materialise
 from ..sampling.ancestral import AncestralSampler
 from .sizes import is_count
@@ -28,7 +28,7 @@ Band = tuple["BandUNet", AncestralSampler]
 def load_audio_model(
     saved: SavedModel, device: torch.device, dtype: torch.dtype = torch.float32
 ) -> Any:
-    """Frozen. Buffers, such as codebooks, stay in float32."""
+    """Load an audio model, frozen. Buffers, such as codebooks, stay in float32."""
     model = audio_model(saved.card.model_family, saved.card.model_config)
     for parameter in model.parameters():
         parameter.data = parameter.data.to(dtype)
@@ -132,10 +132,10 @@ def load_audio(
 ) -> CodecPipeline | DecoderPipeline:
     """A codec, or every band of one decoder."""
     first = models[0]
-    if len(models) == 1 and first.card.model_family in FROZEN_CODECS:
+    if len(models) == 1 and first.card.family.task in CODECS:
         return CodecPipeline(load_audio_model(first, device, dtype), first.card, device)
     for saved in models:
-        if saved.card.model_family != "band_unet" or not (saved.card.codec and first.card.codec):
+        if saved.card.family.task != "decoder" or not (saved.card.codec and first.card.codec):
             raise UserError(f"{saved.reference} is not a band of a diffusion decoder.")
         counts = {each.card.model_config.get("codebooks") for each in (saved, first)}
         if not saved.card.codec.same_as(first.card.codec) or len(counts) > 1:

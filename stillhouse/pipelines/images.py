@@ -27,7 +27,5 @@ class ImagePipeline(Pipeline):
         of diffusers, a seed gives the noise that it gives in their pipelines.
         """
         cond = self._conditions(prompts)
-        sampler, model = self._adjusted(
-            steps, guidance, negative_prompt, height=height, width=width
-        )
-        return self._sample(sampler, model, cond, seed)
+        generator = self._generator(steps, guidance, negative_prompt, height=height, width=width)
+        return self._sample(generator, cond, seed).clamp(-1, 1)

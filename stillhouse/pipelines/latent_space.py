@@ -5,41 +5,52 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..base.condition import Condition
 from ..base.rng import send
-from ..data.batch import Dataset, Rows, no_labels
+from ..data.batch import Dataset, Rows
 from ..models.base import Takes
 from ..models.encoders import Encoders
 
 
 @dataclass(frozen=True)
 class LatentSpace:
-    """An encoder is used only for what the data does not hold encoded."""
+    """Encodes samples and conditions for a model, unless the data holds them encoded."""
 
+    shape: tuple[int, ...]  # of a sample, as the model sees it
     takes: Takes
     encoders: Encoders | None
     device: torch.device
+    bounded: bool = True  # decoded samples lie in [-1, 1]
 
     def inputs(self, examples: Dataset, rows: Rows) -> Rows:
-        pixels = examples.has_samples and not examples.latent
-        x = self.encoders.encode(rows.x) if pixels and self.encoders else rows.x
-        return rows._replace(x=x, cond=self.conditions(examples, rows.cond))
+        """Encode a batch. Data that has only prompts gets zeros, which give the samples' shape."""
+        x = rows.x
+        if not examples.has_samples:
+            x = torch.zeros((), device=self.device).expand(len(x), *self.shape)
+        elif self.encoders and not examples.latent:
+            x = self.encoders.encode(x)
+        return rows._replace(x=x, cond=self.conditions(examples, rows))
 
-    def conditions(self, examples: Dataset, cond: Tensor | list[str]) -> Tensor:
-        """To a model of text, a class is its name. Labels stay on the CPU."""
-        if self.takes == "nothing":
-            return no_labels(len(cond))
-        if isinstance(cond, Tensor) and (self.takes == "classes" or cond.ndim > 1):
+    def conditions(self, examples: Dataset, rows: Rows) -> Condition:
+        """The conditions of some rows. To a model of text, a class is its name."""
+        cond = rows.cond
+        if isinstance(cond, Condition):
             return cond
+        if self.takes == "nothing":
+            return Condition(len(rows.x))
+        if isinstance(cond, Tensor) and self.takes == "classes":
+            return Condition(label=cond)
         assert self.encoders
-        if isinstance(cond, Tensor):
-            cond = [examples.classes[i] if examples.classes else "" for i in cond.tolist()]
-        return self.encoders.embed(cond)
+        if isinstance(cond, Tensor) and examples.classes:
+            cond = [examples.classes[label] for label in cond.tolist()]
+        return self.encoders.embed(cond if isinstance(cond, list) else [""] * len(rows.x))
 
-    def pixels(self, x: Tensor) -> Tensor:
-        """A model's samples in [-1, 1]. With no VAE, they are taken as they are."""
-        return (self.encoders.decode(x) if self.encoders else x).clamp(-1, 1)
+    def decode(self, x: Tensor) -> Tensor:
+        """Decode a model's samples. With no VAE, they are taken as they are."""
+        x = self.encoders.decode(x) if self.encoders else x
+        return x.clamp(-1, 1) if self.bounded else x
 
     def real(self, examples: Dataset, indices: list[int]) -> Tensor:
-        """Data that is stored as latents is seen through the VAE."""
+        """Read real samples on the device. Those that are stored as latents are decoded."""
         x = send(examples.read(indices).x, self.device)
-        return self.pixels(x) if examples.latent else x
+        return self.decode(x) if examples.latent else x

@@ -12,7 +12,7 @@ from ..base.rng import Rng
 from ..base.schema import Positive, parse
 from ..cards.saved import SavedModel
 from ..models.encoders import Encoders
-from ..sampling.tokens import TokenSampler
+from ..models.musicgen.tokens import TokenSampler
 from .audio import load_audio_model
 from .calls import MAX_DURATION_S, changed, keys_of, number
 from .coding import decoded

@@ -4,22 +4,25 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..base.condition import Condition
 from ..base.rng import send
 from ..data.audio.files import converted
 from ..data.audio.manifest import Recording
 from ..data.audio.sidecars import SoundInfo
-from ..data.batch import Rows, padded
+from ..data.batch import Rows
 from ..data.cache import DiskCache
+from ..data.conditions import of_texts
 from ..models.audio.chroma import chroma_hop, pitch_classes
 from ..models.audio.codec import Codec
 from ..models.encoders import Encoders
-from ..models.musicgen.network import AudioLM, Conditions, LMConfig
-from ..sampling.tokens import TokenSampler
+from ..models.musicgen.network import AudioLM, LMConfig
+from ..models.musicgen.tokens import TokenSampler
 from .coding import encoded
 
 _TEXT_MULTIPLE = 8  # so that a compiled model meets few shapes
@@ -39,7 +42,7 @@ class AudioLMPreprocessor:
 
     def inputs(self, rows: Rows) -> Rows:
         """Codes [B, K, frames], which are the special token past a clip's end, and conditions."""
-        wavs, infos, hop = rows.x, list(rows.cond), self.codec.hop
+        wavs, infos, hop = rows.x, cast("list[SoundInfo]", rows.cond), self.codec.hop
         shape = (len(wavs), self.config.codebooks, -(-wavs.shape[2] // hop))
         codes = torch.full(shape, self.config.cardinality, device=self.encoders.device)
         clips, whole = [wav[:, : info.n_frames] for wav, info in zip(wavs, infos, strict=True)], []
@@ -55,37 +58,42 @@ class AudioLMPreprocessor:
         for row, own in zip(whole, self.encode(wavs[whole]), strict=True):
             codes[row] = own
         text = self.text([info.description for info in infos], [not i.reworded for i in infos])
-        return Rows(codes, text, melody=self.melody(self.pitches(clips)))
+        return Rows(codes, self.with_melody(text, self.pitches(clips)))
 
     def encode(self, wav: Tensor) -> Tensor:
         return encoded(self.codec, wav, self.config.codebooks)
 
-    def text(self, captions: Sequence[str | None], keep: Sequence[bool] = ()) -> Tensor:
-        """[B, L, D]. Those to `keep` go through the cache. No caption is all zeros."""
+    def text(self, captions: Sequence[str | None], keep: Sequence[bool] = ()) -> Condition:
+        """Encode captions; a missing one is all zeros. Those to `keep` go through the cache."""
+
+        def from_encoder(caption: str) -> Tensor:
+            return self.encoders.embed_one(caption)["text"][0]
 
         def embedded(row: int, caption: str | None) -> Tensor:
             if not (caption and caption.strip()):
                 return torch.zeros(1, self.config.text_width)
             if self.text_cache and keep and keep[row]:
-                return self.text_cache.get(caption, lambda: self.encoders.embed_one(caption))
-            return self.encoders.embed_one(caption)
+                return self.text_cache.get(caption, lambda: from_encoder(caption))
+            return from_encoder(caption)
 
-        text = padded([embedded(*each) for each in enumerate(captions)])
-        return send(F.pad(text, (0, 0, 0, -text.shape[1] % _TEXT_MULTIPLE)), self.encoders.device)
+        cond = of_texts(embedded(*each) for each in enumerate(captions))
+        spare = -cond["text"].shape[1] % _TEXT_MULTIPLE
+        cond = cond.map(lambda x: F.pad(x, (*(0, 0) * (x.ndim - 2), 0, spare)))
+        return cond.to(self.encoders.device)
 
     def pitches(self, clips: Sequence[Tensor]) -> list[Tensor]:
-        """Nothing, for a model without melodies."""
+        """The pitch classes of each clip, or none for a model without melodies."""
         wanted = clips if self.config.melody_frames else ()
         return [pitch_classes(clip, self.codec.sample_rate) for clip in wanted]
 
-    def melody(self, pitches: Sequence[Tensor], start: int = 0) -> Tensor | None:
-        """[B, melody_frames] from the codec's frame `start` on. A short melody repeats."""
+    def with_melody(self, cond: Condition, pitches: Sequence[Tensor], start: int = 0) -> Condition:
+        """Add `melody` [B, melody_frames], from the codec's frame `start`. A short one repeats."""
         if not self.config.melody_frames:
-            return None
+            return cond
         first = round(start * self.codec.hop / chroma_hop(self.codec.sample_rate))
         places = first + torch.arange(self.config.melody_frames)
         tunes = torch.stack([own.cpu()[places % len(own)] for own in pitches])
-        return send(tunes, self.encoders.device)
+        return cond.replace(melody=send(tunes, self.encoders.device))
 
     def sample(
         self,
@@ -100,14 +108,14 @@ class AudioLMPreprocessor:
         text, pitches = self.text(captions), self.pitches(melodies)
         return sampler(
             model,
-            lambda start: Conditions(text, self.melody(pitches, start)),
+            lambda start: self.with_melody(text, pitches, start),
             uniform[..., :0].long() if prompt is None else prompt,
             uniform,
             self.frames(sampler.window_s),
         )
 
     def _cached(self, cache: DiskCache, info: SoundInfo) -> Tensor:
-        """Cut from the whole recording's codes, at the nearest frame."""
+        """A clip's codes, cut at the nearest frame from those of its whole recording."""
         recording, first = info.meta, int(info.seek_time * self.codec.frame_rate + 0.5)
         path, count = Path(recording.path), -(-info.n_frames // self.codec.hop)
         stat = path.stat() if path.exists() else None  # a generated one has no file

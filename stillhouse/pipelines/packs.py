@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..base.condition import Condition
 from ..base.rng import send
 from ..data.batch import Batch
 from ..data.speech.documents import Document
@@ -35,4 +36,4 @@ def collate(
         send(torch.from_numpy(x[own]).long(), device) for x, own in zip(codes, masked, strict=True)
     ]
     real = sum(each.length for each in documents)
-    return SpeechBatch(inputs.codes, inputs.text, rows, inputs, targets, real)
+    return SpeechBatch(inputs.codes, Condition(len(packs)), rows, inputs, targets, real)

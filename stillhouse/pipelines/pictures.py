@@ -12,10 +12,11 @@ from torch import Tensor
 _CELL = 32  # smaller images are enlarged to about this many pixels
 _MARGIN = 12
 _TEXT = 16
+_PLOT = 256  # pixels along each side of a scatter plot
 
 
 def tile(images: Tensor, columns: int, gap: int = 0, zoom: int = 1) -> Image.Image:
-    """[N, C, H, W] -> a grid, filled row by row."""
+    """Arrange images [N, C, H, W] in a grid, row by row."""
     images = images[:, : 3 if images.shape[1] >= 3 else 1]  # latents show their first channels
     pixels = ((images.float().cpu().nan_to_num().clamp(-1, 1) + 1) * 127.5).round()
     pixels = pixels.repeat_interleave(zoom, dim=2).repeat_interleave(zoom, dim=3)
@@ -27,7 +28,7 @@ def tile(images: Tensor, columns: int, gap: int = 0, zoom: int = 1) -> Image.Ima
 
 
 def row_name(caption: str, row: int) -> str:
-    """Its number, if the font lacks its letters. A report lists the captions by number."""
+    """Shorten a caption, or give its row's number if the font lacks its letters."""
     font = ImageFont.load_default(_TEXT)
     short, box = textwrap.shorten(caption, 40, placeholder="…"), bytes(font.getmask("\uffff"))
     return f"#{row}" if any(bytes(font.getmask(letter)) == box for letter in short) else short
@@ -53,3 +54,19 @@ def side_by_side(panels: Mapping[str, Tensor], row_names: Sequence[str]) -> Imag
         sheet.paste(grid, (left, top))
         left += width
     return sheet
+
+
+def scatter_plots(clouds: Sequence[Tensor]) -> Tensor:
+    """Plot the first two values of each cloud of points [N, ...], all on the first one's scale.
+
+    The result is a picture for each, [len(clouds), 1, H, W] in [-1, 1].
+    """
+    planes = [F.pad(x.flatten(1).float().cpu().nan_to_num(), (0, 1))[:, :2] for x in clouds]
+    low, high = planes[0].aminmax(dim=0)
+    span = 1.2 * (high - low).max().clamp_min(1e-6)
+    plots = torch.full((len(planes), 1, _PLOT, _PLOT), 0.9)
+    for plot, points in zip(plots, planes, strict=True):
+        places = ((points - (low + high) / 2) / span + 0.5) * _PLOT
+        right, up = places[((places >= 0) & (places < _PLOT)).all(dim=1)].long().T
+        plot[0, _PLOT - 1 - up, right] = -1
+    return -F.max_pool2d(-plots, 3, stride=1, padding=1)  # so that each is a dot

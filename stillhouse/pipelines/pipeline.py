@@ -1,23 +1,21 @@
 """What inference with any denoiser shares: checking a call, and sampling it in batches."""
 
-import copy
 import math
 from collections.abc import Sequence
-from functools import partial
 from numbers import Integral, Real
 
 import torch
 from torch import Tensor
 
+from ..base.condition import Condition
 from ..base.errors import UserError
 from ..base.rng import Rng, StockRng
 from ..cards.card import ModelCard
-from ..data.batch import no_labels
 from ..data.images import class_labels
-from ..models import ADAPTED
 from ..models.base import Denoiser
 from ..models.encoders import Encoders
-from ..sampling.samplers import FlowSampler, Sampler
+from ..sampling.generator import Generator
+from ..sampling.guidance import in_place_of_text
 from .sizes import is_count, sized
 
 _PIXELS_PER_PASS = 1 << 18
@@ -34,58 +32,53 @@ class Pipeline:
     def factor(self) -> int:
         return self._encoders.factor if self._encoders else 1
 
-    def _adjusted(
+    def _generator(
         self,
         steps: int | None,
         guidance: float | None,
         negative_prompt: str | None,
         **size: int | None,
-    ) -> tuple[Sampler, Denoiser]:
-        """The sampler of one call, and the same weights with its size and negative prompt."""
+    ) -> Generator:
+        """Check the settings of one call, and return the generator that they describe."""
         if steps is not None and not is_count(steps):
             raise UserError(f"steps={steps!r} must be a whole number of at least 1.")
         if guidance is not None and not (isinstance(guidance, Real) and 0 <= guidance < math.inf):
             raise UserError(f"guidance={guidance!r} must be a number of at least 0; 1 means none.")
         if guidance not in (None, 1) and self.model.takes == "nothing":
             raise UserError("This model is unconditional, so it has no guidance. Leave it out.")
-        sampler, model = self._sampler.adjusted(steps, guidance), copy.copy(self.model)
-        model.shape = sized(model, self._encoders, **size)
-        guided = isinstance(sampler, FlowSampler) and sampler.guidance != 1
-        if negative_prompt is not None and not (guided and model.takes == "text"):
+        model, encoders = self.model, self._encoders
+        sampler = self._sampler.adjusted(steps, guidance)
+        shape = sized(model.shape, model.size_multiple, encoders, **size)
+        if negative_prompt is not None and (sampler.guidance == 1 or model.takes != "text"):
             raise UserError("negative_prompt needs a model of text, and a guidance other than 1.")
-        if negative_prompt is None:
-            negative_prompt = self.card.negative_prompt
-        if self._encoders and negative_prompt is not None:
-            model.null = partial(self._embed, negative_prompt)
-        elif self._encoders and self.card.model_family in ADAPTED:
-            model.null = partial(self._embed, self._encoders.empty_prompt)
-        return sampler, model
+        prompt = self.card.negative_prompt if negative_prompt is None else negative_prompt
+        if prompt is None and encoders and model.null_is_empty_prompt:
+            prompt = encoders.empty_prompt
+        if prompt is None or not encoders or model.takes != "text":
+            return Generator(model, sampler, shape)
+        return Generator(model, sampler, shape, in_place_of_text(lambda: encoders.embed([prompt])))
 
-    def _sample(self, sampler: Sampler, model: Denoiser, cond: Tensor, seed: int) -> Tensor:
-        pixels = math.prod(model.shape[1:]) * self.factor**2
+    def _sample(self, generator: Generator, cond: Condition, seed: int) -> Tensor:
+        """Make and decode the samples, a few at a time."""
+        pixels = math.prod(generator.shape[1:]) * self.factor**2
         size, samples = min(max(_PIXELS_PER_PASS // pixels, 1), _MAX_BATCH), []
         for start in range(0, len(cond), size):
             rows = range(start, min(start + size, len(cond)))
-            rng = self._rng(seed, rows, len(cond))
-            x = sampler(model, cond[start : rows.stop].to(self.device), rng)
+            x = generator(cond[start : rows.stop].to(self.device), self._rng(seed, rows, len(cond)))
             samples.append(self._encoders.decode(x) if self._encoders else x)
-        return torch.cat(samples).clamp(-1, 1)
+        return torch.cat(samples)
 
     def _rng(self, seed: int, rows: range, total: int) -> Rng:
-        if self.card.model_family in ADAPTED and not self.model.causal:
+        if self.card.family.stock_noise and not self.model.causal:
             return StockRng(int(seed), total, rows, self.device)
         return Rng(int(seed), "sample", rows=rows, device=self.device)
 
-    def _embed(self, prompt: str) -> Tensor:
-        assert self._encoders
-        return self._encoders.embed([prompt])[0]
-
-    def _conditions(self, prompts: str | Sequence[str] | int) -> Tensor:
+    def _conditions(self, prompts: str | Sequence[str] | int) -> Condition:
         takes = self.model.takes
         if takes == "nothing":
             if not (isinstance(prompts, Integral) and is_count(prompts)):
                 raise UserError("This model is unconditional. Give a count in place of prompts.")
-            return no_labels(int(prompts))
+            return Condition(int(prompts))
         if isinstance(prompts, int | Integral):
             wanted = (
                 f"class names, such as {self.card.classes[0]!r}" if self.card.classes else takes
@@ -95,7 +88,7 @@ class Pipeline:
         if not names:
             raise UserError("Give at least one prompt.")
         if takes == "classes":
-            return class_labels(names, self.card.classes)
+            return Condition(label=class_labels(names, self.card.classes))
         if self._encoders is None:
             raise UserError(
                 "This model was trained on embedded texts, and its card names no encoders that "

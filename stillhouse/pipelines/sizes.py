@@ -3,7 +3,6 @@
 from numbers import Integral
 
 from ..base.errors import UserError
-from ..models.base import Denoiser
 from ..models.encoders import Encoders
 
 
@@ -12,24 +11,27 @@ def is_count(value: object) -> bool:
 
 
 def sized(
-    model: Denoiser,
+    usual: tuple[int, ...],
+    size_multiple: int | None,
     encoders: Encoders | None,
     height: int | None = None,
     width: int | None = None,
     frames: int | None = None,
 ) -> tuple[int, ...]:
-    """None keeps the model's own."""
-    *shape, rows, columns = model.shape
+    """The shape of a model's samples at a size in pixels and frames. None keeps the usual one."""
+    if (height, width, frames) == (None, None, None):
+        return usual
+    *shape, rows, columns = usual
     factor, time_factor = (encoders.factor, encoders.time_factor) if encoders else (1, 1)
     if frames is not None:
         shape[1] = latent_frames("frames", frames, time_factor)
     for name, pixels, own in (("height", height, rows), ("width", width, columns)):
         if pixels is None or pixels == own * factor:
             shape.append(own)
-        elif model.size_multiple is None:
+        elif size_multiple is None:
             raise UserError(f"{name}={pixels}: this model makes {own * factor} and no other.")
         else:
-            check_side(name, pixels, model.size_multiple * factor)
+            check_side(name, pixels, size_multiple * factor)
             shape.append(pixels // factor)
     return tuple(shape)
 
@@ -40,7 +42,7 @@ def check_side(name: str, pixels: int, multiple: int) -> None:
 
 
 def latent_frames(name: str, frames: int, factor: int) -> int:
-    """The first frame has a latent of its own."""
+    """The number of latent frames for so many frames. The first has a latent of its own."""
     if not is_count(frames):
         raise UserError(f"{name}={frames!r} must be a whole number of at least 1.")
     if spare := (frames - 1) % factor:

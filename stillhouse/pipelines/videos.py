@@ -36,8 +36,8 @@ class VideoPipeline(Pipeline):
         noise that it gives in diffusers' pipeline.
         """
         size = {"height": height, "width": width, "frames": frames}
-        sampler, model = self._adjusted(steps, guidance, negative_prompt, **size)
-        return self._sample(sampler, model, self._conditions(prompts), seed)
+        generator = self._generator(steps, guidance, negative_prompt, **size)
+        return self._sample(generator, self._conditions(prompts), seed).clamp(-1, 1)
 
     def stream(
         self,
@@ -49,17 +49,16 @@ class VideoPipeline(Pipeline):
         height: int | None = None,
         width: int | None = None,
     ) -> Iterator[Tensor]:
-        """What `generate` gives, in parts [B, C, t, H, W], each as soon as it is made."""
-        sampler, model = self._adjusted(
-            steps, None, None, height=height, width=width, frames=frames
-        )
-        if not isinstance(sampler, CausalSampler):
+        """Yield what `generate` gives, in parts [B, C, t, H, W], each as soon as it is made."""
+        generator = self._generator(steps, None, None, height=height, width=width, frames=frames)
+        if not isinstance(sampler := generator.sampler, CausalSampler):
             raise UserError(
                 "Only a causal model streams, from solver=ode_init or solver=self_forcing. "
                 "This one makes all its frames at once: use generate."
             )
         cond = self._conditions(prompts)
-        chunks = sampler.chunks(model, cond, self._rng(seed, range(len(cond)), len(cond)))
+        rng = self._rng(seed, range(len(cond)), len(cond))
+        chunks = sampler.chunks(self.model, generator.shape, cond, rng)
 
         @torch.no_grad()
         def pixels() -> Iterator[Tensor]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..base.condition import Condition
 from ..base.links import PRETRAINED
 from ..base.schema import parse, plain
 from ..builders.audio import lm, tts
@@ -27,7 +28,7 @@ from ..data.dummy import Dummy
 from ..data.speech.documents import Document
 from ..engine.world import World
 from ..launch.parents import parents_of
-from ..models.audio import FROZEN_CODECS
+from ..models.audio_family import CODECS
 from ..models.musicgen.network import LMConfig
 from ..models.tts.packed import TTSConfig
 from ..pipelines.coding import encoded
@@ -57,10 +58,10 @@ class _MetaContext(AudioContext):
     def network(self, family: str, config: Mapping[str, Any], start: SavedModel | None) -> Any:
         return super().network(family, config, None)
 
-    def codec(self, start: SavedModel | None, families: Any = FROZEN_CODECS) -> FrozenCodec:
-        """That of `start`, the one that is named, or the one that `auto` would train."""
-        if saved := start or self.saved(CODEC, (*families, "musicgen"), "a codec"):
-            if saved.card.model_family not in families:
+    def codec(self, start: SavedModel | None, tasks: Any = CODECS) -> FrozenCodec:
+        """The codec of `start`, the one that is named, or the one that `auto` would train."""
+        if saved := start or self.saved(CODEC, (*tasks, "audio_lm"), "a codec"):
+            if saved.card.family.task not in tasks:
                 saved = saved.codec or meta_model(PRETRAINED + CODEC_OF_MUSICGEN)
             family, config = saved.card.model_family, saved.card.model_config
         else:
@@ -84,7 +85,7 @@ class _MetaContext(AudioContext):
 
 @dataclass
 class _Repeated:
-    """In place of a stream."""
+    """A stand-in for a stream, which repeats some batches."""
 
     batches: list[Any]
     skipped: int = 0
@@ -94,7 +95,7 @@ class _Repeated:
 
 
 def meta_audio(run: Composed, cfg: AudioRun, world: World) -> MetaSetup:
-    """Call it where new tensors are fake."""
+    """Build an audio solver for a plan. Call it where new tensors are fake."""
     train = cfg.dataset.train | {"num_workers": 0}
     ctx = _MetaContext(run, cfg := replace(cfg, dataset=replace(cfg.dataset, train=train)), world)
     if isinstance(cfg, TTSRun):
@@ -113,7 +114,7 @@ def _micro_batches(cfg: AudioRun) -> Iterator[range]:
 
 
 def _language_model(cfg: lm.MusicGenRun, ctx: _MetaContext, sample: str) -> MetaSetup:
-    start, device = ctx.start([lm.FAMILY], "a language model"), ctx.world.device
+    start, device = ctx.start(["audio_lm"], "a language model"), ctx.world.device
     codec = ctx.codec(start).module
     channels, length = ctx.samples(codec)
     if start:
@@ -126,11 +127,9 @@ def _language_model(cfg: lm.MusicGenRun, ctx: _MetaContext, sample: str) -> Meta
         return torch.zeros(shape, dtype=torch.int64, device=device)
 
     def batch(rows: range) -> Batch:
-        text = zeros(len(rows), _CAPTION_TOKENS, c.text_width).float()
-        melody = zeros(len(rows), c.melody_frames) if c.melody_frames else None
-        return Batch(
-            zeros(len(rows), c.codebooks, -(-length // codec.hop)), text, rows, melody=melody
-        )
+        cond = Condition.of_text(zeros(len(rows), _CAPTION_TOKENS, c.text_width).float())
+        cond = cond.replace(melody=zeros(len(rows), c.melody_frames)) if c.melody_frames else cond
+        return Batch(zeros(len(rows), c.codebooks, -(-length // codec.hop)), cond, rows)
 
     def load(samples: int) -> None:
         if not cfg.cache.use:
@@ -142,7 +141,7 @@ def _language_model(cfg: lm.MusicGenRun, ctx: _MetaContext, sample: str) -> Meta
 
 
 def _speech(cfg: TTSRun, ctx: _MetaContext) -> MetaSetup:
-    start, device = ctx.start([tts.FAMILY], "a model of speech"), ctx.world.device
+    start, device = ctx.start(["tts"], "a model of speech"), ctx.world.device
     coded = start.card.codec if start else CODEC in ctx.named or cfg.datasource.kind != "speech"
     frozen = {"codec": ctx.codec(start).module} if coded else {}
     if start:

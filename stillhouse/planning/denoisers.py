@@ -1,21 +1,18 @@
-"""The image and video solvers, from their own builders, with no weights and no data."""
+"""The solvers of denoisers, from their own builders, with no weights and no data."""
 
 from dataclasses import replace
 from typing import Any
 
-from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from ..base.errors import UserError
 from ..builders import binding
 from ..builders.context import Pins, TrainingSetup
-from ..builders.datasets import Datasets, get_datasets
+from ..builders.datasets import dummy_for, dummy_shape, get_datasets
 from ..builders.denoiser_context import DenoiserContext
-from ..builders.distillation import DistillationRun
-from ..builders.networks import ModelSource
-from ..builders.videos import encoders_of
 from ..cards.saved import SavedModel
-from ..config.denoiser_schema import DenoiserRun
+from ..config.data_kinds import Datasets
+from ..config.denoiser_schema import DenoiserRun, DistillationRun
 from ..config.schema import SPLITS
 from ..config.solvers import SOLVERS
 from ..data.batch import Dataset
@@ -40,29 +37,27 @@ class _MetaContext(DenoiserContext):
         return {k: replace(s, card=_unencoded(s.card)) for k, s in named.items()}
 
     def splits(self, lead: SavedModel | None) -> Datasets:
-        """A fresh model is shaped by its data. Any other shapes the data."""
+        """Dummy data. A fresh model takes the real data's shapes; a saved one gives its own."""
         cfg = self.cfg
         if lead:
-            width, length = lead.empty().text_width, lead.card.model_config.get("text_length", 77)
-            return dict.fromkeys(
-                SPLITS, Dummy(_EXAMPLES, self._shape, lead.card.classes, width, length)
-            )
+            tokens = lead.empty().text_length or 0
+            return dict.fromkeys(SPLITS, dummy_for(lead, _EXAMPLES, self._shape, tokens))
         data = get_datasets(cfg)["train"]
         if not data.has_samples:
             raise UserError("This data has only prompts. Distil a video model: set teacher.")
         width, length = data.text_width, _CAPTION_TOKENS
         if not width and (data.captioned or len(data.shape) == 4):
             width = text_width(cfg.model.text_encoder)
-        length = min(length, cfg.model.text_length or length)
+        length = min(length, getattr(cfg.model, "text_length", None) or length)
         return dict.fromkeys(SPLITS, Dummy(_EXAMPLES, data.shape, data.classes, width, length))
 
     def assemble(
-        self, solver: Solver, product: ModelSource, sampler: Sampler, train: Dataset | None = None
+        self, solver: Solver, sampler: Sampler, train: Dataset | None = None
     ) -> TrainingSetup:
         if train:  # trajectories
             data: Any = self.datasets["train"]
             train = replace(data, shape=(sampler.steps + 1, *data.shape))
-        return super().assemble(solver, product, sampler, train)
+        return super().assemble(solver, sampler, train)
 
 
 def _unencoded(card: Any) -> Any:
@@ -70,14 +65,14 @@ def _unencoded(card: Any) -> Any:
 
 
 def _shape_for(cfg: DenoiserRun, lead: SavedModel) -> tuple[int, ...]:
-    """The model's own, unless the config gives another."""
+    """The shape of a sample: the model's own, unless the config gives another."""
     model, wish = lead.empty(), cfg.dataset
-    if cfg.datasource.kind == "dummy" and not model.makes_video:
-        return get_datasets(cfg, lead)["train"].shape
-    *shape, rows, columns = model.shape
     if not model.makes_video:
-        return *shape, *(wish.latent_size or (rows, columns))
-    encoders = encoders_of(lead)
+        if cfg.data_kind.synthetic:
+            return dummy_shape(cfg, lead)
+        return model.shape[0], *(wish.latent_size or model.shape[1:])
+    *shape, rows, columns = model.shape
+    encoders = lead.encoders
     factor = encoders.factor if encoders else VAE_FACTOR if released_card(lead.card.name) else 1
     height, width = wish.height or rows * factor, wish.width or columns * factor
     for name, side in (("dataset.height", height), ("dataset.width", width)):
@@ -98,9 +93,7 @@ def meta_denoisers(cfg: DenoiserRun, world: World, mode: FakeTensorMode | None) 
     try:
         ctx = _MetaContext(cfg := replace(cfg, **unused), world, "plan")
         ctx.networks = MetaNetworkBuilder(**vars(ctx.networks), mode=mode)
-        parts, shape = SOLVERS[cfg.solver].build(cfg, ctx), ctx.binding.shape
+        parts, shape = SOLVERS[cfg.solver].build(cfg, ctx), ctx.space.shape
     finally:
         binding.logger.disabled = False
-    teacher = getattr(parts.solver, "teacher", None)  # that of ode_init is gone before training
-    frozen = {"teacher": teacher} if isinstance(teacher, nn.Module) else {}
-    return MetaSetup(parts.solver, parts.data, frozen, "x".join(map(str, shape)) + " values")
+    return MetaSetup(parts.solver, parts.data, ctx.frozen, "x".join(map(str, shape)) + " values")

@@ -32,7 +32,7 @@ class MetaSetup:
 
 
 class MetaModel(SavedModel):
-    """Only its card is read."""
+    """A saved model of which only the card is read."""
 
     sha256 = ""
 
@@ -48,7 +48,7 @@ def meta_model(reference: str) -> MetaModel:
 
 
 def meta_models(cfg: RunConfig) -> dict[str, SavedModel]:
-    """By the config's key. What a run resumes from is to a plan what it continues from."""
+    """The models that a config names, by key. A plan treats `resume_from` as `continue_from`."""
     found: dict[str, SavedModel] = {}
     for key in cfg.REFERENCES:
         reference = getattr(cfg, key)
@@ -64,7 +64,7 @@ def meta_models(cfg: RunConfig) -> dict[str, SavedModel]:
 
 @dataclass
 class MetaNetworkBuilder(NetworkBuilder[N]):
-    """Networks are built as ever, and then get fake tensors in place of memory."""
+    """Builds networks as ever, and gives them fake tensors in place of memory."""
 
     mode: FakeTensorMode | None = field(default_factory=active_fake_mode)
 
@@ -73,7 +73,7 @@ class MetaNetworkBuilder(NetworkBuilder[N]):
             return super().network(role, source, freeze)
 
     def _materialise(self, root: nn.Module) -> None:
-        """torch cannot replace a fake parameter, so those that roles share must be passed by."""
+        """Make tensors fake, but for parameters that roles share: torch cannot replace those."""
         with self.mode or nullcontext():
             for module in root.modules():
                 for name, old in module.named_parameters(recurse=False):

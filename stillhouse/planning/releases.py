@@ -6,15 +6,16 @@ from typing import Any
 from ..base import hub, reading
 from ..base.errors import UserError
 from ..base.schema import plain
-from ..builders.architectures import fresh_config
-from ..builders.audio.codecs import RVQConfig, architecture
+from ..builders.audio.codecs import architecture
 from ..cards.card import ModelCard
 from ..config.compose import compose
+from ..config.config_files import options, own_files
 from ..config.defaults import shipped
+from ..models.audio_family import RVQConfig
+from ..models.family import FAMILIES
 from ..models.musicgen.network import LMConfig
 
 VAE_FACTOR = 8  # of Wan's and Qwen-Image's
-_WAN_LATENTS, _WAN_TEXT_WIDTH = (16, 21, 60, 104), 4096
 _TEXT_MODELS: dict[str, dict[str, Any]] = {  # as much of their config.json as bears on size
     "google-t5/t5-small": {"d_model": 512},
     "google-t5/t5-base": {"d_model": 768},
@@ -32,17 +33,17 @@ CODEC_OF_MUSICGEN = "facebook/encodec_32khz"
 
 
 def released_card(name: str) -> ModelCard | None:
-    """None for a model whose size is not known here."""
+    """A card for a released model, or None if its size is not known without a download."""
 
-    def card(family: str, config: dict[str, Any], **sampler: float) -> ModelCard:
+    def card(family: str, config: dict[str, Any], **sampler: Any) -> ModelCard:
         return ModelCard(name=name, model_family=family, model_config=config, sampler=sampler)
 
-    for size in ("wan/1.3b", "wan/14b"):
-        if name == shipped(f"model/{size}")["pretrained"]:
-            model = getattr(compose([f"model={size}"]).cfg, "model")  # noqa: B009
-            return card("wan", fresh_config(model, _WAN_LATENTS, 0, _WAN_TEXT_WIDTH), guidance=5)
-    if name == "Qwen/Qwen-Image":  # diffusers' defaults are its sizes
-        return card("qwen_image", {"network": {}, "scheduler": {}}, guidance=4)
+    presets = (each for each in options("model") if _pretrained_of(each) == name)
+    cfg: Any = next((compose([f"model={each}"]).cfg for each in presets), None)
+    for family in FAMILIES.values():
+        keys = cfg.model if cfg and cfg.model.family == family.name else None
+        if known := family.published(name, keys):
+            return card(family.name, known[0], **known[1])
     if name in ("facebook/encodec_24khz", CODEC_OF_MUSICGEN):
         own = shipped(f"model/seanet/{name[-5:]}")
         rvq = RVQConfig(**shipped("solver/compression")["rvq"], **own["rvq"])
@@ -54,6 +55,11 @@ def released_card(name: str) -> ModelCard | None:
         config = LMConfig(32_000, 1, 2048, 4, *sizes, text_width(own["text_encoder"]), melody)
         return card("musicgen", plain(config))
     return None
+
+
+def _pretrained_of(preset: str) -> str | None:
+    name = f"model/{preset}"
+    return None if name in own_files() else shipped(name).get("pretrained")
 
 
 def at_hand(name: str) -> Path:

@@ -12,6 +12,7 @@ from ..base import files
 from ..base.errors import UserError
 from ..base.schema import plain
 from ..base.tensors import write_tensors
+from ..data.conditions import tensors_of
 from ..data.picture_files import read_picture
 from ..data.prepared import (
     INDEX,
@@ -41,7 +42,7 @@ def prepare_images(
     encoders: Encoders | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Index:
-    """Shards that are there already are kept. `progress` counts the source's pictures."""
+    """Prepare pictures, keeping the shards that exist. `progress` counts the source's files."""
     pictures, labels = find_labelled(source, labels)
     if encoders:
         encoders.latent_shape((3, size, size))
@@ -73,7 +74,7 @@ def prepare_images(
         (out / INDEX).unlink()
         raise UserError(f"None of the pictures in {source} could be read.")
     if encoders and not (out / NULL).exists():
-        write_tensors({"text": encoders.embed_one(encoders.empty_prompt)}, out / NULL, {})
+        write_tensors(tensors_of(encoders.embed_one(encoders.empty_prompt), "text"), out / NULL, {})
     index = replace(index, count=count)
     files.write_json(out / INDEX, plain(index))
     return index
@@ -88,7 +89,7 @@ class _Writer:
     progress: Callable[[int, int], None]
 
     def write(self, path: Path, position: int) -> ShardMetadata:
-        """The shard that begins at `position`, unless it would be empty. Returns its notes."""
+        """Write the shard that begins at `position`, unless it would be empty."""
         skipped: list[str] = []
         images, texts = [], []
         for place, image in self._readable(position, skipped):
@@ -119,5 +120,7 @@ class _Writer:
             labels = [self.index.classes.index(text) for text in texts if self.index.classes]
             return {"pixels": pixels.contiguous(), "labels": torch.tensor(labels).long()}
         latents = self.encoders.encode(pixels * (2 / 255) - 1).cpu()
-        embedded = {f"text.{i}": self.encoders.embed_one(t).clone() for i, t in enumerate(texts)}
-        return {"latents": latents.contiguous(), **embedded}
+        tensors = {"latents": latents.contiguous()}
+        for row, text in enumerate(texts):
+            tensors |= tensors_of(self.encoders.embed_one(text), f"text.{row}")
+        return tensors

@@ -9,12 +9,12 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-from torch import Tensor
 
+from ..base.condition import Condition
 from ..base.rng import Rng
 from ..data.trajectories import MARKER, Trajectories
 from ..engine.solver import Stage
-from ..models.base import Denoiser, text_mask
+from ..sampling.generator import Generator
 from ..sampling.guidance import guided
 
 logger = logging.getLogger(__name__)
@@ -25,8 +25,8 @@ _LINE_EVERY_S = 30
 @dataclass(frozen=True)
 class Tracer:
     cache: Trajectories
-    teacher: Callable[[], Denoiser]  # built only if there is work, and freed after it
-    conditions: Callable[[range], Tensor]  # of some trajectories
+    teacher: Callable[[], Generator]  # built only if there is work, and freed after it
+    conditions: Callable[[range], Condition]  # of some trajectories
     levels: tuple[float, ...]  # of the teacher's Euler steps, descending to 0
     kept: tuple[float, ...]  # those that are cached
     guidance: float
@@ -35,7 +35,7 @@ class Tracer:
     origin: dict[str, Any]  # all that determines the cache
 
     def __call__(self, stage: Stage) -> None:
-        """All ranks share the work. Whole batches are made again, so a resume changes no bit."""
+        """Fill the cache on all ranks. Whole batches are made again, so a resume changes no bit."""
         cache, world, size = self.cache, stage.world, self.batch_size
         missing = world.on_main(cache.missing)
         if starts := sorted({index - index % size for index in missing}):
@@ -54,7 +54,7 @@ class Tracer:
             cache.finish(self.origin)
 
     def _trace(
-        self, teacher: Denoiser, batch: range, device: torch.device, part: range, own: bool
+        self, teacher: Generator, batch: range, device: torch.device, part: range, own: bool
     ) -> None:
         rows = batch[part.start : part.stop]
         cond = self.conditions(rows).to(device)
@@ -62,9 +62,11 @@ class Tracer:
         for sigma, following in pairwise(self.levels):
             if sigma in self.kept:
                 states.append(x)
-            velocity = guided(teacher, x, x.new_full((len(x),), sigma), cond, self.guidance)
+            level = x.new_full((len(x),), sigma)
+            velocity = guided(teacher.model, x, level, cond, self.guidance, teacher.negative)
             x = x + (following - sigma) * velocity
-        for row, stack, text in zip(rows, torch.stack([*states, x], dim=1), cond, strict=True):
-            length = max(text_mask(text).nonzero().flatten().tolist(), default=0) + 1
-            if own:
-                self.cache.write(row, stack, torch.tensor(self.kept), text[:length])
+        for place, stack in enumerate(torch.stack([*states, x], dim=1) if own else ()):
+            one = cond[place : place + 1]
+            length = max(one["text_mask"][0].nonzero().flatten().tolist(), default=0) + 1
+            one = one.replace(**{name: one[name][:, :length] for name in ("text", "text_mask")})
+            self.cache.write(rows[place], stack, torch.tensor(self.kept), one)

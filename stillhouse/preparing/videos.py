@@ -11,6 +11,7 @@ from torch import Tensor
 from ..base.errors import UserError
 from ..base.extras import need
 from ..base.tensors import write_tensors
+from ..data.conditions import tensors_of
 from ..data.prepared import (
     INDEX,
     NULL,
@@ -54,7 +55,7 @@ def prepare_videos(
     part: tuple[int, int] = (0, 1),
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Prepared:
-    """`size` is frames, height and width. `part` is this job's number, and the count of jobs."""
+    """Prepare clips of `size`: frames, height, width. `part` is this job's number, of so many."""
     if prompts_only := source.is_file():
         items = [Labelled(source, prompt.caption) for prompt in read_captions(source)]
     else:
@@ -94,8 +95,9 @@ def prepare_videos(
             path.unlink()
         raise UserError(f"None of the clips in {source} gave {size[0]} frames at {fps:g} fps.")
     if encoders and part[0] == 0 and not (out / NULL).exists():
-        texts = {"text": encoders.empty_prompt, "negative": negative_prompt}
-        embedded = {k: encoders.embed_one(t).clone() for k, t in texts.items() if t is not None}
+        embedded = tensors_of(encoders.embed_one(encoders.empty_prompt), "text")
+        if negative_prompt is not None:
+            embedded |= tensors_of(encoders.embed_one(negative_prompt), "negative")
         write_tensors(embedded, out / NULL, {})
     return Prepared(index, kept, skipped)
 
@@ -125,7 +127,7 @@ def _write_shard(
             x = encoders.encode(clip.pixels[None] * (2 / 255) - 1)[0] if encoders else clip.pixels
             tensors[f"clip.{row}"] = x.cpu().contiguous()
         if encoders:
-            tensors[f"text.{row}"] = encoders.embed_one(item.text).clone()
+            tensors |= tensors_of(encoders.embed_one(item.text), f"text.{row}")
         metadata.captions.append(item.text)
     write_shard(path, tensors, metadata)
     return metadata

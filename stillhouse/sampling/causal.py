@@ -6,38 +6,40 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..base.condition import Condition
 from ..base.rng import Rng
 from ..base.schema import Decay
 from ..models.base import Denoiser
 from ..models.causal import KVCache
-from .samplers import FewStepSampler
+from .guidance import Negative
+from .samplers import FewStepSampler, Shape
 
 
 class NextChunk(Denoiser):
     """A causal model, as a denoiser of the `frames` that follow its cache."""
 
-    def __init__(self, model: Denoiser, cache: KVCache, frames: range) -> None:
+    def __init__(self, model: Denoiser, cache: KVCache, frames: range, video: Shape) -> None:
         super().__init__()
         self.model, self.cache, self.frames = model, cache, frames
-        self.shape = (model.shape[0], len(frames), *model.shape[2:])
+        self.shape, self.is_last = (video[0], len(frames), *video[2:]), frames.stop == video[1]
 
     @classmethod
-    def each(cls, model: Denoiser) -> Iterator["NextChunk"]:
-        """The chunks of one batch of videos, which share a cache."""
+    def each(cls, model: Denoiser, video: Shape) -> Iterator["NextChunk"]:
+        """The chunks of one batch of videos of this shape, which share a cache."""
         assert model.causal
         cache = KVCache()
-        return (cls(model, cache, frames) for frames in model.causal.chunks(model.shape[1]))
+        return (cls(model, cache, frames, video) for frames in model.causal.chunks(video[1]))
 
     def forward(
-        self, x: Tensor, sigma: Tensor, cond: Tensor, features: list[Tensor] | None = None
+        self, x: Tensor, sigma: Tensor, cond: Condition, *, features: list[Tensor] | None = None
     ) -> Tensor:
         velocity: Tensor = self.model(x, sigma, cond, cache=self.cache)
         return velocity
 
     @torch.no_grad()
-    def commit(self, clean: Tensor, cond: Tensor, sigma: float, rng: Rng) -> None:
+    def commit(self, clean: Tensor, cond: Condition, sigma: float, rng: Rng) -> None:
         """Encode the finished chunk, noised to `sigma`, into the cache, if another follows."""
-        if self.frames.stop < self.model.shape[1]:
+        if not self.is_last:
             x = clean.lerp(rng.normal(*self.shape), sigma) if sigma else clean.detach()
             self.model(x, x.new_full((len(x),), sigma), cond, cache=self.cache, commit=True)
 
@@ -46,10 +48,12 @@ class NextChunk(Denoiser):
 class CausalSampler(FewStepSampler):
     context_noise: Decay = 0.0  # the sigma at which finished chunks are remembered
 
-    def __call__(self, model: Denoiser, cond: Tensor, rng: Rng) -> Tensor:
-        return torch.cat(list(self.chunks(model, cond, rng)), dim=2)
+    def __call__(
+        self, model: Denoiser, shape: Shape, cond: Condition, rng: Rng, negative: Negative = None
+    ) -> Tensor:
+        return torch.cat(list(self.chunks(model, shape, cond, rng)), dim=2)
 
-    def chunks(self, model: Denoiser, cond: Tensor, rng: Rng) -> Iterator[Tensor]:
-        for chunk in NextChunk.each(model):
-            yield (clean := super().__call__(chunk, cond, rng))
+    def chunks(self, model: Denoiser, shape: Shape, cond: Condition, rng: Rng) -> Iterator[Tensor]:
+        for chunk in NextChunk.each(model, shape):
+            yield (clean := super().__call__(chunk, chunk.shape, cond, rng))
             chunk.commit(clean, cond, self.context_noise, rng)

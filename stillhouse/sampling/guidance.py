@@ -1,17 +1,29 @@
 """Classifier-free guidance (Ho and Salimans, 2022, arXiv:2207.12598). w = 1 means none."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
-from ..models.base import Denoiser, aligned
+from ..base.condition import Condition
+from ..models.base import Denoiser
+
+# From a batch's conditions to those that guidance steers away from. None: the model's own "none".
+Negative = Callable[[Condition], Condition] | None
 
 
-def guided(model: Denoiser, x: Tensor, sigma: Tensor, cond: Tensor, w: float) -> Tensor:
-    """uncond + w (cond - uncond), from one pass."""
+def guided(
+    model: Denoiser, x: Tensor, sigma: Tensor, cond: Condition, w: float, negative: Negative = None
+) -> Tensor:
+    """The guided velocity, uncond + w (cond - uncond), from one pass."""
     if w == 1:
         velocity: Tensor = model(x, sigma, cond)
         return velocity
-    other = model.negative().expand(len(x), -1, -1) if model.negative else model.unconditional(cond)
-    conds = torch.cat(aligned(cond, other))
-    with_cond, without = model(torch.cat([x, x]), sigma.repeat(2), conds).chunk(2)
+    both = Condition.cat([cond, (negative or model.unconditional)(cond)])
+    with_cond, without = model(torch.cat([x, x]), sigma.repeat(2), both).chunk(2)
     return model.guide(with_cond, without, w)
+
+
+def in_place_of_text(prompt: Callable[[], Condition]) -> Callable[[Condition], Condition]:
+    """Steer away from one encoded prompt. It is asked for only when it is needed."""
+    return lambda cond: cond.replace(**prompt().expand(len(cond)).tensors)

@@ -26,13 +26,17 @@ class Rollout:
     last_step_only: bool = False  # for `simulate`; on real data, it would leave the rest untrained
 
     def __call__(self, student: Denoiser, batch: Batch, rng: Rng) -> Tensor:
-        k = rng.shared_index(self.sampler.steps)
+        k, shape = rng.shared_index(self.sampler.steps), tuple(batch.x.shape[1:])
         if self.mode == "simulate":
             k = self.sampler.steps - 1 if self.last_step_only else k
-            x = self.sampler.input_at(k, student, batch.cond, rng)
+            x = self.sampler.input_at(k, student, shape, batch.cond, rng)
         else:
-            x = batch.x.lerp(rng.normal(*student.shape), self.sampler.sigmas[k])
+            x = batch.x.lerp(rng.normal(*shape), self.sampler.sigmas[k])
         return self.sampler.jump(student, x, k, batch.cond)
+
+    def trained_part(self, student: Denoiser, x: Tensor) -> Tensor:
+        """The part of a sample that has gradients, which here is all of it."""
+        return x
 
 
 @dataclass(frozen=True)
@@ -46,16 +50,22 @@ class CausalRollout:
     sampler: CausalSampler
     same_step_across_blocks: bool = True
     last_step_only: bool = False
-    start_gradient_frame: int = 0
+    start_gradient_frame: int = 0  # a chunk that begins before it is not trained
 
     def __call__(self, student: Denoiser, batch: Batch, rng: Rng) -> Tensor:
         sampler, video = self.sampler, list[Tensor]()
-        for chunk in NextChunk.each(student):
+        for chunk in NextChunk.each(student, tuple(batch.x.shape[1:])):
             if not video or not self.same_step_across_blocks:
                 k = sampler.steps - 1 if self.last_step_only else rng.shared_index(sampler.steps)
-            x = sampler.input_at(k, chunk, batch.cond, rng)
-            trained = chunk.frames.stop > self.start_gradient_frame
+            x = sampler.input_at(k, chunk, chunk.shape, batch.cond, rng)
+            trained = chunk.frames.start >= self.start_gradient_frame
             with torch.set_grad_enabled(trained and torch.is_grad_enabled()):
                 video.append(sampler.jump(chunk, x, k, batch.cond))
             chunk.commit(video[-1], batch.cond, sampler.context_noise, rng)
         return torch.cat(video, dim=2)
+
+    def trained_part(self, student: Denoiser, x: Tensor) -> Tensor:
+        """The frames of some videos [B, C, F, H, W] that have gradients."""
+        assert student.causal
+        starts = (chunk.start for chunk in student.causal.chunks(x.shape[2]))
+        return x[:, :, min(start for start in starts if start >= self.start_gradient_frame) :]

@@ -8,12 +8,15 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from ..base.condition import Condition
 from ..base.errors import UserError
 from ..base.rng import Rng
 from ..base.schema import Count, NonNegative, Positive
 from ..models.base import Denoiser
-from .guidance import guided
+from .guidance import Negative, guided
 from .path import shifted
+
+Shape = tuple[int, ...]  # of one sample
 
 
 @dataclass(frozen=True)
@@ -25,12 +28,17 @@ class FlowSampler:
     shift: Positive
     guidance: NonNegative
 
-    def __call__(self, model: Denoiser, cond: Tensor, rng: Rng) -> Tensor:
-        def velocity(x: Tensor, sigma: float) -> Tensor:
-            return guided(model, x, x.new_full((len(x),), sigma), cond, self.guidance)
+    def __call__(
+        self, model: Denoiser, shape: Shape, cond: Condition, rng: Rng, negative: Negative = None
+    ) -> Tensor:
+        return self.solve(model, rng.normal(*shape), cond, negative)
 
-        sigmas = self.levels(model)
-        x = model.start(rng.normal(*model.shape), sigmas[0])
+    def solve(self, model: Denoiser, noise: Tensor, cond: Condition, negative: Negative) -> Tensor:
+        def velocity(x: Tensor, sigma: float) -> Tensor:
+            return guided(model, x, x.new_full((len(x),), sigma), cond, self.guidance, negative)
+
+        sigmas = self.levels(model, tuple(noise.shape[1:]))
+        x = model.start(noise, sigmas[0])
         for sigma, following in pairwise([*sigmas, 0.0]):
             v = velocity(x, sigma)
             # The last step stays Euler's: at sigma = 0 the input says nothing about the noise.
@@ -39,8 +47,8 @@ class FlowSampler:
             x = x + (following - sigma) * v
         return x
 
-    def levels(self, model: Denoiser) -> list[float]:
-        return [shifted(level, self.shift) for level in model.levels(self.steps)]
+    def levels(self, model: Denoiser, shape: Shape) -> list[float]:
+        return [shifted(level, self.shift) for level in model.levels(self.steps, shape)]
 
     def adjusted(self, steps: int | None, guidance: float | None) -> "FlowSampler":
         return replace(
@@ -67,33 +75,39 @@ class FewStepSampler:
     def steps(self) -> int:
         return len(self.sigmas)
 
-    def __call__(self, model: Denoiser, cond: Tensor, rng: Rng) -> Tensor:
-        last = self.steps - 1
-        return self.jump(model, self.input_at(last, model, cond, rng), last, cond)
+    @property
+    def guidance(self) -> float:
+        return 1.0
 
-    def levels(self, model: Denoiser) -> list[float]:
+    def __call__(
+        self, model: Denoiser, shape: Shape, cond: Condition, rng: Rng, negative: Negative = None
+    ) -> Tensor:
+        last = self.steps - 1
+        return self.jump(model, self.input_at(last, model, shape, cond, rng), last, cond)
+
+    def levels(self, model: Denoiser, shape: Shape) -> list[float]:
         return list(self.sigmas)
 
-    def jump(self, model: Denoiser, x: Tensor, k: int, cond: Tensor) -> Tensor:
+    def jump(self, model: Denoiser, x: Tensor, k: int, cond: Condition) -> Tensor:
         """The clean estimate from the input of step `k`."""
         velocity: Tensor = model(x, x.new_full((len(x),), self.sigmas[k]), cond)
         return x - self.sigmas[k] * velocity
 
     @torch.no_grad()
-    def input_at(self, k: int, model: Denoiser, cond: Tensor, rng: Rng) -> Tensor:
+    def input_at(self, k: int, model: Denoiser, shape: Shape, cond: Condition, rng: Rng) -> Tensor:
         """What step `k` is given at inference, after `k` passes."""
-        x = model.start(rng.normal(*model.shape), self.sigmas[0])
+        x = model.start(rng.normal(*shape), self.sigmas[0])
         for i, (sigma, following) in enumerate(pairwise(self.sigmas[: k + 1])):
             clean = self.jump(model, x, i, cond)
             if self.method == "stochastic":
-                noise = model.later_noise(rng.normal(*model.shape))
+                noise = model.later_noise(rng.normal(*shape))
             else:
                 noise = (x - (1 - sigma) * clean) / sigma
             x = torch.lerp(clean, noise, following)
         return x
 
     def adjusted(self, steps: int | None, guidance: float | None) -> "FewStepSampler":
-        """Fewer steps stop early, at a clean estimate. More steps a student never saw."""
+        """Stop after fewer steps, at a clean estimate. More steps, or guidance, are refused."""
         if guidance not in (None, 1):
             raise UserError(
                 f"guidance={guidance} does not apply to a distilled model, whose guidance was "

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from ..base.rng import seed_from
 from ..base.schema import Count, NonNegative, Positive
+from ..models.musicgen.tokens import Choice, drawn
 from ..models.tts.packed import packed
 from .path import shifted
-from .tokens import Choice, drawn
 
 if TYPE_CHECKING:  # it needs the audio extra
     from ..models.tts.network import SpeechModel

@@ -77,7 +77,7 @@ class CompressionSolver:
         with torch.set_grad_enabled(not again), self.codec.precision():
             coded = [Coded(b.x, b.cond, b.rows, codec(b.x, codebooks)) for b in batches]
         metrics = self.update_adversaries(coded, rng)
-        values, gradients = zip(*map(self.judged, coded), strict=True)
+        values, gradients = zip(*map(self.losses_and_gradients, coded), strict=True)
         balanced, shares = self.balancer.balance(gradients, self.codec.world.sum_)
         parts = {b.rows: (v, g) for b, v, g in zip(coded, values, balanced, strict=True)}
 
@@ -103,7 +103,7 @@ class CompressionSolver:
                 metrics |= each.learner.update(each.adversary_loss, coded, rng).named(name)
         return metrics
 
-    def judged(self, batch: Coded) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    def losses_and_gradients(self, batch: Coded) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """Each loss, and its gradient at the reconstruction for each clip on its own."""
         estimate = batch.out.wav.detach().requires_grad_()
         with self.codec.precision():

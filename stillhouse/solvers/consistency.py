@@ -18,7 +18,7 @@ from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
 from ..modalities.comparison import Comparison
 from ..models.base import Denoiser
-from ..sampling.guidance import guided
+from ..sampling.guidance import Negative, guided
 from ..sampling.path import Noised, per_sample
 
 
@@ -29,10 +29,11 @@ class ConsistencySolver:
     levels: Tensor  # sigmas, descending to 0
     guidance: float
     comparison: Comparison
+    negative: Negative = None  # what the teacher's guidance steers away from
 
     @property
     def best_by(self) -> str | None:
-        return self.comparison.evaluator.best_by
+        return self.comparison.best_by
 
     @property
     def learners(self) -> dict[str, Learner[Denoiser]]:
@@ -47,14 +48,14 @@ class ConsistencySolver:
         p = Noised.between(batch.x, rng.normal(*batch.x.shape[1:]), self.levels[n])
         lower = self.levels[n + 1]
         with torch.no_grad(), self.student.for_inference():  # the target network is the EMA
-            velocity = guided(self.teacher, p.x, p.sigma, batch.cond, self.guidance)
+            velocity = guided(self.teacher, p.x, p.sigma, batch.cond, self.guidance, self.negative)
             x = p.x + per_sample(lower - p.sigma, p.x) * velocity
             target = x - per_sample(lower, x) * self.student.module(x, lower, batch.cond)
         estimate = p.denoise(self.student.module(p.x, p.sigma, batch.cond))
         return Loss.from_mean(F.mse_loss(estimate, target), len(x))
 
     def evaluate(self, stage: Stage) -> Scores:
-        return self.comparison.scores(stage, self.student.module)
+        return self.comparison.scores(stage)
 
     def generate(self, stage: Stage, stem: Path) -> Path:
-        return self.comparison.picture(stage, self.student.module, stem)
+        return self.comparison.preview(stage, stem)

@@ -4,6 +4,7 @@ The paper's GAN head reads a UNet's bottleneck. A transformer has none, so it re
 """
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..base.condition import Condition
 from ..base.rng import Rng
 from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
@@ -21,7 +23,7 @@ from ..losses.dmd import distribution_matching
 from ..modalities.comparison import Comparison
 from ..models.base import Denoiser
 from ..models.critic import Critic
-from ..sampling.guidance import guided
+from ..sampling.guidance import Negative, guided
 from ..sampling.path import FlowPath, Noised
 from ..sampling.rollout import CausalRollout, Rollout
 
@@ -47,10 +49,11 @@ class DMDSolver:
     gan_weight: float  # in the student's loss; above 0, the critic has a GAN head
     gan_critic_weight: float
     comparison: Comparison
+    negative: Negative = None  # what the teacher's guidance steers away from
 
     @property
     def best_by(self) -> str | None:
-        return self.comparison.evaluator.best_by
+        return self.comparison.best_by
 
     @property
     def learners(self) -> dict[str, Learner[Any]]:
@@ -75,10 +78,11 @@ class DMDSolver:
         x = self.rollout(self.student.module, batch, rng)
         p = self.path.sample(x, rng)
         with torch.no_grad():
-            real = guided(self.teacher, p.x, p.sigma, batch.cond, self.guidance)
+            real = guided(self.teacher, p.x, p.sigma, batch.cond, self.guidance, self.negative)
         with torch.set_grad_enabled(self.gan_weight > 0):
             fake, logits = self.critic.module(p.x, p.sigma, batch.cond)
-        loss, terms = distribution_matching(x, p.denoise(real), p.denoise(fake)), {}
+        trained = partial(self.rollout.trained_part, self.student.module)
+        loss, terms = distribution_matching(x, p.denoise(real), p.denoise(fake), trained), {}
         if self.gan_weight:
             terms["gan"] = gan.generator_loss(logits)
             loss = loss + self.gan_weight * terms["gan"]
@@ -91,14 +95,14 @@ class DMDSolver:
             velocity, _ = self.critic.module(p.x, p.sigma, batch.cond)
             return Loss.from_mean(F.mse_loss(velocity, p.velocity), count)
         real = Noised.between(batch.x, rng.normal(*batch.x.shape[1:]), p.sigma)
-        x, cond = torch.cat([p.x, real.x]), torch.cat([batch.cond, batch.cond])
+        x, cond = torch.cat([p.x, real.x]), Condition.cat([batch.cond, batch.cond])
         velocity, logits = self.critic.module(x, p.sigma.repeat(2), cond)
         telling = gan.discriminator_loss(fake=logits[:count], real=logits[count:])
         loss = F.mse_loss(velocity[:count], p.velocity) + self.gan_critic_weight * telling
         return Loss.from_mean(loss, count, gan=telling)
 
     def evaluate(self, stage: Stage) -> Scores:
-        return self.comparison.scores(stage, self.student.module)
+        return self.comparison.scores(stage)
 
     def generate(self, stage: Stage, stem: Path) -> Path:
-        return self.comparison.picture(stage, self.student.module, stem)
+        return self.comparison.preview(stage, stem)

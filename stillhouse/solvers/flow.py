@@ -4,18 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
+from ..base.condition import Condition
 from ..base.rng import Rng
 from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
-from ..modalities.evaluator import Evaluator, Generator
-from ..models.base import Denoiser, aligned
-from ..sampling.path import FlowPath, Noised, per_sample
-from ..sampling.samplers import FlowSampler
+from ..modalities.evaluator import Evaluator
+from ..models.base import Denoiser
+from ..sampling.generator import Generator
+from ..sampling.path import FlowPath, Noised
 
 
 @dataclass
@@ -24,7 +24,8 @@ class FlowSolver:
     path: FlowPath
     cond_dropout: float  # teaches the unconditional velocity that guidance needs
     criterion: Callable[[Tensor, Tensor], Tensor]
-    sampler: FlowSampler
+    null: Callable[[Condition], Condition]  # gives what a dropped condition becomes
+    generator: Generator  # of the model
     evaluator: Evaluator
 
     @property
@@ -40,10 +41,9 @@ class FlowSolver:
 
     def loss(self, batch: Batch, rng: Rng) -> Loss:
         model, cond = self.model.module, batch.cond
-        dropped = per_sample(rng.uniform() < self.cond_dropout, cond)
+        kept = rng.uniform() >= self.cond_dropout
         if self.cond_dropout:
-            none, cond = aligned(model.unconditional(cond), cond)
-            cond = torch.where(dropped, none, cond)
+            cond = cond.where(kept, self.null(cond))
         if batch.noise is None or batch.sigma is None:
             p = self.path.sample(batch.x, rng)
         else:
@@ -51,8 +51,7 @@ class FlowSolver:
         return Loss.from_mean(self.criterion(model(p.x, p.sigma, cond), p.velocity), len(batch.x))
 
     def evaluate(self, stage: Stage) -> Scores:
-        return self.evaluator.scores(stage, Generator(self.sampler, self.model.module))
+        return self.evaluator.scores(stage, self.generator)
 
     def generate(self, stage: Stage, stem: Path) -> Path:
-        model = Generator(self.sampler, self.model.module)
-        return self.evaluator.picture(stage, {"model": model}, stem)
+        return self.evaluator.preview(stage, {"model": self.generator}, stem)

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from ..base.condition import Condition
 from ..base.rng import Rng
 from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
@@ -16,8 +17,8 @@ from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
 from ..losses.codebooks import cross_entropies, histogram
 from ..modalities.audio_lm import AudioLMEvaluator
-from ..models.musicgen.network import AudioLM, Conditions
-from ..sampling.tokens import delayed
+from ..models.musicgen.network import AudioLM, dropped
+from ..models.musicgen.tokens import delayed
 
 
 @dataclass
@@ -44,11 +45,11 @@ class LMSolver:
     def loss(self, frames: Tensor, batch: Batch, rng: Rng) -> Loss:
         """`frames` is the mean count of real ones in a micro-batch, so that all weigh the same."""
         drops = rng.uniform() < self.condition_dropout, rng.uniform() < self.melody_dropout
-        cond = Conditions(batch.cond, batch.melody).dropped(*drops)
+        cond = dropped(batch.cond, *drops)
         ce = self.summed_errors(batch.x, cond) / frames
         return Loss.from_mean(ce.mean(), 1, **{f"ce_q{k}": x for k, x in enumerate(ce, start=1)})
 
-    def summed_errors(self, codes: Tensor, cond: Conditions) -> Tensor:
+    def summed_errors(self, codes: Tensor, cond: Condition) -> Tensor:
         """[K]. Each place of the delay pattern predicts the next; padding is not scored."""
         model = self.model.module
         sequence = delayed(codes, model.special)

@@ -16,16 +16,16 @@ from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
-from ..modalities.evaluator import Evaluator, Generator
+from ..modalities.evaluator import Deferred, Evaluator
 from ..models.base import Denoiser
-from ..sampling.causal import CausalSampler
+from ..sampling.generator import Generator
 
 
 @dataclass
 class ODEInitSolver:
     student: Learner[Denoiser]
-    sampler: CausalSampler  # its sigmas are those of the cached states
-    sigmas: Tensor  # the same, on the device
+    generator: Generator  # of the student
+    sigmas: Tensor  # of the cached states, and of the student's steps
     chunk_of: Tensor  # [F], the number of each frame's chunk
     prepare: Callable[[Stage], None]  # fills the cache
     teacher: Callable[[], Generator]  # built only to be shown
@@ -43,7 +43,7 @@ class ODEInitSolver:
         return self.student.update(self.loss, next(data), rng).metrics
 
     def loss(self, batch: Batch, rng: Rng) -> Loss:
-        """`batch.x` is [B, K + 1, C, F, H, W]. Each chunk of each sample draws its own state."""
+        """Regress on the end of `batch.x` [B, K + 1, C, F, H, W]. Each chunk draws a state."""
         states, end = batch.x[:, :-1], batch.x[:, -1]
         k = (rng.uniform(len(self.chunk_of))[:, self.chunk_of] * len(self.sigmas)).long()  # [B, F]
         x = torch.take_along_dim(states, k[:, None, None, :, None, None], dim=1)[:, 0]
@@ -52,8 +52,8 @@ class ODEInitSolver:
         return Loss.from_mean(0.5 * F.mse_loss(estimate, end), len(x))
 
     def evaluate(self, stage: Stage) -> Scores:
-        return self.evaluator.scores(stage, Generator(self.sampler, self.student.module))
+        return self.evaluator.scores(stage, self.generator)
 
     def generate(self, stage: Stage, stem: Path) -> Path:
-        student = Generator(self.sampler, self.student.module)
-        return self.evaluator.picture(stage, {"teacher": self.teacher, "student": student}, stem)
+        generators: dict[str, Deferred] = {"teacher": self.teacher, "student": self.generator}
+        return self.evaluator.preview(stage, generators, stem)

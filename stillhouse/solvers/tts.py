@@ -39,7 +39,7 @@ class TTSSolver:
         batches: list[Any] = next(data)
         world = self.model.world
         cells = np.sum([list(map(len, b.targets)) for b in batches], axis=0)
-        tokens = sum(b.real_tokens for b in batches), sum(len(b.cond) for b in batches)
+        tokens = sum(b.real_tokens for b in batches), sum(len(b.inputs.text) for b in batches)
         sums = send(torch.tensor([*cells, *tokens, data.skipped]).float(), world.device)
         world.sum_([sums])
         per_batch = sums[:-3].clamp_min(1) / (len(batches) * world.size)
@@ -66,7 +66,7 @@ class TTSSolver:
 
         scores = {}
         if self.dev:
-            errors, cells = stage.add_up(sums, len(self.dev), stage.world.size)
+            errors, cells = stage.add_up(sums, len(self.dev), stage.world.data_size)
             ce = errors / cells.clamp_min(1)
             scores = {"ce": float((self.weights.cpu() * ce).sum())}
             scores |= {f"ce_q{k}": float(x) for k, x in enumerate(ce, start=1)}

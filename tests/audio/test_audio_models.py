@@ -11,9 +11,9 @@ from sklearn.cluster import KMeans
 from stillhouse.base.rng import Rng
 from stillhouse.builders.audio.codecs import architecture
 from stillhouse.config.compose import compose
-from stillhouse.models.audio import audio_model
 from stillhouse.models.audio.bands import Equaliser, matched, split_bands
 from stillhouse.models.audio.quantizer import CodebookRule, ResidualQuantizer
+from stillhouse.models.audio_family import audio_model
 from stillhouse.models.spectral.network import analyse, synthesise
 from stillhouse.sampling.ancestral import AncestralSampler
 

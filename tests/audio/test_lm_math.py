@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from stillhouse.losses.codebooks import cross_entropies, histogram
 from stillhouse.models.musicgen.network import AudioLM, Cache, Conditions, LMConfig
+from stillhouse.models.musicgen.tokens import Choice, TokenSampler, delayed, drawn, undelayed
 from stillhouse.models.weights import fill
-from stillhouse.sampling.tokens import Choice, TokenSampler, delayed, drawn, undelayed
 
 
 @pytest.fixture(params=[None, 5], ids=["cross", "melody"])

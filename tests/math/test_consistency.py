@@ -4,6 +4,7 @@ import torch
 from exact import Mixture
 from torch import nn
 
+from stillhouse.base.condition import Condition
 from stillhouse.base.rng import Rng
 from stillhouse.data.batch import Batch
 from stillhouse.engine.learner import Learner
@@ -35,13 +36,11 @@ def test_one_step_of_the_student_is_the_teachers_whole_trajectory():
     schedule, ema = Schedule(optimizer, Cosine(0, 0, 1), updates), EMA({"m": student}, 0.9)
     learner = Learner(student, optimizer, World(), schedule, ema)
     solver = ConsistencySolver(learner, teacher, torch.linspace(1, 0, LEVELS + 1), 1.0, None)
-    data = iter(
-        lambda: [Batch(1.5 + 0.5 * torch.randn(128, 1), torch.zeros(128), range(128))], None
-    )
+    data = iter(lambda: [Batch(1.5 + 0.5 * torch.randn(128, 1), Condition(128), range(128))], None)
     for step in range(updates):
         solver.step(data, Rng(step))
-    cond, rows = torch.zeros(200), range(200)
-    expected = FlowSampler("euler", LEVELS, 1, 1)(teacher, cond, Rng(rows=rows))
-    found = FewStepSampler("stochastic", (1.0,))(student, cond, Rng(rows=rows))
+    cond, rows = Condition(200), range(200)
+    expected = FlowSampler("euler", LEVELS, 1, 1)(teacher, (1,), cond, Rng(rows=rows))
+    found = FewStepSampler("stochastic", (1.0,))(student, (1,), cond, Rng(rows=rows))
     torch.testing.assert_close(found, expected, atol=0.01, rtol=0)
     assert abs(expected.mean() - 1.5) < 0.1 and 0.35 < expected.std() < 0.55

@@ -10,6 +10,7 @@ from support import solver_arguments
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from stillhouse.base.condition import Condition
 from stillhouse.base.rng import Rng
 from stillhouse.builders.solvers import assemble
 from stillhouse.config.compose import compose
@@ -34,8 +35,8 @@ def solver_of(student, critic, teacher, path):
     return DMDSolver(student, critic, teacher, rollout, path, 1, 1.0, 0.0, 0.0, None)
 
 
-def empty_batch(count):
-    return Batch(torch.zeros(count), torch.zeros(count), range(count))
+def empty_batch(count, size):
+    return Batch(torch.zeros(count, size), Condition(count), range(count))
 
 
 class Affine(Denoiser):
@@ -61,7 +62,7 @@ def test_the_gradient_between_two_gaussians_is_that_of_their_kl(sigma, mean, dev
         Mixture([[real_mean] * size], real_deviation),
         FlowPath(sigma_min=sigma, sigma_max=sigma),
     )
-    loss = solver.student_loss(empty_batch(256), Rng(0, rows=range(256)))
+    loss = solver.student_loss(empty_batch(256, size), Rng(0, rows=range(256)))
     found = torch.autograd.grad(loss.total / loss.count, [student.mean, student.deviation])
 
     a = 1 - sigma
@@ -102,7 +103,7 @@ def test_a_student_of_an_exact_mixture_covers_every_mode():
         return Learner(module, optimizer, World(), Schedule(optimizer, Cosine(0, 0, 1), updates))
 
     def shares():
-        x = ONE_STEP(solver.student.module, torch.zeros(6000), Rng(1, rows=range(6000)))
+        x = ONE_STEP(solver.student.module, (2,), Condition(6000), Rng(1, rows=range(6000)))
         return (torch.cdist(x, means) < 0.6).float().mean(dim=0)  # within three deviations
 
     path = FlowPath(sigma_min=0.02, sigma_max=0.98)
@@ -110,7 +111,7 @@ def test_a_student_of_an_exact_mixture_covers_every_mode():
         learner(MLP(), 4e-3), learner(Critic(MLP(), False), 8e-3), Mixture(means, 0.2), path
     )
     assert shares().sum() < 0.4
-    data = iter(lambda: [empty_batch(256)], None)
+    data = iter(lambda: [empty_batch(256, 2)], None)
     for step in range(updates):
         solver.step(data, Rng(0, step))
     assert shares().sum() > 0.85
@@ -160,7 +161,7 @@ def test_last_step_only_applies_to_simulated_rollouts(mode, trained):
     )
     rollout = Rollout(FewStepSampler("ode", (1.0, 0.25)), mode, last_step_only=True)
     for step in range(12):
-        rollout(student, empty_batch(1), Rng(step, rows=range(1)))
+        rollout(student, empty_batch(1, 1), Rng(step, rows=range(1)))
     assert levels == trained
 
 

@@ -38,7 +38,10 @@ def numbered(count):
 
 
 def take(stream, updates):
-    return [torch.cat([b.cond for b in batches]) for batches in itertools.islice(stream, updates)]
+    return [
+        torch.cat([b.cond["label"] for b in batches])
+        for batches in itertools.islice(stream, updates)
+    ]
 
 
 @given(st.integers(2, 30), st.integers(6, 40), st.integers(1, 3), st.integers(1, 2))

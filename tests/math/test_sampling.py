@@ -3,6 +3,7 @@ import torch
 from exact import Mixture
 from scipy import special, stats
 
+from stillhouse.base.condition import Condition
 from stillhouse.base.rng import Rng
 from stillhouse.config.compose import compose
 from stillhouse.data.batch import Batch
@@ -24,7 +25,9 @@ def rng(count=64):
 def test_samplers_reach_the_exact_flow_at_their_order(method, order, shift):
     exact = 2 + 0.5 * rng().normal(1)
     errors = [
-        (FlowSampler(method, steps, shift, 1)(GAUSSIAN, torch.zeros(64), rng()) - exact).abs().max()
+        (FlowSampler(method, steps, shift, 1)(GAUSSIAN, (1,), Condition(64), rng()) - exact)
+        .abs()
+        .max()
         for steps in (64, 128)
     ]
     assert errors[1] < 0.05**order
@@ -58,19 +61,19 @@ def test_warped_steps_match_the_published_lists():
 
 
 def test_the_ode_variant_is_euler():
-    few, cond = FewStepSampler("ode", (1, 0.75, 0.5, 0.25)), torch.zeros(64)
+    few, cond = FewStepSampler("ode", (1, 0.75, 0.5, 0.25)), Condition(64)
     euler = FlowSampler("euler", 4, 1, 1)
-    torch.testing.assert_close(few(GAUSSIAN, cond, rng()), euler(GAUSSIAN, cond, rng()))
+    torch.testing.assert_close(few(GAUSSIAN, (1,), cond, rng()), euler(GAUSSIAN, (1,), cond, rng()))
 
 
 def test_the_stochastic_variant_has_the_variance_of_fresh_noise():
     # The first jump gives the mean. The second multiplies noise of 0.5 by 0.5 * 0.25 / 0.3125.
-    x = FewStepSampler("stochastic", (1, 0.5))(GAUSSIAN, torch.zeros(8000), rng(8000))
+    x = FewStepSampler("stochastic", (1, 0.5))(GAUSSIAN, (1,), Condition(8000), rng(8000))
     assert (x.mean(), x.std()) == pytest.approx((2, 0.2), abs=0.01)
 
 
 def test_a_data_latent_rollout_starts_from_the_data():
-    batch = Batch(torch.full((8000, 1), 7.0), torch.zeros(8000), range(8000))
+    batch = Batch(torch.full((8000, 1), 7.0), Condition(8000), range(8000))
     sampler = FewStepSampler("stochastic", (0.5,))
     x = Rollout(sampler, "data_latent")(GAUSSIAN, batch, rng(8000))
     assert x.mean() == pytest.approx(2 + 0.4 * (3.5 - 1), abs=0.01)
@@ -81,8 +84,9 @@ def test_guidance_is_one_batched_pass_of_the_formula():
     model = empty_model("dit", sizes | {"patch": 2, "width": 8, "depth": 1, "heads": 2})
     for parameter in model.to_empty(device="cpu").parameters():
         torch.nn.init.normal_(parameter, std=0.3)
-    x, sigma, cond = torch.randn(3, 1, 4, 6), torch.rand(3), torch.arange(3)
-    with_cond, without, calls = model(x, sigma, cond), model(x, sigma, cond * 0 + 3), []
+    x, sigma, cond = torch.randn(3, 1, 4, 6), torch.rand(3), Condition(label=torch.arange(3))
+    none = Condition(label=torch.full((3,), 3))
+    with_cond, without, calls = model(x, sigma, cond), model(x, sigma, none), []
     model.register_forward_hook(lambda _, inputs, out: calls.append(len(out)))
     torch.testing.assert_close(
         guided(model, x, sigma, cond, 4), without + 4 * (with_cond - without)

@@ -5,7 +5,6 @@ import itertools
 
 import pytest
 import torch
-import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.attention.flex_attention import create_block_mask, create_mask
@@ -15,6 +14,7 @@ from transformers.models.encodec.modeling_encodec import EncodecEncoder
 from benchmarks import causal_sampling, codec, distillation, musicgen, packing
 from benchmarks.solvers import built, random_wan, training
 from benchmarks.stock_wan import Stock, StockCausal
+from stillhouse.base.condition import Condition
 from stillhouse.base.rng import CPU, Rng
 from stillhouse.builders import get_optimizer
 from stillhouse.engine import onednn
@@ -24,7 +24,6 @@ from stillhouse.models.causal import Causality
 from stillhouse.models.flex import span_mask
 from stillhouse.models.musicgen.network import LMConfig
 from stillhouse.models.seanet.network import SEANet, SEANetConfig
-from stillhouse.models.wan import block as wan_block
 from stillhouse.models.wan import network as wan
 
 
@@ -40,13 +39,6 @@ def test_interleaving_is_dilation(frames, bins, d):
     x = torch.randn(2, 2, frames, bins, dtype=torch.float64, requires_grad=True)
     plain = torch.nn.Conv2d.forward(layer, x)
     assert_same_with_gradients(layer(x), plain, [x, *layer.parameters()])
-
-
-def test_the_compiled_gelu_is_torchs_own(monkeypatch):
-    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
-    x = torch.cat([torch.linspace(-12, 12, 999), torch.tensor([-1e4, 1e4])]).requires_grad_()
-    plain = F.gelu(x, approximate="tanh")
-    assert_same_with_gradients(wan_block._gelu(x), plain, [x], atol=5e-6, rtol=1e-5)
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
@@ -95,6 +87,7 @@ def test_flex_attention_equals_attention_by_chunks(device, causality, monkeypatc
     network = {"num_attention_heads": 2, "attention_head_dim": 16, "text_dim": 8, "num_layers": 1}
     model = wan.Wan(wan.WanConfig(network | {"ffn_dim": 8}, (7, 12, 14), 4, causality)).to(device)
     inputs = [torch.rand(shape, device=device) for shape in ((1, *model.shape), (1, 7), (1, 4, 8))]
+    inputs[2] = Condition.of_text(inputs[2])
     outs = []
     for by_flex in (True, False):
         monkeypatch.setattr(wan, "trains_by_flex", lambda *_: by_flex)  # noqa: B023

@@ -2,7 +2,7 @@ import pytest
 import torch
 from clips import SIZE, write_clips
 
-from stillhouse.cards.toys import TOYS
+from stillhouse.cards.toys import toys
 from stillhouse.cli.prepare import VideoOptions, write_videos
 
 
@@ -12,7 +12,7 @@ def wan(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hub") / "tiny wan (Übung)"
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        TOYS["toy-wan"]().save_pretrained(folder)
+        toys()["toy-wan"]().save_pretrained(folder)
     return folder
 
 

@@ -1,14 +1,18 @@
 """Our pass through Wan against diffusers' own, and the cache against the mask."""
 
+from functools import partial
+
 import pytest
 import torch
 from diffusers import WanTransformer3DModel
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stillhouse.base.condition import Condition
 from stillhouse.base.rng import Rng
 from stillhouse.data.batch import Batch
-from stillhouse.engine.transforms import recompute_activations
+from stillhouse.engine.transforms import ramp_sparsity, recompute_activations
+from stillhouse.losses.dmd import distribution_matching
 from stillhouse.models.causal import Causality, KVCache
 from stillhouse.models.wan.network import Wan, WanConfig
 from stillhouse.sampling.causal import CausalSampler, NextChunk
@@ -26,7 +30,8 @@ def wan(frames=7, **settings):
 
 
 def inputs(frames=7):
-    return torch.randn(2, 3, frames, 4, 6), torch.rand(2, frames), torch.randn(2, 5, 8)
+    x, sigma = torch.randn(2, 3, frames, 4, 6), torch.rand(2, frames)
+    return x, sigma, Condition.of_text(torch.randn(2, 5, 8))
 
 
 def stock_pass(model, x, sigma, text, mask=None):
@@ -35,7 +40,7 @@ def stock_pass(model, x, sigma, text, mask=None):
     for block in stock.blocks:
         block.attn1.register_forward_pre_hook(lambda _, given: (*given[:2], mask, given[3]))
     time = 1000 * (sigma.repeat_interleave(TOKENS, dim=1) if sigma.ndim == 2 else sigma)
-    return stock(x, time, torch.nn.functional.pad(text, (0, 0, 0, 4))).sample
+    return stock(x, time, torch.nn.functional.pad(text["text"], (0, 0, 0, 4))).sample
 
 
 def cached_pass(model, x, sigma, text):
@@ -63,7 +68,7 @@ def test_a_sparse_model_begins_as_the_dense_one():
     assert_within(sparse(*given), dense(*given))
     sparse(*given).square().sum().backward()
     assert sparse.blocks[0].to_gate_compress.weight.grad.abs().max() > 1e-3
-    sparse.ramp = lambda: 0.5  # which only training follows
+    ramp_sparsity(sparse, lambda: 0.5)  # which only training follows
     assert (sparse(*given) - dense(*given)).abs().max() > 1e-2
     assert_within(sparse.eval()(*given), dense(*given))
 
@@ -100,7 +105,9 @@ def test_the_cache_equals_the_mask(frames, chunk, past, sinks):
 def test_the_cache_equals_the_mask_on_a_gpu():
     model, given = wan(causal=Causality(2, 5, 1)), inputs()
     on_cpu = model(*given)
-    assert_within(cached_pass(model.cuda(), *(t.cuda() for t in given)).cpu(), on_cpu, 1e-4)
+    assert_within(
+        cached_pass(model.cuda(), *(t.to(torch.device("cuda")) for t in given)).cpu(), on_cpu, 1e-4
+    )
 
 
 def test_beyond_training_a_window_keeps_its_positions_and_its_size():
@@ -119,7 +126,7 @@ def test_beyond_training_a_window_keeps_its_positions_and_its_size():
 
 
 def rolled_out(model, rollout):
-    batch = Batch(torch.empty(2, 0), inputs()[2], range(2))
+    batch = Batch(torch.empty(2, *model.shape), inputs()[2], range(2))
     return rollout(model, batch, Rng(3, rows=batch.rows))
 
 
@@ -139,10 +146,10 @@ def test_a_rollout_to_the_last_step_is_inference():
     video = rolled_out(wan(causal=Causality(2)), CausalRollout(sampler, last_step_only=True))
     model = wan(causal=Causality(2))
     with torch.no_grad():
-        assert_within(video, sampler(model, inputs()[2], Rng(3, rows=range(2))))
+        assert_within(video, sampler(model, model.shape, inputs()[2], Rng(3, rows=range(2))))
 
 
-@pytest.mark.parametrize(("same", "start"), [(True, 0), (False, 0), (True, 5)])
+@pytest.mark.parametrize(("same", "start"), [(True, 0), (False, 0), (True, 5), (True, 4)])
 def test_each_chunk_has_one_pass_with_gradients_at_its_exit(same, start):
     model, passes = wan(21, causal=Causality(2)), []
     model.register_forward_pre_hook(
@@ -157,9 +164,31 @@ def test_each_chunk_has_one_pass_with_gradients_at_its_exit(same, start):
     assert not any(attached for _, attached, _ in passes)
 
 
+@pytest.mark.parametrize(("start", "first"), [(0, 0), (1, 3), (3, 3), (4, 5)])
+def test_the_dmd_loss_is_a_mean_over_the_frames_that_have_gradients(start, first):
+    """The chunks begin at the frames 0, 3 and 5. The normaliser covers the whole clip."""
+    model, rollout = wan(causal=Causality(2)), CausalRollout(SAMPLER, start_gradient_frame=start)
+    video = rolled_out(model, rollout)
+    reached = [
+        torch.autograd.grad(frame.sum(), model.proj_out.bias, retain_graph=True)[0].any()
+        for frame in video.unbind(dim=2)
+    ]
+    assert reached == [frame >= first for frame in range(7)]
+    real, fake = torch.randn(2, *video.shape)
+    loss = distribution_matching(video, real, fake, partial(rollout.trained_part, model))
+    direction = (fake - real) / (video - real).abs().mean(dim=(1, 2, 3, 4), keepdim=True)
+    direction[:, :, :first] = 0
+    expected = direction / video[:, :, first:].numel()
+    torch.testing.assert_close(torch.autograd.grad(loss, video)[0], expected)
+
+
 def test_the_prompt_is_projected_once_for_a_video():
     model, calls = wan(causal=Causality(2)), []
     model.blocks[0].attn2.to_k.register_forward_hook(lambda *_: calls.append(1))
     with torch.no_grad():
-        SAMPLER(model, inputs()[2], Rng(0, rows=range(2)))
-    assert len(calls) == 1 and [len(c.frames) for c in NextChunk.each(model)] == [3, 2, 2]
+        SAMPLER(model, model.shape, inputs()[2], Rng(0, rows=range(2)))
+    assert len(calls) == 1 and [len(c.frames) for c in NextChunk.each(model, model.shape)] == [
+        3,
+        2,
+        2,
+    ]

@@ -1,20 +1,22 @@
 """`solver=compression`. `config/solver/compression.yaml` explains the keys."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from ...base.errors import UserError
 from ...base.schema import NonNegative, plain
 from ...config.audio_schema import AudioRun
+from ...config.schema import Rule
 from ...config.solvers import register_solver
-from ...models.audio import CODECS
 from ...models.audio.adversaries import MultiPeriodConfig, MultiScaleConfig, MultiSTFTConfig
 from ...models.audio.quantizer import CodebookRule
+from ...models.audio_family import RVQConfig
 from ...models.weights import materialise
 from ...solvers.compression import AdversarialLoss, CompressionSolver
 from ..context import TrainingSetup
 from ..losses import LOSSES, get_loss
-from .codecs import RVQConfig, architecture, codec_keys
+from .codecs import architecture, codec_keys
 from .context import AudioContext
 from .losses import AdversarialConfig, BalancerConfig, get_adversary, get_balancer
 
@@ -59,13 +61,23 @@ class CompressionRun(AudioRun):
             checked = plain(get_loss(name, {name: own, "sample_rate": _ANY_RATE}).config)
             own.update({key: checked[key] for key in own})
 
+    def rules(self) -> Iterator[Rule]:
+        yield from super().rules()
+        yield Rule("losses.adv losses.feat adversarial.*", "adversarial.adversaries")
+        yield Rule("balancer.total_norm balancer.ema_decay", "balancer.balance_grads")
+        for name in LOSSES:
+            yield Rule(f"{name} {name}.*", f"losses.{name}", getattr(self.losses, name) is not None)
+        for name in ("msd", "mpd", "msstftd"):
+            chosen = name in self.adversarial.adversaries
+            yield Rule(f"{name} {name}.*", "adversarial.adversaries", chosen)
+
     def fixed_by(self, family: str, config: dict[str, Any]) -> dict[str, Any]:
         return codec_keys(family, config)
 
 
 @register_solver("compression", CompressionRun)
 def build(cfg: CompressionRun, ctx: AudioContext) -> TrainingSetup:
-    if start := ctx.start(CODECS, "a codec"):
+    if start := ctx.start(["codec"], "a codec"):
         family, config = start.card.model_family, start.card.model_config
     elif "quantizer" in cfg.freeze:
         raise UserError("freeze=[quantizer] keeps trained codebooks. Set continue_from.")

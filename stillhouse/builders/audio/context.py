@@ -21,14 +21,15 @@ from ...engine import transforms
 from ...engine.learner import Learner
 from ...engine.stream import Stream
 from ...modalities.reconstruction import ReconstructionEvaluator
-from ...models.audio import FROZEN_CODECS, audio_model
 from ...models.audio.codec import Codec
+from ...models.audio_family import CODECS, RVQConfig, audio_model
+from ...models.family import Task
 from ...models.weights import digest_of, fill, materialise
 from ...pipelines.audio import load_audio_model
 from ..context import BuildContext
 from ..networks import ModelSource, NetworkBuilder
 from ..optim import get_ema
-from .codecs import RVQConfig, architecture
+from .codecs import architecture
 from .datasets import DEFAULT_SAMPLE_RATE, get_splits
 from .metrics import get_measures
 
@@ -74,25 +75,21 @@ class AudioContext(BuildContext[AudioRun]):
         """The rate and the channels of a fresh model."""
         return self.cfg.sample_rate or DEFAULT_SAMPLE_RATE, self.cfg.channels or 1
 
-    def saved(self, key: str, families: Collection[str], what: str) -> SavedModel | None:
+    def saved(self, key: str, tasks: Collection[Task], what: str) -> SavedModel | None:
         saved = self.named.get(key)
-        if saved and saved.card.model_family not in families:
+        if saved and saved.card.family.task not in tasks:
             raise UserError(
                 f"{key}={saved.reference} is a {saved.card.model_family} model, not {what}."
             )
         return saved
 
-    def start(self, families: Collection[str], what: str) -> SavedModel | None:
-        """Where the product begins."""
-        return self.saved("resume_from", families, what) or self.saved(
-            "continue_from", families, what
-        )
+    def start(self, tasks: Collection[Task], what: str) -> SavedModel | None:
+        """The saved model that the trained model starts from, if any."""
+        return self.saved("resume_from", tasks, what) or self.saved("continue_from", tasks, what)
 
-    def codec(
-        self, start: SavedModel | None, families: Collection[str] = FROZEN_CODECS
-    ) -> FrozenCodec:
-        """A model that the run starts from brings its own. A MusicGen stands for its codec."""
-        named, device = self.saved(CODEC, (*families, "musicgen"), "a codec"), self.world.device
+    def codec(self, start: SavedModel | None, tasks: Collection[Task] = CODECS) -> FrozenCodec:
+        """The frozen codec. A model that the run starts from brings one, as does a MusicGen."""
+        named, device = self.saved(CODEC, (*tasks, "audio_lm"), "a codec"), self.world.device
         named, own = named and (named.codec or named), start and start.codec
         saved = own or named
         module = load_audio_model(saved, device) if saved else self._stand_in().to(device)
@@ -110,7 +107,7 @@ class AudioContext(BuildContext[AudioRun]):
         return FrozenCodec(module, saved, self.world.on_main(saved.link) if saved else None)
 
     def _stand_in(self) -> Codec:
-        """So that the run can be checked before its parent is trained."""
+        """A fresh codec, so that the run can be checked before its parent is trained."""
         rate, channels = self.format
         rate = self.cfg.sample_rate or min(rate, self.cfg.datasource.max_sample_rate or rate)
         small = shipped("model/spectral/small")
@@ -121,7 +118,7 @@ class AudioContext(BuildContext[AudioRun]):
         return codec
 
     def warn_of_changes(self, start: SavedModel | None, sampler: Mapping[str, Any]) -> None:
-        """A recipe follows the data, and not the model that the run starts from."""
+        """Warn if the recipe, which follows the data, samples unlike the starting model."""
         then = start.card.sampler if start else {}
         if changes := [f"{k} {then[k]} -> {v}" for k, v in sampler.items() if then.get(k, v) != v]:
             logger.warning(
@@ -138,9 +135,9 @@ class AudioContext(BuildContext[AudioRun]):
         return self._averaged(model), adapters
 
     def large_network(self, source: ModelSource, lora: LoraConfig) -> tuple[Any, Adapters]:
-        """One that may be sharded, or adapted by LoRA."""
+        """Build a network that may be sharded, or adapted by LoRA."""
         networks = self.NetworkBuilder(
-            self.cfg, audio_model, self.world.device, self.mesh(), lora, [_TRAINED_ROLE]
+            self.cfg, self.world.device, self.mesh(), lora, [_TRAINED_ROLE]
         )
         model = networks.network(_TRAINED_ROLE, source, self.cfg.freeze)
         if not ((adapters := networks.lora(_TRAINED_ROLE, model)) and source.saved):
@@ -156,7 +153,7 @@ class AudioContext(BuildContext[AudioRun]):
         return model
 
     def trained_model(self, model: Any, freeze: Collection[str]) -> Learner[Any]:
-        """A small one, which every rank holds whole."""
+        """The learner of a small trained model, which every rank holds whole."""
         transforms.freeze(model, list(freeze))
         transforms.wrap_blocks(
             model.repeated_blocks(),

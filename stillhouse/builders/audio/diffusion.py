@@ -10,9 +10,9 @@ from torch import Tensor
 from ...base.extras import need
 from ...base.schema import Count, Decay, Natural, NonNegative, Positive, plain
 from ...config.audio_schema import CodedRun
+from ...config.schema import Rule
 from ...config.solvers import register_solver
 from ...data.audio.segments import Segments
-from ...models.audio import CODECS
 from ...models.audio.codec import Codec
 from ...sampling.ancestral import AncestralSampler
 from ...solvers.diffusion import DiffusionSolver
@@ -73,6 +73,10 @@ class DiffusionRun(CodedRun):
     diffusion: DiffusionConfig
     sampler: AncestralSampler
 
+    def rules(self) -> Iterator[Rule]:
+        yield from super().rules()
+        yield Rule("processor.n_bands", "processor.power_std")
+
     def fixed_by(self, family: str, config: dict[str, Any]) -> dict[str, Any]:
         sections = {
             "": {key: config[key] for key in ("sample_rate", "channels")}
@@ -95,8 +99,8 @@ class DiffusionRun(CodedRun):
 @register_solver("diffusion", DiffusionRun)
 def build(cfg: DiffusionRun, ctx: AudioContext) -> TrainingSetup:
     bands = need("...models.audio.bands", __package__)
-    start = ctx.start([_FAMILY], "a diffusion decoder")
-    codec, saved, link = ctx.codec(start, CODECS)
+    start = ctx.start(["decoder"], "a diffusion decoder")
+    codec, saved, link = ctx.codec(start, ["codec"])
     config = start.card.model_config if start else _fresh_config(cfg, codec)
     model, splits = ctx.network(_FAMILY, config, start), ctx.splits(codec)
     if saved and not start and not cfg.execute_only:
@@ -139,7 +143,7 @@ def _fresh_config(cfg: DiffusionRun, codec: Codec) -> dict[str, Any]:
 
 @torch.no_grad()
 def _measure(model: "BandUNet", train: Segments, count: int) -> None:
-    """The equaliser's levels, then the size of the model's band, from the first segments."""
+    """Measure the equaliser's levels, then the size of the model's band, on the first segments."""
 
     def batches() -> Iterator[Tensor]:
         for numbers in torch.arange(count).split(_BATCH_SIZE):

@@ -1,5 +1,6 @@
 """`solver=musicgen` and `solver=audiogen`. `config/solver/musicgen.yaml` explains the keys."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -10,7 +11,7 @@ from ...base import files
 from ...base.errors import UserError
 from ...base.schema import Count, Fraction, parse, plain
 from ...config.audio_schema import CodedRun, SamplesConfig
-from ...config.schema import LoraConfig
+from ...config.schema import LoraConfig, Rule
 from ...config.solvers import register_solver
 from ...data.audio.described import Described, Kind
 from ...data.cache import DiskCache
@@ -19,9 +20,9 @@ from ...models.audio.chroma import chroma_hop
 from ...models.audio.codec import Codec
 from ...models.encoders import Encoders, link_to
 from ...models.musicgen.network import LMConfig
+from ...models.musicgen.tokens import Choice, TokenSampler
 from ...models.weights import digest_of
 from ...pipelines.lm_preprocessor import AudioLMPreprocessor
-from ...sampling.tokens import Choice, TokenSampler
 from ...solvers.lm import LMSolver
 from ..context import TrainingSetup
 from ..networks import ModelSource
@@ -57,6 +58,8 @@ class CacheConfig:
 class MusicGenRun(CodedRun):
     KIND: ClassVar[Kind] = "music"
     MODEL: ClassVar[str] = "lm/tiny"
+    LARGE: ClassVar[bool] = True
+    METRICS: ClassVar[tuple[str, ...]] = ("fad", "kld", "text_consistency", "chroma_cosine")
 
     model: ModelConfig
     lora: LoraConfig
@@ -64,6 +67,12 @@ class MusicGenRun(CodedRun):
     cache: CacheConfig
     sampler: Choice
     generate: SamplesConfig
+
+    def rules(self) -> Iterator[Rule]:
+        yield from super().rules()
+        yield Rule("cache.path", "cache.use")
+        melody = self.model.melody or not self.is_fresh  # a saved model decides for itself
+        yield Rule("classifier_free_guidance.melody_dropout", "model.melody", melody)
 
     def downloads(self) -> list[str]:
         wanted = (
@@ -91,7 +100,7 @@ class AudioGenRun(MusicGenRun):
 @register_solver("musicgen", MusicGenRun)
 @register_solver("audiogen", AudioGenRun)
 def build(cfg: MusicGenRun, ctx: AudioContext) -> TrainingSetup:
-    start, world = ctx.start([FAMILY], "a language model of music or sounds"), ctx.world
+    start, world = ctx.start(["audio_lm"], "a language model of music or sounds"), ctx.world
     codec, window_s = ctx.codec(start), cfg.dataset.of("train").segment_duration
     link = start.card.encoders if start else link_to(cfg.model.text_encoder)
     assert link and window_s
@@ -99,7 +108,7 @@ def build(cfg: MusicGenRun, ctx: AudioContext) -> TrainingSetup:
     if start:
         config = parse(LMConfig, start.card.model_config, "model_config.")
     else:
-        config = fresh_config(cfg, codec.module, encoders.embed_one("").shape[1])
+        config = fresh_config(cfg, codec.module, encoders.text_width)
     if (most := config.melody_frames) and _melody_frames(codec.module, window_s) > most:
         raise UserError(
             f"dataset.segment_duration={window_s:g} is longer than this model's melodies, "
@@ -115,7 +124,7 @@ def build(cfg: MusicGenRun, ctx: AudioContext) -> TrainingSetup:
     sampler = TokenSampler(**vars(cfg.sampler), window_s=window_s)
     ctx.warn_of_changes(start, plain(sampler))
     measures = get_generation_measures(cfg, bool(config.melody_frames), world.device)
-    batch_sizes = {name: max(cfg.dataset.of(name).batch_size, world.size) for name in splits}
+    batch_sizes = {name: max(cfg.dataset.of(name).batch_size, world.data_size) for name in splits}
     learner, adapters = ctx.large_trained_model(ModelSource(FAMILY, plain(config), start), cfg.lora)
     unigram = torch.zeros(config.codebooks, config.cardinality, device=world.device).long()
     learner.extras = {"unigram": unigram}
@@ -161,7 +170,7 @@ def fresh_config(cfg: MusicGenRun, codec: Codec, text_width: int) -> LMConfig:
 def _caches(
     cfg: MusicGenRun, codec: Codec, config: LMConfig, encoders: Encoders
 ) -> list[DiskCache]:
-    """Of tokens and of texts, each keyed on the weights that make them."""
+    """The caches of tokens and of texts, each keyed on the weights that make them."""
     if not cfg.cache.use:
         return []
     root = Path(cfg.cache.path).expanduser() if cfg.cache.path else files.outputs_dir() / "cache"

@@ -51,7 +51,7 @@ class SpeechContext(AudioContext):
 
     def __init__(self, cfg: TTSRun, world: World, name: str, pins: Pins = None) -> None:
         super().__init__(cfg, world, name, pins)
-        self.begun = self.start([FAMILY], "a model of speech")
+        self.begun = self.start(["tts"], "a model of speech")
         self.has_codec = CODEC in self.named or bool(self.begun and self.begun.card.codec)
         stored = cfg.datasource.kind == "speech" and cfg.datasource.train
         if stored and not self.has_codec and (own := codec_of(read_config(stored_in(cfg))[0])):
@@ -204,7 +204,7 @@ def build(cfg: TTSRun, ctx: SpeechContext) -> TrainingSetup:
         seen=train.some(scored.num_samples) if recalls else [],
         shown=(dev if len(dev) else train).some(cfg.dataset.of("generate").num_samples),
         prompts=cfg.generate.prompts,
-        batch_size=max(scored.batch_size, ctx.world.size),
+        batch_size=max(scored.batch_size, ctx.world.data_size),
     )
     solver = TTSSolver(learner, weights.to(ctx.world.device), ctx.dev_packs(), evaluator)
     card = ctx.card(

@@ -1,10 +1,8 @@
 # @package _global_
-# The keys that the solvers of images and videos share.
+# The keys that the solvers of denoisers share.
 negative_prompt: null  # what guidance steers away from; null: the data's, a parent's, or none
 
-model:
-  ffn: null  # Wan's; null: four times the width
-  text_length: null  # the tokens that Wan reads; null: 512
+model:  # the `model` group adds its family's own keys
   pretrained: null  # a hub id or a folder, for the recipes of a published size
   text_encoder: sentence-transformers/all-MiniLM-L6-v2  # reads captions for a fresh model
 

@@ -1,12 +1,8 @@
 # @package _global_
+defaults:
+  - override /domain: distillation
+
 solver: consistency
-
-teacher: auto  # a reference; auto is the solver=flow run on the same data and model
-student: null  # null starts from the teacher
-
-compare:
-  against: data  # or teacher: score against its samples
-  teacher_steps: null  # null: its card's
 
 consistency:
   steps: [1000]  # where the student samples, as 1000 x sigma, descending

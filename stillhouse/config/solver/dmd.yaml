@@ -1,13 +1,10 @@
 # @package _global_
+defaults:
+  - override /domain: distillation
+
 solver: dmd
 
-teacher: auto  # a reference; auto is the solver=flow run on the same data and model
-student: null  # null starts from the teacher
-critic: null
-
-compare:
-  against: data  # or teacher: score against its samples
-  teacher_steps: null  # null: its card's
+critic: null  # null starts from the teacher
 
 dmd:
   steps: [1000]  # the student's noise levels, as 1000 x sigma, descending

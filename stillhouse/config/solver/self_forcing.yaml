@@ -15,7 +15,7 @@ dmd:
 
 self_forcing:
   same_step_across_blocks: true  # all chunks leave the sampler at one drawn step
-  start_gradient_frame: 0  # chunks that end before this latent frame get no gradient
+  start_gradient_frame: 0  # chunks that begin before this latent frame get no gradient
   context_noise: 0.0  # the sigma at which a finished chunk enters the cache
 
 causal: {chunk_size: null, local_attn_size: null, sink_size: null}  # as in ode_init.yaml

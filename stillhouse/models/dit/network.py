@@ -5,7 +5,7 @@ A caption takes the place of a class as the mean of its token embeddings.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import cast
 
@@ -14,7 +14,9 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
+from ...base.condition import Condition
 from ...base.schema import Count, Natural
+from ..attention import attention
 from ..base import Denoiser
 
 TIME_FEATURES = 64
@@ -64,8 +66,8 @@ class Block(nn.Module):
         """Tokens `x` [B, L, D] under the condition `c` [B, 1, D]."""
         shift1, scale1, gate1, shift2, scale2, gate2 = self.modulation(c).chunk(6, dim=-1)
         qkv = self.qkv(modulated_norm(x, shift1, scale1))
-        q, k, v = (t.transpose(1, 2) for t in qkv.unflatten(-1, (3, self.heads, -1)).unbind(2))
-        attended = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+        q, k, v = qkv.unflatten(-1, (3, self.heads, -1)).unbind(2)
+        attended = attention(q, k, v).flatten(2)
         x = torch.addcmul(x, gate1, self.out(attended))
         hidden = F.silu(self.up(modulated_norm(x, shift2, scale2)))
         return torch.addcmul(x, gate2, self.down(hidden))
@@ -79,9 +81,9 @@ class DiT(Denoiser):
         self.config = config
         self.shape = (config.channels, *config.image_size)
         self.grid = (config.image_size[0] // config.patch, config.image_size[1] // config.patch)
-        self.width = width = config.width
-        self.depth, self.text_width = config.depth, config.text_width
-        self.takes = "text" if config.text_width else "classes" if config.num_classes else "nothing"
+        self.feature_width = width = config.width
+        self.feature_count, self.text_width = config.depth, config.text_width
+        self.num_classes = config.num_classes
         pixels = config.channels * config.patch**2
         self.patches = nn.Linear(pixels, width)
         self.positions = nn.Parameter(torch.empty(math.prod(self.grid), width))
@@ -105,23 +107,17 @@ class DiT(Denoiser):
                 nn.init.xavier_uniform_(value, generator=generator)
             yield name, value
 
-    def repeated_blocks(self) -> Sequence[nn.Module]:
-        return list(self.blocks)
-
-    def unconditional(self, cond: Tensor) -> Tensor:
-        if self.takes == "classes":
-            return torch.full_like(cond, self.config.num_classes)
-        return super().unconditional(cond)
-
-    def embed(self, cond: Tensor) -> Tensor:
+    def embed(self, cond: Condition) -> Tensor:
         if self.takes != "text":
-            return cast(Tensor, self.classes(cond))
+            none = torch.zeros(len(cond), dtype=torch.int64, device=self.positions.device)
+            return cast(Tensor, self.classes(cond["label"] if self.num_classes else none))
         # The norm makes a mean of the sum, and leaves an absent text at zero.
-        pooled = F.rms_norm(cond.sum(dim=1), cond.shape[-1:], eps=1e-6)
+        total = (cond["text"] * cond["text_mask"][..., None]).sum(dim=1)
+        pooled = F.rms_norm(total, total.shape[-1:], eps=1e-6)
         return cast(Tensor, self.text(pooled.to(self.positions.dtype)) + self.classes.weight)
 
     def forward(
-        self, x: Tensor, sigma: Tensor, cond: Tensor, features: list[Tensor] | None = None
+        self, x: Tensor, sigma: Tensor, cond: Condition, *, features: list[Tensor] | None = None
     ) -> Tensor:
         p, dtype = self.config.patch, self.positions.dtype
         c = F.silu(self.time(time_features(sigma).to(dtype)) + self.embed(cond))[:, None]

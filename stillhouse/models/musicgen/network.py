@@ -7,16 +7,18 @@ which the padding of a text moves no position and the cache is allocated once.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...base.condition import Condition
 from ...base.rng import seed_from
 from ...base.schema import Count
+from ..attention import attention
 from ..audio.chroma import CLASSES
-from ..base import Network, text_mask
+from ..base import Network
 
 _FEW_ROWS = 8
 
@@ -40,21 +42,14 @@ class LMConfig:
             raise ValueError("model.width must be even, at least 4, and a multiple of model.heads.")
 
 
-class Conditions(NamedTuple):
-    """Zeros mean "none" in both, as the released models have it."""
+def dropped(cond: Condition, everything: Tensor, melody: Tensor) -> Condition:
+    """Drop all the conditions of some rows, and the melody of others. Each mask is [B].
 
-    text: Tensor  # [B, L, D], with rows of zeros as padding
-    melody: Tensor | None = None  # pitch classes [B, melody_frames]
-
-    def dropped(self, everything: Tensor, melody: Tensor) -> "Conditions":
-        """Each mask is [B]."""
-        tune = None if self.melody is None else self.melody * ~(everything | melody)[:, None]
-        return Conditions(self.text * ~everything[:, None, None], tune)
-
-    def and_none(self) -> "Conditions":
-        """Twice the rows: these, then as many without conditions."""
-        both: list[Any] = [x if x is None else torch.cat([x, torch.zeros_like(x)]) for x in self]
-        return Conditions(*both)
+    A condition has `text` and `text_mask`, and perhaps `melody`, pitch classes [B, melody_frames].
+    Zeros mean "none" in all of them, as the released models have it.
+    """
+    cond = cond.where(~everything, cond.map(torch.zeros_like))
+    return cond.replace(melody=cond["melody"] * ~melody[:, None]) if "melody" in cond else cond
 
 
 class Cache:
@@ -113,8 +108,8 @@ class Attention(nn.Module):
             elif cache:
                 cache.held[self] = k, v
         q, causal = self._split(self.q_proj(x)), mask is None and x.shape[1] > 1
-        mixed = F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal)
-        out: Tensor = self.out_proj(mixed.transpose(1, 2).flatten(2))
+        q, k, v = (t.transpose(1, 2) for t in (q, k, v))  # the cache keeps each head together
+        out: Tensor = self.out_proj(attention(q, k, v, mask, causal=causal).flatten(2))
         return out
 
 
@@ -182,7 +177,7 @@ class AudioLM(Network):
                 nn.init.trunc_normal_(value, 0, std, -3 * std, 3 * std, generator)
             yield name, value
 
-    def forward(self, tokens: Tensor, cond: Conditions, cache: Cache | None = None) -> Tensor:
+    def forward(self, tokens: Tensor, cond: Condition, cache: Cache | None = None) -> Tensor:
         """[B, K, S] -> float32 logits [B, K, S, cardinality]; with a cache, of the last alone."""
         trunk, steps = self.decoder.model.decoder, tokens.shape[2]
         rows = zip(trunk.embed_tokens, tokens.unbind(1), strict=True)
@@ -208,13 +203,13 @@ class AudioLM(Network):
         x = trunk.layer_norm(x[:, -1 if cache else prefix :])
         return torch.stack([head(x) for head in self.decoder.lm_heads], dim=1).float()
 
-    def _embedded(self, cond: Conditions) -> tuple[Tensor, Tensor]:
+    def _embedded(self, cond: Condition) -> tuple[Tensor, Tensor]:
         """[B, L, width], and where it is real. No text is one token of zeros."""
-        real, dtype = text_mask(cond.text), self.decoder.model.decoder.layer_norm.weight.dtype
-        text = self.enc_to_dec_proj(cond.text.to(dtype)) * real[..., None]
+        real, dtype = cond["text_mask"], self.decoder.model.decoder.layer_norm.weight.dtype
+        text = self.enc_to_dec_proj(cond["text"].to(dtype)) * real[..., None]
         real = F.pad(real[:, 1:], (1, 0), value=True)
-        if cond.melody is None:
+        if "melody" not in cond:
             return text, real
-        classes = cond.melody[..., None] == torch.arange(CLASSES, device=text.device)
+        classes = cond["melody"][..., None] == torch.arange(CLASSES, device=text.device)
         melody = self.audio_enc_to_dec_proj(classes.to(dtype))
         return torch.cat([melody, text], dim=1), F.pad(real, (melody.shape[1], 0), value=True)

@@ -1,36 +1,27 @@
 """MusicGen in transformers' layout, where one file holds the model, its codec and its T5."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from ...base import files, hub
 from ...base.errors import UserError
 from ...base.extras import need, quiet_transformers
 from ...base.layout import WEIGHTS
-from ...base.links import Link
-from ...base.rng import CPU
-from ...base.schema import parse, plain
-from ...cards.card import ModelCard
-from ...sampling.tokens import TokenSampler
+from ...base.schema import parse
 from ..audio.chroma import CLASSES, chroma_hop
-from ..encoders import TEXT_PART, Encoders, link_to
-from ..weights import Weights, write_weights
-from .network import LMConfig
+from ..weights import fill, read_weights, write_weights
+from .network import AudioLM, LMConfig
+from .tokens import TokenSampler
 
-CODEC_PART = "audio_encoder."
-
-
-def is_own(name: str) -> bool:
-    """Whether a tensor of the file is the language model's. Its positions are computed."""
-    return not (name.startswith((TEXT_PART, CODEC_PART)) or name.endswith("positions.weights"))
+CODEC_PART, TEXT_PART = "audio_encoder.", "text_encoder."  # how their tensors' names begin
 
 
-def musicgen_card(name: str, folder: Path, weights: Path, revision: str | None) -> ModelCard:
+def read_config(name: str, folder: Path) -> LMConfig:
     library = need("transformers", extra="audio")
     try:
         with quiet_transformers():  # of a pad token beyond the vocabulary, as the releases have
@@ -48,34 +39,39 @@ def musicgen_card(name: str, folder: Path, weights: Path, revision: str | None) 
             f"{name} models {decoder.num_codebooks} codebooks of {decoder.vocab_size}, but its "
             f"codec has {codec.num_quantizers} of {codec.codebook_size}."
         )
-    config = LMConfig(
+    return LMConfig(
         *(codec.sampling_rate, codec.audio_channels, decoder.vocab_size, decoder.num_codebooks),
         *(decoder.hidden_size, decoder.num_hidden_layers, decoder.num_attention_heads),
         *(decoder.ffn_dim, c.text_encoder.name_or_path or name, c.text_encoder.hidden_size),
         getattr(c, "chroma_length", None),
     )
-    link = link_to(name, revision)
-    return ModelCard(
-        name=name,
-        model_family="musicgen",
-        model_config=plain(config),
-        sampler=plain(TokenSampler()),
-        checkpoint=str(weights),
-        encoders=link,
-        codec=Link(link.reference, link.revision, None, link.license),
-        license=hub.licence_of(folder),
+
+
+def read_text_encoder(folder: Path) -> nn.Module:
+    library = need("transformers")
+    config = library.AutoConfig.from_pretrained(folder).text_encoder
+    model: nn.Module = library.AutoModelForTextEncoding.from_config(config, dtype=torch.float32)
+    names, weights = model.state_dict(keep_vars=True), {}
+    for path in hub.weight_files(folder):
+        for name, tensor in read_weights(path, lambda name: name.startswith(TEXT_PART)):
+            weights[names[name.removeprefix(TEXT_PART)]] = tensor  # a tied one has any name
+    fill(model, ((name, weights[p]) for name, p in names.items() if p in weights), folder)
+    return model.eval()
+
+
+def write_musicgen(
+    model: AudioLM, settings: Mapping[str, Any], codec: Any, text: Mapping[str, Any], folder: Path
+) -> None:
+    """Write the model with its SEANet `codec`, its sampler's `settings`, and its `text` parts."""
+    library, c = need("transformers", extra="audio"), model.config
+    sampler, tokenizer, reader = (
+        parse(TokenSampler, settings),
+        text["tokenizer"],
+        text["text_encoder"],
     )
 
-
-def write_musicgen(card: ModelCard, weights: Weights, codec: Any, folder: Path) -> ModelCard:
-    """`codec` is a SEANet. Returns the card of the folder."""
-    assert card.encoders and card.codec
-    library, c = need("transformers", extra="audio"), parse(LMConfig, card.model_config)
-    sampler = parse(TokenSampler, card.sampler)
-    tokenizer, reader = Encoders(card.encoders, CPU).reader
-
     def tensors() -> Iterator[tuple[str, Tensor]]:
-        yield from weights
+        yield from model.state_dict().items()
         yield from ((TEXT_PART + name, x) for name, x in reader.named_parameters())
         yield from codec.state_dict(prefix=CODEC_PART).items()
 
@@ -101,8 +97,8 @@ def write_musicgen(card: ModelCard, weights: Weights, codec: Any, folder: Path) 
         "decoder": decoder | special | {"decoder_start_token_id": c.cardinality},
     }
     melody = {"chroma_length": c.melody_frames} if c.melody_frames else {}
-    config = getattr(library, f"{stock_name(card)}Config")(**parts, **melody)
-    config.architectures = [f"{stock_name(card)}ForConditionalGeneration"]
+    config = getattr(library, f"{stock_name(c)}Config")(**parts, **melody)
+    config.architectures = [f"{stock_name(c)}ForConditionalGeneration"]
     config.save_pretrained(folder)
     generation = {"guidance_scale": sampler.guidance, "do_sample": sampler.temperature > 0}
     if sampler.temperature:
@@ -113,19 +109,14 @@ def write_musicgen(card: ModelCard, weights: Weights, codec: Any, folder: Path) 
     ).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     _write_extractor(library, c, sampler.window_s, folder)
-    return replace(
-        card,
-        encoders=replace(card.encoders, copy=str(folder)),
-        codec=replace(card.codec, copy=str(folder)),
-    )
 
 
-def stock_name(card: ModelCard) -> str:
-    return "MusicgenMelody" if card.model_config["melody_frames"] else "Musicgen"
+def stock_name(c: LMConfig) -> str:
+    return "MusicgenMelody" if c.melody_frames else "Musicgen"
 
 
 def _kbps(codec: Any, codebooks: int) -> float:
-    """With half a codebook to spare, since transformers rounds down."""
+    """The bandwidth of so many codebooks, with half a one to spare: transformers rounds down."""
     bits: float = math.ceil(codec.frame_rate) * math.log2(codec.cardinality)
     return (codebooks + 0.5) * bits / 1000
 

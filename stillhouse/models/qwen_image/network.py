@@ -10,8 +10,9 @@ from diffusers import FlowMatchEulerDiscreteScheduler, QwenImageTransformer2DMod
 from einops import rearrange
 from torch import Tensor, nn
 
+from ...base.condition import Condition
 from ..adapted import AdaptedConfig, arguments, tapping
-from ..base import Denoiser, text_mask
+from ..base import Denoiser
 
 _RELEASED_SIZE = (128, 128)  # 1024 pixels
 
@@ -30,7 +31,7 @@ class QwenImage(Denoiser, QwenImageTransformer2DModel):  # type: ignore[misc]
     inner_dim: int
     transformer_blocks: nn.ModuleList
 
-    takes = "text"
+    null_is_empty_prompt = True
     size_multiple = 2
     lora_targets = (
         *("to_q", "to_k", "to_v", "to_out.0"),
@@ -42,19 +43,19 @@ class QwenImage(Denoiser, QwenImageTransformer2DModel):  # type: ignore[misc]
         kind.__init__(self, **arguments(kind, settings.network))
         self.shape = (self.config.in_channels // 4, *(settings.size or _RELEASED_SIZE))
         self.text_width = self.config.joint_attention_dim
-        self.width, self.depth = self.inner_dim, self.config.num_layers
+        self.feature_width, self.feature_count = self.inner_dim, self.config.num_layers
         self._schedule = arguments(FlowMatchEulerDiscreteScheduler, settings.scheduler)
 
     def forward(
-        self, x: Tensor, sigma: Tensor, cond: Tensor, features: list[Tensor] | None = None
+        self, x: Tensor, sigma: Tensor, cond: Condition, *, features: list[Tensor] | None = None
     ) -> Tensor:
         count, _, height, width = x.shape
         with tapping(self.repeated_blocks(), features, lambda streams: streams[1]):
             tokens = QwenImageTransformer2DModel.forward(
                 self,
                 hidden_states=pack(x).to(self.dtype),
-                encoder_hidden_states=cond.to(self.dtype),
-                encoder_hidden_states_mask=text_mask(cond),
+                encoder_hidden_states=cond["text"].to(self.dtype),
+                encoder_hidden_states_mask=cond["text_mask"],
                 timestep=sigma,
                 img_shapes=[[(1, height // 2, width // 2)]] * count,
             ).sample
@@ -64,7 +65,7 @@ class QwenImage(Denoiser, QwenImageTransformer2DModel):  # type: ignore[misc]
         return list(self.transformer_blocks)
 
     def guide(self, with_cond: Tensor, without: Tensor, w: float) -> Tensor:
-        """As in its own pipeline, each token keeps the length of its conditional velocity."""
+        """Guide as the stock pipeline does: each token keeps its conditional velocity's length."""
         tokens = pack(super().guide(with_cond, without, w))
         lengths = [t.norm(dim=-1, keepdim=True) for t in (pack(with_cond), tokens)]
         return unpack(tokens * lengths[0] / lengths[1].clamp_min(1e-12), with_cond.shape[-2])
@@ -72,12 +73,12 @@ class QwenImage(Denoiser, QwenImageTransformer2DModel):  # type: ignore[misc]
     def later_noise(self, noise: Tensor) -> Tensor:
         return unpack(noise.view(len(noise), -1, self.config.in_channels), noise.shape[-2])
 
-    def levels(self, steps: int) -> list[float]:
-        """Its scheduler's, whose shift grows with the number of tokens."""
+    def levels(self, steps: int, shape: Sequence[int]) -> list[float]:
+        """The stock scheduler's levels, whose shift grows with the number of tokens."""
         if steps == 1:
             return [1.0]  # which the scheduler's terminal stretch would divide by zero
         scheduler = FlowMatchEulerDiscreteScheduler(**self._schedule)
-        c, tokens = scheduler.config, math.prod(self.shape[1:]) / 4
+        c, tokens = scheduler.config, math.prod(shape[1:]) / 4
         share = (tokens - c.base_image_seq_len) / (c.max_image_seq_len - c.base_image_seq_len)
         mu = c.base_shift + share * (c.max_shift - c.base_shift)
         scheduler.set_timesteps(sigmas=np.linspace(1, 1 / steps, steps), mu=mu)

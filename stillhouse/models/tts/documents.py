@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from ..flex import flex, span_mask
+from ..attention import attention
+from ..flex import span_mask
 
 
 class Documents:
@@ -22,19 +22,19 @@ class Documents:
             self.mask = span_mask(spans.repeat_interleave(ends.diff(), dim=0), device)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
-        """[1, heads, N, D] -> [1, N, heads, D]. Keys and values may have fewer heads."""
-        q, k = q.to(v.dtype), k.to(v.dtype)  # under autocast, the rotation has left them in float32
+        """Attend within documents: [1, heads, N, D] -> [1, N, heads, D]."""
+        # Under autocast, the rotation has left the queries and keys in float32.
+        q, k, v = (x.to(v.dtype).transpose(1, 2) for x in (q, k, v))
         if self.mask is not None:
-            return flex(q, k, v, self.mask, scale).transpose(1, 2)
+            return attention(q, k, v, self.mask, scale=scale)
         out: Tensor = self._each(q, k, v, scale)
         return out
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _each(self, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
         sizes, outs = [length * count for length, count in self.runs], []
-        parts = zip(*(x[0].transpose(0, 1).split(sizes) for x in (q, k, v)), strict=True)
+        parts = zip(*(x[0].split(sizes) for x in (q, k, v)), strict=True)
         for (length, count), part in zip(self.runs, parts, strict=True):
-            a, b, c = (x.unflatten(0, (count, length)).transpose(1, 2) for x in part)
-            out = F.scaled_dot_product_attention(a, b, c, scale=scale, enable_gqa=True)
-            outs.append(out.transpose(1, 2).flatten(0, 1))
+            a, b, c = (x.unflatten(0, (count, length)) for x in part)
+            outs.append(attention(a, b, c, scale=scale).flatten(0, 1))
         return torch.cat(outs)[None]

@@ -12,6 +12,7 @@ import torch
 from diffusers import DDIMScheduler, UNet2DConditionModel, UNet2DModel
 from torch import Tensor, nn
 
+from ...base.condition import Condition
 from ..adapted import AdaptedConfig, arguments, tapping
 from ..base import Denoiser
 
@@ -43,19 +44,19 @@ class VPDenoiser(Denoiser):
         size = settings.size or config.sample_size or 32
         self.shape = (config.in_channels, *([size] * 2 if isinstance(size, int) else size))
         self.size_multiple = 2 ** (len(config.block_out_channels) - 1)
-        self.width, self.depth = config.block_out_channels[-1], 1
+        self.feature_width, self.feature_count = config.block_out_channels[-1], 1
         squares = self.ddim.alphas_cumprod.double()
         a, b = squares.sqrt(), (1 - squares).sqrt()
         self.register_buffer("sigmas", (b / (a + b)).float(), persistent=False)
         self._levels: list[float] = self.sigmas.tolist()
 
-    def predict(self, x: Tensor, t: Tensor, cond: Tensor) -> Tensor:
+    def predict(self, x: Tensor, t: Tensor, cond: Condition) -> Tensor:
         raise NotImplementedError
 
     def forward(
-        self, x: Tensor, sigma: Tensor, cond: Tensor, features: list[Tensor] | None = None
+        self, x: Tensor, sigma: Tensor, cond: Condition, *, features: list[Tensor] | None = None
     ) -> Tensor:
-        """Beyond the last timestep, which leaves a trace of the data, it answers as for that."""
+        """Predict the velocity. Above the last timestep's level, it answers as for that level."""
         s = sigma.float().view(-1, 1, 1, 1)
         x_t = x / torch.hypot(s, 1 - s)
         with tapping([self.mid_block or self.up_blocks[0]], features, self._tokens):
@@ -69,7 +70,7 @@ class VPDenoiser(Denoiser):
         return torch.where(s > known, (x - data) / s.clamp_min(self._levels[-1]), noise - data)
 
     def timestep(self, sigma: Tensor) -> Tensor:
-        """Between two of the schedule's, it is interpolated."""
+        """The timestep of `sigma`, interpolated between two of the schedule's."""
         above = torch.searchsorted(self.sigmas, sigma.contiguous()).clamp(1, len(self.sigmas) - 1)
         low, high = self.sigmas[above - 1], self.sigmas[above]
         return above - 1 + ((sigma - low) / (high - low)).clamp(0, 1)
@@ -80,7 +81,7 @@ class VPDenoiser(Denoiser):
     def nearest_level(self, sigma: float) -> float:
         return self._levels[self.nearest_timestep(sigma)]
 
-    def levels(self, steps: int) -> list[float]:
+    def levels(self, steps: int, shape: Sequence[int]) -> list[float]:
         self.ddim.set_timesteps(min(steps, len(self._levels) - self.ddim.config.steps_offset))
         return [self._levels[t] for t in self.ddim.timesteps]
 
@@ -99,22 +100,22 @@ class UNet(VPDenoiser, UNet2DModel):  # type: ignore[misc]
         UNet2DModel.__init__(self, **arguments(UNet2DModel, settings.network))
         self.adapt(settings)
 
-    def predict(self, x: Tensor, t: Tensor, cond: Tensor) -> Tensor:
+    def predict(self, x: Tensor, t: Tensor, cond: Condition) -> Tensor:
         out: Tensor = UNet2DModel.forward(self, x.to(self.dtype), t).sample
         return out
 
 
 class TextUNet(VPDenoiser, UNet2DConditionModel):  # type: ignore[misc]
-    """It attends to padding too, as it was trained to: CLIP's texts all have one length."""
+    """Stable Diffusion's UNet. It attends to padding too, as it was trained to."""
 
-    takes = "text"
+    null_is_empty_prompt = True
 
     def __init__(self, settings: AdaptedConfig) -> None:
         UNet2DConditionModel.__init__(self, **arguments(UNet2DConditionModel, settings.network))
         self.adapt(settings)
         self.text_width = self.config.encoder_hid_dim or self.config.cross_attention_dim
 
-    def predict(self, x: Tensor, t: Tensor, cond: Tensor) -> Tensor:
-        x, cond = x.to(self.dtype), cond.to(self.dtype)
-        out: Tensor = UNet2DConditionModel.forward(self, x, t, cond).sample
+    def predict(self, x: Tensor, t: Tensor, cond: Condition) -> Tensor:
+        x, text = x.to(self.dtype), cond["text"].to(self.dtype)
+        out: Tensor = UNet2DConditionModel.forward(self, x, t, text).sample
         return out

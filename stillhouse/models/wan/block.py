@@ -1,6 +1,5 @@
-"""One block of Wan, on diffusers' layers. Its own pass takes no mask, cache or position offset."""
+"""One block of Wan, on diffusers' layers, whose own pass takes no mask, cache or offset."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,15 +8,13 @@ import torch.nn.functional as F
 from diffusers.models.transformers.transformer_wan import WanTransformerBlock
 from torch import Tensor, nn
 from torch.nn.attention.flex_attention import BlockMask
-from torch.utils.checkpoint import checkpoint
 
+from ..attention import SparseTiles, attention
 from ..causal import KV
 from ..dit.network import modulated_norm
-from ..flex import flex
-from ..sparse import Grid, sparse_attention
+from ..sparse import Grid
 
 _ROPE_BASE = 10_000.0
-_LARGEST_POWER = 60  # of 2, whose square float32 still holds
 
 
 @dataclass(frozen=True)
@@ -33,13 +30,13 @@ class Pattern:
 
 
 def rope_parts(width: int) -> tuple[int, int, int]:
-    """How much of a head turns with the frame, the row and the column."""
+    """Split a head's width between the RoPE of the frame, the row and the column."""
     space = 2 * (width // 6)
     return width - 2 * space, space, space
 
 
 def rope_table(frames: list[int], rows: int, columns: int, width: int) -> Tensor:
-    """Cosines and sines [L, 1, width / 2, 2]. With no table, a video can have any length."""
+    """RoPE's cosines and sines [L, 1, width / 2, 2], computed for a video of any length."""
     axes = (torch.tensor(frames), torch.arange(rows), torch.arange(columns))
     angles = [
         place.reshape(-1, 1) * _ROPE_BASE ** -(torch.arange(0, size, 2).double() / size)
@@ -59,34 +56,16 @@ def _rotated(x: Tensor, rope: Tensor) -> Tensor:
     return rotated.flatten(-2).to(x.dtype)
 
 
-def _gelu(x: Tensor) -> Tensor:
-    """Its tanh form. Compiled, (1 + tanh u) / 2 is far quicker as 1 / (1 + e^-2u)."""
-
-    def by_a_power(y: Tensor) -> Tensor:
-        power = y * (1 + 0.044715 * y * y) * (-2 * math.sqrt(2 / math.pi) / math.log(2))
-        return y / (1 + power.clamp_max(_LARGEST_POWER).exp2())
-
-    if not torch.compiler.is_compiling():
-        return F.gelu(x, approximate="tanh")
-    out: Tensor = checkpoint(by_a_power, x.float(), use_reentrant=False)  # or the power is kept
-    return out.to(x.dtype)
-
-
-def _heads(attention: Any, x: Tensor, norm: nn.RMSNorm | None = None) -> Tensor:
-    """[B, ..., heads * D] -> [B, L, heads, D]"""
+def _heads(layer: Any, x: Tensor, norm: nn.RMSNorm | None = None) -> Tensor:
+    """Normalise and split heads: [B, ..., heads * D] -> [B, L, heads, D]."""
     if norm is not None:
         x = F.rms_norm(x, x.shape[-1:], norm.weight.to(x.dtype), norm.eps).to(x.dtype)
-    return x.reshape(len(x), -1, attention.heads, x.shape[-1] // attention.heads)
+    return x.reshape(len(x), -1, layer.heads, x.shape[-1] // layer.heads)
 
 
-def _keys_and_values(attention: Any, x: Tensor) -> KV:
-    keys = _heads(attention, attention.to_k(x), attention.norm_k)
-    return keys, _heads(attention, attention.to_v(x))
-
-
-def _attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    q, k, v = (t.transpose(1, 2) for t in (q, k, v))
-    return F.scaled_dot_product_attention(q, k, v).transpose(1, 2)
+def _keys_and_values(layer: Any, x: Tensor) -> KV:
+    keys = _heads(layer, layer.to_k(x), layer.norm_k)
+    return keys, _heads(layer, layer.to_v(x))
 
 
 def _of_frames(x: Tensor, frames: tuple[int, ...], tokens: int) -> Tensor:
@@ -104,7 +83,7 @@ class Block(WanTransformerBlock):  # type: ignore[misc]
         pattern: Pattern,
         past: tuple[KV, ...] = (),
     ) -> tuple[Tensor, tuple[KV, ...]]:
-        """`x` [B, F, tokens, D] in float32, under `time` [B, F or 1, 6, D].
+        """Transform `x` [B, F, tokens, D] in float32, under `time` [B, F or 1, 6, D].
 
         For a cache, it also returns the keys and values of these frames, and those of the text.
         """
@@ -118,31 +97,29 @@ class Block(WanTransformerBlock):  # type: ignore[misc]
         cross = self.attn2
         text = _keys_and_values(cross, text) if isinstance(text, Tensor) else text
         q = _heads(cross, cross.to_q(self.norm2(x).to(dtype)), cross.norm_q)
-        x = x + cross.to_out[0](_attend(q, *text).reshape(x.shape))
+        x = x + cross.to_out[0](attention(q, *text).reshape(x.shape))
 
         up, _, down = self.ffn.net
-        hidden = _gelu(up.proj(modulated_norm(x, shift2, scale2, eps).to(dtype)))
+        hidden = up.proj(modulated_norm(x, shift2, scale2, eps).to(dtype))
+        hidden = F.gelu(hidden, approximate="tanh")
         kept = tuple((k.detach(), v.detach()) for k, v in (own, text)) if pattern.cached else ()
         return torch.addcmul(x, gate2, down(hidden)), kept
 
     def _among_frames(self, x: Tensor, pattern: Pattern, past: tuple[KV, ...]) -> tuple[Tensor, KV]:
-        attention, tokens = self.attn1, x.shape[2]
-        q = _heads(attention, attention.to_q(x), attention.norm_q)
-        k, v = own = _keys_and_values(attention, x)
+        layer, tokens = self.attn1, x.shape[2]
+        q = _heads(layer, layer.to_q(x), layer.norm_q)
+        k, v = own = _keys_and_values(layer, x)
         if past:
             k, v = (torch.cat(parts, dim=1) for parts in zip(*past, own, strict=True))
         q, k = _rotated(q, pattern.rope[-q.shape[1] :]), _rotated(k, pattern.rope)
         if pattern.sparsity is not None:
-            gate = _heads(attention, self.to_gate_compress(x))
-            return sparse_attention(q, k, v, gate, pattern.grid, pattern.sparsity), own
-        if pattern.mask is not None:
-            q, k, v = (t.transpose(1, 2) for t in (q, k, v))
-            return flex(q, k, v, pattern.mask).transpose(1, 2), own
+            gate = _heads(layer, self.to_gate_compress(x))
+            return attention(q, k, v, SparseTiles(pattern.grid, pattern.sparsity, gate)), own
         if not pattern.seen:
-            return _attend(q, k, v), own
+            return attention(q, k, v, pattern.mask), own
         # The block-causal mask, a chunk at a time: what it hides is never computed.
         parts = [
-            _attend(
+            attention(
                 q[:, chunk.start * tokens : chunk.stop * tokens],
                 *(_of_frames(t, frames, tokens) for t in (k, v)),
             )

@@ -16,6 +16,7 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn.attention.flex_attention import BlockMask
 
+from ...base.condition import Condition
 from ...base.constants import constant
 from ...base.rng import send
 from ...base.schema import Count, Decay
@@ -58,7 +59,8 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
     proj_out: nn.Linear
     scale_shift_table: nn.Parameter
     Settings = WanConfig
-    takes = "text"
+    text_length: int
+    null_is_empty_prompt = True
     lora_targets: tuple[str, ...] = ("to_q", "to_k", "to_v", "to_out.0")
 
     def __init__(self, settings: WanConfig) -> None:
@@ -71,9 +73,9 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
         self.shape = (c.in_channels, *(settings.size or _RELEASED_SIZE))
         self.patch = self.size_multiple = c.patch_size[1]
         self.width, self.depth = c.num_attention_heads * c.attention_head_dim, c.num_layers
+        self.feature_width, self.feature_count = self.width, self.depth
         self.text_width, self.text_length = c.text_dim, settings.text_length
         self.causal, self.sparsity = settings.causal, settings.sparsity
-        self._trained_frames = self.shape[1]
         for block in self.blocks:
             block.__class__ = Block
             if self.sparsity is not None:
@@ -90,7 +92,7 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
         return {f"blocks.{i}.{GATE}.{name}": s for i in layers for name, s in shapes.items()}
 
     def initial_weights(self, seed: int) -> Iterator[tuple[str, Tensor]]:
-        """Self-attention and the MLPs start silent, and each head on random relative positions.
+        """Yield weights whose residual branches start at zero, and heads at random offsets.
 
         With heads that start even, the past and the future look alike, and a small model can take
         very long to learn which way things move.
@@ -117,14 +119,16 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
         self,
         x: Tensor,
         sigma: Tensor,
-        cond: Tensor,
-        features: list[Tensor] | None = None,
+        cond: Condition,
         *,
+        features: list[Tensor] | None = None,
+        sparsity: float | None = None,
         cache: KVCache | None = None,
         commit: bool = False,
     ) -> Tensor:
-        """`sigma` is [B], or [B, F] for each frame.
+        """Predict the velocity. `sigma` is [B], or [B, F] for each frame.
 
+        `sparsity` takes the place of a sparse model's own.
         With a `cache`, `x` is the chunk that follows it, and `commit` adds that chunk to it.
         """
         (_, _, frames, height, width), p = x.shape, self.patch
@@ -139,10 +143,10 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
         time = embedder.time_embedder(waves.to(dtype)).view(len(x), -1, 1, self.width)
         times = embedder.time_proj(F.silu(time)).view(len(x), -1, 6, self.width).float()
 
-        pattern, past = self._pattern((frames, height // p, width // p), cache, x.device)
+        pattern, past = self._pattern((frames, height // p, width // p), cache, sparsity, x.device)
         texts: Sequence[Tensor | KV] | None = cache.text if cache else None
         if texts is None or torch.is_grad_enabled():
-            texts = [embedder.text_embedder(self._padded(cond).to(dtype))] * self.depth
+            texts = [embedder.text_embedder(self._padded(cond["text"]).to(dtype))] * self.depth
         kept = []
         for i, (block, text) in enumerate(zip(self.blocks, texts, strict=True)):
             x, pairs = block(x, times, text, pattern, tuple(kvs[i] for kvs in past))
@@ -159,24 +163,29 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
         out = rearrange(out, "b f (h w) (p q c) -> b c f (h p) (w q)", h=height // p, p=p, q=p)
         return out.float()
 
-    def _padded(self, cond: Tensor) -> Tensor:
-        """To look at a GPU's texts would be to wait for it, so there a long row is a long text."""
-        if cond.shape[1] > self.text_length and (
-            not cond.is_cpu or cond[:, self.text_length :].any()
+    def _padded(self, text: Tensor) -> Tensor:
+        """Pad or cut texts to `text_length`. Wan takes no mask, and its padding is zeros."""
+        # To look at a GPU's texts would be to wait for it, so there a long row is a long text.
+        if text.shape[1] > self.text_length and (
+            not text.is_cpu or text[:, self.text_length :].any()
         ):
             _warn_of_long_texts(self.text_length)
-        return F.pad(cond, (0, 0, 0, self.text_length - cond.shape[1]))
+        return F.pad(text, (0, 0, 0, self.text_length - text.shape[1]))
 
     def _pattern(
-        self, grid: tuple[int, int, int], cache: KVCache | None, device: torch.device
+        self,
+        grid: tuple[int, int, int],
+        cache: KVCache | None,
+        sparsity: float | None,
+        device: torch.device,
     ) -> tuple[Pattern, list[tuple[KV, ...]]]:
-        """And the cached frames that it refers to."""
+        """The pattern of self-attention, and the cached frames that it refers to."""
         causal, width = self.causal, self.config.attention_head_dim
         if causal and cache:
             chunk = range(cache.length, cache.length + grid[0])
             seen = causal.seen_by(chunk)
             # Beyond the training length the sinks follow, at a distance that training has seen.
-            drift = max(chunk.stop - max(self._trained_frames, len(seen)), 0)
+            drift = max(chunk.stop - max(self.shape[1], len(seen)), 0)
             places = [f + drift * (f < min(causal.sink_size, chunk.start)) for f in seen]
             rope = _rope(tuple(f - places[0] for f in places), *grid[1:], width, device)
             past = [cache.frames[f] for f in seen if f < chunk.start]
@@ -189,7 +198,7 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
         if causal:
             spans = tuple((chunk, tuple(causal.seen_by(chunk))) for chunk in causal.chunks(grid[0]))
             return Pattern(grid, rope, spans), []
-        sparsity = self.ramp() if self.ramp and self.training else self.sparsity
+        sparsity = self.sparsity if sparsity is None else sparsity
         level = None if sparsity is None else torch.tensor(sparsity, dtype=torch.float64)
         return Pattern(grid, rope, sparsity=level), []
 
@@ -205,7 +214,7 @@ def _causal_mask(causal: Causality, grid: tuple[int, int, int], device: torch.de
 def _rope(
     frames: tuple[int, ...], rows: int, columns: int, width: int, device: torch.device
 ) -> Tensor:
-    """RoPE sees only differences, so windows that are numbered from zero share these."""
+    """The cached RoPE table of a window, whose frames are numbered from zero."""
     return send(rope_table(list(frames), rows, columns, width), device)
 
 

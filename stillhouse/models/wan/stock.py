@@ -1,24 +1,49 @@
-"""The scheduler and the call with which diffusers' WanPipeline samples as a card does.
+"""diffusers' WanPipeline: a tiny one, and the scheduler and call that sample as a card does.
 
 That pipeline takes a count of steps, and no list. But a scheduler's shift and terminal stretch
 bend an even grid in the same way as our shift does, so the two can be set to give our levels.
 """
 
+import string
 from typing import Any
 
 from ...base.extras import need
-from ...cards.card import ModelCard
-from ...sampling.samplers import FlowSampler
-from ..base import Denoiser
+from ..diffusers_family import StockSampling
 
+TEXT_LENGTH = 512  # the tokens that the releases read
 _SHIFTS = (0.01, 30.0)  # within these, a larger one bends the scheduler's grid more
 _TOLERANCE = 1e-5
 
 
-def wan_scheduler(card: ModelCard, model: Denoiser) -> tuple[Any, bool]:
-    """And whether a count of steps gives the card's levels. If not, it leaves a list as it is."""
-    kind, sampler = need("diffusers").FlowMatchEulerDiscreteScheduler, card.build_sampler()
-    levels, stochastic = sampler.levels(model), sampler.method == "stochastic"
+def toy_pipeline() -> Any:
+    diffusers, transformers = need("diffusers"), need("transformers")
+    pieces = ["<pad>", "</s>", "<unk>", "▁", *string.ascii_letters, *string.digits, *",.!?"]
+    tokenizer = transformers.T5Tokenizer(vocab=[(piece, -1.0) for piece in pieces], extra_ids=0)
+    sizes = {"d_model": 32, "d_kv": 8, "d_ff": 32, "num_layers": 1, "num_heads": 2}
+    return diffusers.WanPipeline(
+        tokenizer=tokenizer,
+        text_encoder=transformers.UMT5EncoderModel(
+            transformers.UMT5Config(vocab_size=len(tokenizer), **sizes)
+        ),
+        vae=diffusers.AutoencoderKLWan(base_dim=3, dim_mult=[1, 1, 1, 1], num_res_blocks=1),
+        transformer=diffusers.WanTransformer3DModel(
+            num_layers=2,
+            num_attention_heads=2,
+            attention_head_dim=12,
+            text_dim=32,
+            freq_dim=32,
+            ffn_dim=32,
+        ),
+        scheduler=diffusers.UniPCMultistepScheduler(
+            prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=3.0
+        ),
+    )
+
+
+def scheduler_for(sampling: StockSampling) -> tuple[Any, bool]:
+    """A scheduler, and whether a count of steps gives the card's levels. Else it takes a list."""
+    kind = need("diffusers").FlowMatchEulerDiscreteScheduler
+    levels, stochastic = sampling.levels, sampling.stochastic
 
     def tried(shift: float) -> tuple[Any, list[float]]:
         terminal = levels[-1] if len(levels) > 1 else None
@@ -36,24 +61,21 @@ def wan_scheduler(card: ModelCard, model: Denoiser) -> tuple[Any, bool]:
     return kind(stochastic_sampling=stochastic), False
 
 
-def wan_call(
-    card: ModelCard, model: Denoiser, size: tuple[int, ...]
-) -> tuple[list[str], list[str]]:
-    """The lines before the call, and its arguments. `size` is frames, height and width."""
-    sampler, before = card.build_sampler(), []
-    guidance = sampler.guidance if isinstance(sampler, FlowSampler) else 1.0
-    if not wan_scheduler(card, model)[1]:
-        sigmas = [round(level, 8) for level in sampler.levels(model)]
+def call_for(sampling: StockSampling, text_length: int) -> tuple[list[str], list[str]]:
+    """The lines before the pipeline's call, and its arguments."""
+    before = []
+    if not scheduler_for(sampling)[1]:
         before = [
             "set_timesteps = pipe.scheduler.set_timesteps  # this pipeline takes no list",
             "pipe.scheduler.set_timesteps = lambda _, device: set_timesteps(",
-            f"    sigmas={sigmas}, device=device",
+            f"    sigmas={[round(level, 8) for level in sampling.levels]}, device=device",
             ")",
         ]
     names = ("num_frames", "height", "width", "num_inference_steps", "guidance_scale")
-    call = [f"{n}={v}" for n, v in zip(names, (*size, sampler.steps, guidance), strict=True)]
-    if card.negative_prompt and guidance != 1:
-        call.append(f"negative_prompt=[{card.negative_prompt!r}]")
-    if (length := card.model_config.get("text_length", 512)) != 512:
-        call.append(f"max_sequence_length={length}")
+    values = (*sampling.size, len(sampling.levels), sampling.guidance)
+    call = ['["a red apple"]', *(f"{n}={v}" for n, v in zip(names, values, strict=True))]
+    if sampling.negative_prompt and sampling.guidance != 1:
+        call.append(f"negative_prompt=[{sampling.negative_prompt!r}]")
+    if text_length != TEXT_LENGTH:
+        call.append(f"max_sequence_length={text_length}")
     return before, call

@@ -7,8 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..base.schema import Fraction, Natural, NonNegative, Positive
-from ..models.musicgen.network import AudioLM, Cache, Conditions
+from ...base.condition import Condition
+from ...base.schema import Fraction, Natural, NonNegative, Positive
+from .network import AudioLM, Cache
 
 _KEPT = 0.4  # of a window, as the next one's prompt
 _UNKNOWN = -1
@@ -61,7 +62,7 @@ class TokenSampler(Choice):
     def __call__(
         self,
         model: AudioLM,
-        conditions: Callable[[int], Conditions],
+        conditions: Callable[[int], Condition],
         prompt: Tensor,
         uniform: Tensor,
         window: int,
@@ -79,11 +80,12 @@ class TokenSampler(Choice):
             codes = torch.cat([codes[..., :start], made], dim=2)
         return codes
 
-    def _window(self, model: AudioLM, cond: Conditions, prompt: Tensor, uniform: Tensor) -> Tensor:
+    def _window(self, model: AudioLM, cond: Condition, prompt: Tensor, uniform: Tensor) -> Tensor:
         known, guided = prompt.shape[2], self.guidance != 1
         codes = F.pad(prompt, (0, uniform.shape[2] - known), value=_UNKNOWN)
         sequence, uniform = delayed(codes, model.special), delayed(uniform, 0)
-        cond, cache = cond.and_none() if guided else cond, Cache(sequence.shape[2] - 1)
+        cond = Condition.cat([cond, cond.map(torch.zeros_like)]) if guided else cond
+        cache = Cache(sequence.shape[2] - 1)
         for place in range(known + 1, sequence.shape[2]):
             tokens = sequence[..., cache.done : place]
             logits = model(tokens.repeat(1 + guided, 1, 1), cond, cache)[:, :, -1]

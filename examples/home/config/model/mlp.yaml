@@ -1,0 +1,4 @@
+# @package model
+family: mlp
+width: 48
+depth: 3

@@ -1,0 +1,112 @@
+"""The base of the families that wrap diffusers' classes: their releases, prompts and exports."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..base import hub, reading
+from ..base.errors import UserError
+from ..base.extras import need
+from ..base.schema import parse
+from .adapted import AdaptedConfig
+from .family import ModelFamily, Release
+from .lora import from_diffusers
+
+# A pipeline with one of these is another model than the one that its denoiser's class suggests.
+_TELLING_PARTS = {
+    *("text_encoder_2", "transformer_2", "vqvae", "controlnet", "bert", "prior", "processor"),
+    *("vae", "text_encoder"),
+}
+
+
+@dataclass(frozen=True)
+class StockSampling:
+    """How a card samples, which its exported pipeline must repeat."""
+
+    levels: list[float]
+    on_released_levels: bool  # then a count of steps is all that a call needs
+    stochastic: bool
+    guidance: float
+    negative_prompt: str | None
+    size: tuple[int, ...]  # in pixels: any frames, then the height and the width
+
+
+class DiffusersFamily(ModelFamily):
+    """A family whose `network.py` subclasses a model of diffusers. It imports that on first use."""
+
+    network: str  # our class, in `network.py` beside the family's module
+    denoiser_class: str  # diffusers' class that it adapts,
+    part = "transformer"  # and its name in a pipeline
+    pipeline_class: str
+    steps, guidance = 50, 1.0  # of the stock pipeline
+    loads_lora = True  # the stock pipeline has `load_lora_weights`
+    stock_noise = True
+
+    @property
+    def sampler(self) -> dict[str, Any]:
+        """The stock pipeline's sampler, as a card gives it."""
+        return {"method": "euler", "steps": self.steps, "guidance": self.guidance}
+
+    def build(self, config: Mapping[str, Any]) -> Any:
+        package = type(self).__module__.rpartition(".")[0]
+        network = getattr(need(".network", package), self.network)
+        settings = parse(getattr(network, "Settings", AdaptedConfig), config, "model_config.")
+        with self.explaining(TypeError, NotImplementedError):
+            return network(settings)
+
+    def resized(self, config: dict[str, Any], shape: tuple[int, ...]) -> dict[str, Any]:
+        return config | {"size": shape[1:]}
+
+    def has_denoiser(self, components: Mapping[str, str]) -> bool:
+        return components.get(self.part) == self.denoiser_class
+
+    def recognises(self, folder: Path) -> bool:
+        parts = hub.components(folder) if (folder / hub.INDEX).is_file() else {}
+        wanted = _TELLING_PARTS.intersection(self.encoder_parts)
+        return self.has_denoiser(parts) and _TELLING_PARTS & parts.keys() == wanted
+
+    def read_release(self, name: str, folder: Path) -> Release:
+        network = hub.part(folder, self.part)
+        paths = {
+            "network": network / "config.json",
+            "scheduler": hub.part(folder, "scheduler") / "scheduler_config.json",
+        }
+        if (weights := hub.weights_in(network)) is None:
+            raise UserError(f"Found no weights in {network}.")
+        config = {
+            key: {k: v for k, v in reading.read_json(path).items() if not k.startswith("_")}
+            for key, path in paths.items()
+        }
+        return Release(config, weights, self.sampler, has_encoders=bool(self.encoder_parts))
+
+    def adapter_name(self, stored: str) -> str:
+        """Rename a tensor of an exported adapter, which has diffusers' names."""
+        return from_diffusers(stored.removeprefix(f"{self.part}."))
+
+    def text_pipeline(self, parts: Mapping[str, Any], **settings: Any) -> Any:
+        """A stock pipeline of these parts alone, for its `encode_prompt`."""
+        kind = getattr(need("diffusers"), self.pipeline_class)
+        needed = (
+            p.name for p in inspect.signature(kind).parameters.values() if p.default is p.empty
+        )
+        return kind(**(dict.fromkeys(needed) | dict(parts) | settings))
+
+    # Export.
+
+    def stock_config(self, config: Mapping[str, Any], shape: Sequence[int]) -> dict[str, Any]:
+        """The `config.json` of diffusers' model."""
+        return {
+            "_class_name": self.denoiser_class,
+            "_diffusers_version": need("diffusers").__version__,
+            **config["network"],
+        }
+
+    def stock_scheduler(self, config: Mapping[str, Any], sampling: StockSampling) -> Any:
+        """The scheduler with which the stock pipeline samples as the card does."""
+        raise NotImplementedError
+
+    def stock_call(self, model: Any, sampling: StockSampling) -> tuple[list[str], list[str]]:
+        """The source of a call to the stock pipeline: the lines before it, and its arguments."""
+        raise NotImplementedError

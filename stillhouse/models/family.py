@@ -1,0 +1,215 @@
+"""Model families: all that the rest of the code asks about an architecture."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, TypeVar, cast
+
+import torch
+from torch import nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
+
+from ..base.condition import Condition
+from ..base.errors import UserError, unknown
+from ..base.extras import need
+from ..base.links import Link
+from ..base.registry import Registry
+from .autoencoder import Autoencoder
+from .causal import Causality
+from .weights import Weights
+
+# What a model does, which decides the solvers that train it and the pipeline that loads it.
+Task = Literal["denoiser", "codec", "frozen_codec", "decoder", "audio_lm", "tts"]
+F = TypeVar("F", bound=type["ModelFamily"])
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """The keys of the config's `model` section that every denoiser has. A family extends it."""
+
+    family: str
+    text_encoder: str
+    pretrained: str | None
+
+
+@dataclass(frozen=True)
+class DataSpec:
+    """The data that a fresh network must fit."""
+
+    shape: tuple[int, ...]  # of one sample
+    num_classes: int = 0
+    text_width: int = 0
+
+
+@dataclass(frozen=True)
+class Release:
+    """A model as its makers published it, in the terms of a card."""
+
+    config: dict[str, Any]
+    weights: Path
+    sampler: dict[str, Any] = field(default_factory=dict)
+    has_encoders: bool = False  # its folder holds a text encoder, and perhaps a VAE
+    has_codec: bool = False
+    prefix: str = ""  # of its tensors' names, in a file that it shares
+
+
+class ModelFamily:
+    """One architecture. A new denoiser needs only `Config`, `configure` and `build`."""
+
+    name = ""  # set by `register_family`
+    task: Task = "denoiser"
+    Config: Any = None  # the type of the `model` section; None: it is never trained from nothing
+    unused_keys: tuple[str, ...] = ()  # of that section
+    sample_axes: int | None = None  # 3 for images, 4 for videos; None: any
+
+    # The network.
+
+    def configure(self, model: Any, data: DataSpec) -> dict[str, Any]:
+        """Describe a fresh network in plain values, which its card stores as `model_config`."""
+        raise NotImplementedError
+
+    def build(self, config: Mapping[str, Any]) -> Any:
+        """Construct the network that a `model_config` describes."""
+        raise NotImplementedError
+
+    def empty(self, config: Mapping[str, Any]) -> Any:
+        """Build the network with its parameters on the meta device: shapes without memory."""
+        with self.explaining(ValueError), _meta_parameters():
+            network = self.build(config)
+        if len(list(network.named_parameters(remove_duplicate=False))) > len(
+            list(network.parameters())
+        ):
+            raise UserError(f"This {self.name} model has one parameter under two names. Untie it.")
+        return network
+
+    def initial_weights(self, config: Mapping[str, Any], seed: int) -> Weights:
+        weights: Weights | None = self.empty(config).initial_weights(seed)
+        if weights is not None:
+            return weights
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            return list(self.build(config).state_dict().items())
+
+    @contextmanager
+    def explaining(self, *errors: type[Exception]) -> Iterator[None]:
+        """Turn these errors of a constructor into a short message."""
+        try:
+            yield
+        except UserError:
+            raise
+        except errors as error:
+            raise UserError(f"Cannot build this {self.name} model: {error}") from None
+
+    def model_keys(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        """What the config's `model` section would say of a saved network."""
+        return dict(config)
+
+    def resized(self, config: dict[str, Any], shape: tuple[int, ...]) -> dict[str, Any]:
+        """The config of the same weights, with `shape` as the usual shape of a sample."""
+        return config
+
+    def with_causality(self, config: dict[str, Any], causal: Causality | None) -> dict[str, Any]:
+        """The config of the same weights, with causal attention or, for None, without."""
+        if causal:
+            raise UserError(
+                f"A {self.name} model cannot be causal: this solver needs videos and a Wan model. "
+                "Try dset=moving_digits or dset=videos."
+            )
+        return config
+
+    def with_sparsity(self, config: dict[str, Any], sparsity: float) -> dict[str, Any]:
+        """The config of the same weights, with sparse attention."""
+        raise UserError(f"vsa.sparsity applies to Wan models alone, not to a {self.name} model.")
+
+    def dummy_size(self, config: Mapping[str, Any]) -> tuple[int, ...] | None:
+        """The height and width of `dset=dummy`, if they are not the network's own."""
+        return None
+
+    # Released checkpoints.
+
+    stock_noise = False  # a seed gives the noise that it gives in the stock pipeline
+
+    def toys(self) -> dict[str, Callable[[], Any]]:
+        """Makers of tiny random pipelines, by the reference that names each."""
+        return {}
+
+    def recognises(self, folder: Path) -> bool:
+        """Whether a folder holds a release of this family, in its library's layout."""
+        return False
+
+    def read_release(self, name: str, folder: Path) -> Release:
+        raise NotImplementedError
+
+    def published(self, name: str, model: Any) -> tuple[dict[str, Any], dict[str, Any]] | None:
+        """The config and the sampler of a hub id, if they are known without a download.
+
+        `model` is the section of the `model` preset whose `pretrained` is that id, or None.
+        """
+        return None
+
+    def tensor_name(self, stored: str) -> str | None:
+        """The network's name for a stored tensor. None for a tensor that is not its own."""
+        return stored
+
+    def adapter_name(self, stored: str) -> str:
+        """The network's name for a stored tensor of a LoRA adapter."""
+        return stored
+
+    # The frozen models in a release's folder. The defaults serve a text encoder of transformers.
+
+    Autoencoder: type[Autoencoder] = Autoencoder
+    encoder_parts: tuple[str, ...] = ("vae", "text_encoder", "tokenizer")  # of a pipeline
+    empty_prompt = ""
+
+    def same_encoders(self, a: Link, b: Link) -> bool:
+        """Whether two releases are known to share their encoders, whatever their files' hashes."""
+        return False
+
+    def load_text_encoder(self, folder: Path) -> nn.Module:
+        """Load the text encoder from a folder in transformers' layout."""
+        load = need("transformers").AutoModelForTextEncoding.from_pretrained
+        model: nn.Module = load(folder, trust_remote_code=False)
+        return model
+
+    def encode_prompt(self, parts: dict[str, Any], prompt: str, device: torch.device) -> Condition:
+        """Encode one prompt. `parts` holds the tokenizers and text encoders, by their names."""
+        tokens = parts["tokenizer"](prompt, truncation=True, return_tensors="pt").input_ids
+        return Condition.of_text(parts["text_encoder"](input_ids=tokens.to(device))[0])
+
+
+FAMILIES: Registry[ModelFamily] = Registry("model family", "models/*/family.py")
+
+
+def register_family(name: str) -> Callable[[F], F]:
+    """Decorate a `ModelFamily` to offer it as `model.family=NAME`, and to load its cards."""
+
+    def register(kind: F) -> F:
+        (family := kind()).name = name
+        FAMILIES.register(name, family, kind)
+        return kind
+
+    return register
+
+
+def config_type(name: object, task: Task) -> Any:
+    """The type of the `model` section whose `family` is `name`, for a fresh model of `task`."""
+    choices = [key for key, family in FAMILIES.items() if family.task == task and family.Config]
+    if name not in choices:
+        raise unknown("model.family" + " of a codec" * (task == "codec"), name, choices)
+    return FAMILIES[str(name)].Config
+
+
+def family_of_release(folder: Path) -> ModelFamily | None:
+    return next((family for family in FAMILIES.values() if family.recognises(folder)), None)
+
+
+@contextmanager
+def _meta_parameters() -> Iterator[None]:
+    """Put new parameters on the meta device. Buffers and other tables stay real."""
+
+    def emptied(module: nn.Module, name: str, new: nn.Parameter) -> nn.Parameter:
+        return new if new.is_meta else nn.Parameter(new.to("meta"), new.requires_grad)
+
+    with register_module_parameter_registration_hook(cast(Any, emptied)):
+        yield

@@ -1,0 +1,39 @@
+"""Wan's causal VAE, for videos. Its first frame has a latent frame of its own."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from ..autoencoder import Autoencoder, frozen_pass
+
+
+class WanAutoencoder(Autoencoder):
+    takes_video = True
+
+    @property
+    def channels(self) -> int:
+        return int(self.config.get("z_dim", 16))
+
+    @property
+    def factor(self) -> int:
+        return int(2 ** len(self.config["temperal_downsample"]))
+
+    @property
+    def time_factor(self) -> int:
+        return int(2 ** sum(self.config["temperal_downsample"])) if self.takes_video else 1
+
+    def mean_and_deviation(self) -> tuple[list[float], list[float]]:
+        return self.config["latents_mean"], self.config["latents_std"]
+
+    def decode_chunks(self, chunks: Iterator[Tensor]) -> Iterator[Tensor]:
+        """Decode successive parts of some videos. The decoder remembers two frames."""
+        vae, first = self.network, True
+        memory = [None] * sum(isinstance(layer, torch.nn.Conv3d) for layer in vae.decoder.modules())
+        for chunk in chunks:
+            frames = []
+            with frozen_pass(self.device):
+                for frame in vae.post_quant_conv(self.unnormalised(chunk)).split(1, dim=2):
+                    frames.append(vae.decoder(frame, memory, [0], first_chunk=first))
+                    first = False
+            yield torch.cat(frames, dim=2)
