@@ -1,8 +1,11 @@
 """Muon (Jordan et al., 2024) for matrices, and AdamW for the rest.
 
 Its steps are scaled to the size of AdamW's (Liu et al., 2025, arXiv:2502.16982), so that one rate
-serves both. torch's own Muon takes matrices alone, one at a time and in bfloat16, which most CPUs
-only emulate.
+serves both.
+
+`torch.optim.Muon` (2.13) would give other results: it always orthogonalises in bfloat16, which most
+CPUs only emulate. It also refuses all but 2-D parameters, so convolutions too, takes them one at a
+time, and cannot skip a step on the device.
 """
 
 import math
@@ -14,6 +17,7 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor, distribute_tensor
 
+from ..base.rng import send
 from ..models.weights import whole
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
@@ -25,7 +29,7 @@ Shape = tuple[int, ...] | None  # None: not a matrix
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
-    """[N, rows, columns], with their singular values brought near to 1."""
+    """Bring the singular values of `matrices` [N, rows, columns] near to 1."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalised(matrices.mT).mT
     a, b, c = _NEWTON_SCHULZ
@@ -46,8 +50,15 @@ def _unless(skip: Tensor | None, new: Sequence[Tensor], old: Sequence[Tensor]) -
     return [a if skip is None else torch.where(skip, b, a) for a, b in zip(new, old, strict=True)]
 
 
+def _bias_corrections(beta: float, counts: list[int] | Tensor) -> Sequence[Any]:
+    """Adam's 1 - beta^n for each count. In float32, the subtraction would lose most digits."""
+    if isinstance(counts, Tensor):
+        return (1 - torch.pow(beta, counts.double())).float().unbind()
+    return [1 - beta**n for n in counts]
+
+
 class Muon(torch.optim.Optimizer):
-    """`betas[0]` is the momentum of both parts."""
+    """Muon for matrices and AdamW for other parameters. `betas[0]` is the momentum of both."""
 
     def __init__(
         self,
@@ -63,7 +74,7 @@ class Muon(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: None = None, skip: Tensor | None = None) -> None:  # type: ignore[override]
-        """Where the scalar `skip` is true, no tensor changes, and the host need not look at it."""
+        """Take a step, unless the boolean scalar `skip` is true. The host never reads `skip`."""
         for group in self.param_groups:
             alike: dict[Shape, list[Tensor]] = defaultdict(list)
             for p in group["params"]:
@@ -91,7 +102,7 @@ class Muon(torch.optim.Optimizer):
     def _muon(
         self, parameters: list[Tensor], grads: list[Tensor], means: list[Tensor], group: Any
     ) -> list[Tensor]:
-        """Every rank works on the whole of a sharded matrix, and keeps its own part."""
+        """Muon's steps. Every rank orthogonalises a whole sharded matrix, and keeps its part."""
         nesterov = torch._foreach_lerp(grads, means, group["betas"][0])
         ahead = torch.stack([whole(each) for each in nesterov])
         matrices = orthogonalised(ahead.flatten(2))
@@ -115,11 +126,28 @@ class Muon(torch.optim.Optimizer):
         torch._foreach_lerp_(
             squares, _unless(skip, torch._foreach_mul(grads, grads), squares), 1 - second
         )
-        for p in parameters:
-            self.state[p]["count"] = self.state[p].get("count", 0) + 1
-        counts = [self.state[p]["count"] for p in parameters]
-        scales = torch._foreach_div(squares, [1 - second**n for n in counts])
+        counts = self._count(parameters, skip)
+        scales = torch._foreach_div(squares, _bias_corrections(second, counts))
         torch._foreach_sqrt_(scales)
         torch._foreach_add_(scales, group["eps"])
-        torch._foreach_mul_(scales, [1 - first**n for n in counts])
+        torch._foreach_mul_(scales, _bias_corrections(first, counts))
         return list(torch._foreach_div(means, scales))
+
+    def _count(self, parameters: list[Tensor], skip: Tensor | None) -> list[int] | Tensor:
+        """Count this step unless it is skipped, and return each parameter's number of steps.
+
+        Only the device knows of a `skip`, so the number is then a tensor there, in the slot `step`.
+        Otherwise it is an integer, in the slot `count`. A checkpoint may hold either.
+        """
+        states = [self.state[p] for p in parameters]
+        if skip is None:
+            for state in states:
+                state["count"] = int(state.pop("step", state.get("count", 0))) + 1
+            return [state["count"] for state in states]
+        for state in states:
+            if "step" not in state:
+                state["step"] = skip.new_full((), state.pop("count", 0), dtype=torch.float32)
+            state["step"] = send(state["step"], skip.device)  # it is restored on the CPU
+        counts = torch.stack([state["step"] for state in states]) + ~skip
+        torch._foreach_copy_([state["step"] for state in states], counts.unbind())
+        return counts

@@ -1,7 +1,13 @@
+import json
+
 import pytest
 import torch
+from support import assert_identical
 
 from stillhouse.builders import get_optimizer
+from stillhouse.engine.learner import Learner
+from stillhouse.engine.state import load_tensors, save_tensors, saved_shapes
+from stillhouse.engine.world import World
 from stillhouse.optim.muon import orthogonalised
 
 
@@ -32,3 +38,51 @@ def test_it_follows_torchs_muon_on_matrices_and_adamw_on_the_rest():
     torch.testing.assert_close(ours[2], theirs[2])
     for before, a, b in zip(start[:2], ours[:2], theirs[:2], strict=True):  # theirs is in bfloat16
         assert (a - b).norm() < 0.03 * (b - before).norm()
+
+
+def new_learner():
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Linear(4, 1))
+    return Learner(model, get_optimizer(model, {"optimizer": "muon", "lr": 0.1}), World())
+
+
+def stepped(learner, seeds, on_device):
+    """Takes a step for each seed of the gradients. None gives NaNs, and the step is skipped."""
+    for seed in seeds:
+        torch.manual_seed(seed or 0)
+        for p in learner.parameters.values():
+            p.grad = torch.randn_like(p) * (torch.nan if seed is None else 1)
+        if on_device:
+            learner.optimizer.step(skip=torch.tensor(seed is None))
+        elif seed is not None:
+            learner.optimizer.step()
+    return learner
+
+
+@pytest.mark.parametrize("seeds", [(None, 1, 2, 3), (1, None, None, 2, 3), (1, 2, 3, None)])
+def test_a_run_with_a_skipped_step_equals_the_run_without_it(seeds):
+    found = stepped(new_learner(), seeds, on_device=True)
+    device, host = (stepped(new_learner(), (1, 2, 3), on_device) for on_device in (True, False))
+    assert_identical(found.module.state_dict(), host.module.state_dict())
+    assert_identical(found.tensors(), device.tensors())
+    assert found.counters() == device.counters()
+
+
+@pytest.mark.parametrize("saved_on_device", [False, True])
+@pytest.mark.parametrize("resumed_on_device", [False, True])
+def test_resuming_after_a_skipped_step_is_exact(saved_on_device, resumed_on_device, tmp_path):
+    first, second = stepped(new_learner(), (1, 2, None), saved_on_device), new_learner()
+    save_tensors(first.tensors(), tmp_path, World())
+    second.restore(json.loads(json.dumps(first.counters())), saved_shapes(tmp_path))
+    load_tensors(second.tensors(), tmp_path, World())
+    stepped(second, (3, None, 4), resumed_on_device)
+    expected = stepped(new_learner(), (1, 2, 3, 4), resumed_on_device)
+    assert_identical(second.tensors(), expected.tensors())
+    assert second.counters() == expected.counters()
+
+
+def test_steps_on_the_host_keep_the_first_releases_checkpoint_layout():
+    learner = stepped(new_learner(), (1, 2), on_device=False)
+    names = ["0.bias/count", "1.weight/count", "1.bias/count"]
+    assert learner.counters()["slots"] == dict.fromkeys(names, 2)
+    assert not [name for name in learner.tensors() if name.endswith("/step")]
