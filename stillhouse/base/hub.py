@@ -19,7 +19,8 @@ LORA_FILE = "pytorch_lora_weights.safetensors"
 MUSICGEN = ("musicgen", "musicgen_melody")  # whose one file holds a codec and a text encoder too
 OPTIONAL_PARTS = ("safety_checker", "feature_extractor", "image_encoder")
 
-# In order of preference. `.bin` files are read with weights_only=True.
+# In order of preference. `.bin` files are read with weights_only=True. huggingface_hub's
+# constants name neither diffusers' files nor fp16 variants, and it has no rule to choose a copy.
 _STEMS = ("diffusion_pytorch_model", "model", "pytorch_model")
 _WEIGHTS = [
     name
@@ -30,7 +31,7 @@ _WEIGHTS = [
     )
 ]
 _VOCABULARIES = (["tokenizer.json"], ["vocab.json", "merges.txt"], ["vocab.txt"], ["spiece.model"])
-_SMALL = (".json", ".txt", ".model", ".jinja", ".md", ".yaml", LORA_FILE)
+_SMALL = ["*.json", "*.txt", "*.model", "*.jinja", "*.md", "*.yaml", f"*{LORA_FILE}", "LICENSE*"]
 
 
 def locate(name: str, revision: str | None = None) -> tuple[Path, str | None]:
@@ -57,7 +58,7 @@ def locate(name: str, revision: str | None = None) -> tuple[Path, str | None]:
 
 
 def cached(name: str, revision: str | None = None) -> Path | None:
-    """The folder of a hub id, if all of it is here."""
+    """The cached folder of a hub id, if the copy is complete."""
     find = need("huggingface_hub").snapshot_download
     with suppress(OSError, ValueError):
         here = find(name, revision=revision, local_files_only=True, allow_patterns=["*config.json"])
@@ -66,6 +67,10 @@ def cached(name: str, revision: str | None = None) -> Path | None:
 
 
 def is_id(name: str) -> bool:
+    """Whether `name` has the form of a hub id.
+
+    The library's `validate_repo_id` would make a mistyped path ask for an optional extra.
+    """
     return bool(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name, re.ASCII))
 
 
@@ -78,7 +83,7 @@ def peek(name: str) -> dict[str, str]:
 
 
 def download(name: str, revision: str | None) -> Path:
-    """Whatever the cache lacks of it."""
+    """Download the needed files that the cache lacks, and return the model's folder."""
     hub = need("huggingface_hub")
     wanted = _needed(hub.list_repo_files(name, revision=revision))
     return Path(hub.snapshot_download(name, revision=revision, allow_patterns=wanted))
@@ -92,7 +97,7 @@ def components(pipeline: Path) -> dict[str, str]:
 
 
 def model_type(folder: Path) -> str | None:
-    """Of a model in transformers' layout."""
+    """The `model_type` in the config of a model in transformers' layout."""
     config = reading.read_json(path) if (path := folder / "config.json").is_file() else None
     return config.get("model_type") if isinstance(config, dict) else None
 
@@ -127,17 +132,18 @@ def spare_weights(folder: Path) -> set[Path]:
 
 
 def licence_of(folder: Path) -> str | None:
-    """What the front matter of a model's README declares."""
-    with suppress(UserError, yaml.YAMLError, AttributeError, TypeError):
-        match = re.match(r"\s*---\n(.*?)\n---", reading.read_text(folder / "README.md"), re.DOTALL)
-        front = yaml.safe_load(match[1] if match else "")
+    """The licence that the front matter of a model's README declares, if it can be read."""
+    parse = need("huggingface_hub").RepoCard
+    with suppress(UserError, yaml.YAMLError, ValueError, TypeError):
+        text = reading.read_text(folder / "README.md")  # `RepoCard.load` takes no UTF-16 or limit
+        front = parse(text).data if text.lstrip().startswith("---") else {}  # or it would warn
         name = front.get("license_name") or front["license"] if "license" in front else None
         return ", ".join(name) if isinstance(name, list) else name and str(name)
     return None
 
 
 def sha256(path: Path) -> str:
-    """The cache names a large file by its hash."""
+    """A file's SHA-256. The cache names large files by it, so those are not read."""
     real = path.resolve()
     return real.name if real.parent.name == "blobs" and len(real.name) == 64 else files.sha256(path)
 
@@ -169,8 +175,8 @@ def _is_complete(folder: Path) -> bool:
 
 
 def _needed(names: list[str]) -> list[str]:
-    """Of a repository's files: the small ones, and one copy of each folder's weights."""
-    wanted = [name for name in names if name.endswith(_SMALL) or name.startswith("LICENSE")]
+    """Patterns for the files to download: the small ones, and one copy of each folder's weights."""
+    wanted = list(need("huggingface_hub.utils").filter_repo_objects(names, allow_patterns=_SMALL))
     for folder in {PurePosixPath(name).parent for name in names}:
         best = next((name for name in _WEIGHTS if str(folder / name) in names), None)
         if best and best.endswith(".index.json"):
