@@ -55,7 +55,7 @@ class OneDNNMatmulPass(CustomGraphPass):
                         _aten.clone.default, (a,), {"memory_format": torch.contiguous_format}
                     )
                 a.meta["val"] = left.contiguous()
-            node.target, node.args = torch.ops.stillhouse.trained_model.default, (a, b, bias)
+            node.target, node.args = torch.ops.stillhouse.product.default, (a, b, bias)
 
     def uuid(self) -> Any:
         return get_hash_for_files((__file__,))
