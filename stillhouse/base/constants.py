@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def constant(function: Callable[P, T]) -> Callable[P, T]:
-    """Caches the latest results. They are real tensors, even if a plan is the first to ask."""
+    """Cache a function's latest results, as real tensors even when a plan asks first."""
 
     @functools.lru_cache(maxsize=64)
     @functools.wraps(function)

@@ -6,7 +6,10 @@ from .errors import UserError, unknown
 
 
 def pick_device(name: str | torch.device | None, local_rank: int = 0) -> torch.device:
-    """`auto` or None is this rank's CUDA device if there is one, else the CPU (on a Mac too)."""
+    """Resolve a device's name.
+
+    `auto` or None is this rank's CUDA device if there is one, else the CPU (on a Mac too).
+    """
     if name is None or name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     kind, _, index = str(name).partition(":")

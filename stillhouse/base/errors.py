@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 class UserError(ValueError):
-    """Commands print the message alone, without a traceback, and exit non-zero."""
+    """A mistake that a user can fix. Commands print it with no traceback, and exit non-zero."""
 
 
 def nearest(name: str, choices: Iterable[str]) -> str | None:

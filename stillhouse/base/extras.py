@@ -35,7 +35,10 @@ def need(name: str, package: str | None = None, extra: str | None = None) -> Any
 
 
 def install_command(extra: str) -> str:
-    """From where Stillhouse came, since a package of that name on an index may be another."""
+    """The pip command that installs an extra from where Stillhouse came.
+
+    A package of that name on an index may be another project.
+    """
     with suppress(metadata.PackageNotFoundError):
         source = json.loads(
             metadata.distribution("stillhouse").read_text("direct_url.json") or "{}"
@@ -52,7 +55,7 @@ def install_command(extra: str) -> str:
 
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
-    """Where it would warn of something that is no fault, and that no user can change."""
+    """Silence transformers' warnings, around calls where they are harmless and unavoidable."""
     logs = need("transformers").logging
     level = logs.get_verbosity()
     logs.set_verbosity_error()

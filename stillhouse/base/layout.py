@@ -23,7 +23,7 @@ def step_folder(run: Path, step: int, parent: str = CHECKPOINTS) -> Path:
 
 
 def saved_steps(run: Path, parent: str = CHECKPOINTS) -> list[int]:
-    """In rising order."""
+    """The steps that have a folder under `parent`, in rising order."""
     matches = (re.fullmatch(r"step_([0-9]+)", p.name) for p in (run / parent).glob("step_*"))
     return sorted(int(match[1]) for match in matches if match)
 

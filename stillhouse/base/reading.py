@@ -25,7 +25,7 @@ def read_text(path: Path, limit: int = SMALL_BYTES) -> str:
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
-    """A `.gz` file is unpacked, and the limit is then on what it holds."""
+    """Read a file of at most `limit` bytes. A `.gz` file is unpacked, and measured unpacked."""
     pieces, size = [], 0
     try:
         beyond = path.stat().st_size > limit
@@ -45,7 +45,7 @@ def too_large(where: object, limit: int) -> UserError:
 
 
 def decoded(data: bytes, where: object) -> str:
-    """UTF-8, or UTF-16 with its BOM, with any line endings. Other encodings are not guessed."""
+    """Decode UTF-8, or UTF-16 with its BOM, with any line endings. No other is guessed."""
     try:
         utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = data.decode("utf-16" if utf16 else "utf-8-sig")
@@ -59,7 +59,7 @@ def decoded(data: bytes, where: object) -> str:
 
 
 def read_lines(path: Path) -> list[str]:
-    """Of a list, blank ones too."""
+    """Read all lines of a list file, including blank ones."""
     lines = read_text(path, LIST_BYTES).split("\n")
     for number, line in enumerate(lines, start=1):
         if len(line) > SMALL_BYTES:
@@ -68,7 +68,7 @@ def read_lines(path: Path) -> list[str]:
 
 
 def filled_lines(path: Path) -> Iterator[tuple[str, str]]:
-    """Where each is, for messages, and its text."""
+    """Yield each non-blank line's location, for messages, and its text."""
     for number, line in enumerate(read_lines(path), start=1):
         if line := line.strip().lstrip("\ufeff"):  # joined files keep their marks
             yield f"{path}, line {number}", line
@@ -79,7 +79,7 @@ def read_json(path: Path, limit: int = LIST_BYTES) -> Any:
 
 
 def parse_json(text: str, where: object) -> Any:
-    """JSON itself would keep the last of two equal keys."""
+    """Parse JSON, refusing deep nesting and repeated keys, of which `json` would keep the last."""
 
     def section(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(found := dict(pairs)) < len(pairs):
@@ -133,7 +133,10 @@ def parse_yaml(text: str, where: object) -> Any:
 
 
 def check_extent(text: str, where: object) -> None:
-    """Before YAML is built: a few aliases can stand for billions of values, or for themselves."""
+    """Refuse YAML that is too deep or too large, before it is built.
+
+    A few aliases can stand for billions of values, or for themselves.
+    """
     opened: list[tuple[str | None, int, int]] = []  # the anchor, and the count and depth before it
     anchors: dict[str | None, tuple[int, int]] = {}  # the values and the levels under each
     count = deepest = 0
@@ -154,13 +157,16 @@ def check_extent(text: str, where: object) -> None:
         if deepest > MAX_DEPTH or count > _MAX_VALUES:
             line = event.start_mark.line + 1 if event.start_mark else 1
             raise UserError(
-                f"{where}, line {line} is nested more than {MAX_DEPTH} deep, or brings it to more "
-                f"than {_MAX_VALUES:,} values."
+                f"{where}, line {line} is nested more than {MAX_DEPTH} deep, or brings the file to "
+                f"more than {_MAX_VALUES:,} values."
             )
 
 
 def _refuse_surprises(node: yaml.Node | None) -> None:
-    """YAML keeps the last of two equal keys, and reads 12:00:00 as 43,200, without a word."""
+    """Refuse repeated keys and base-60 numbers.
+
+    YAML would silently keep the last of two equal keys, and read 12:00:00 as 43,200.
+    """
     seen = set()
     for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
         where = f"line {key.start_mark.line + 1}: {key.value}"

@@ -44,15 +44,15 @@ class Rng:
         return Rng(*self.key, rows=rows, device=self.device)
 
     def normal(self, *shape: int) -> Tensor:
-        """[rows, *shape]"""
+        """Standard normal draws, [rows, *shape]."""
         return self._draw("standard_normal", shape)
 
     def uniform(self, *shape: int) -> Tensor:
-        """[rows, *shape], in [0, 1)."""
+        """Uniform draws in [0, 1), [rows, *shape]."""
         return self._draw("random", shape)
 
     def shared_index(self, count: int) -> int:
-        """One of range(count), the same for all rows and ranks, so it may steer control flow."""
+        """Draw an index below `count`. All rows and ranks agree, so it may steer control flow."""
         self._draws += 1
         return seed_from(self.key, self._draws) % count
 

@@ -1,4 +1,4 @@
-"""Tensors in files and in bytes. Nothing here runs code that the input names."""
+"""Reading and writing tensors, without running any code that the input names."""
 
 import io
 import pickle
@@ -18,7 +18,7 @@ from .errors import UserError
 
 
 def write_tensors(tensors: dict[str, Tensor], path: Path, metadata: dict[str, str]) -> None:
-    """As safetensors, whole or not at all."""
+    """Write a safetensors file atomically."""
     with files.replacing(path) as partial:
         partial.touch()
         mode = partial.stat().st_mode  # safetensors ignores the umask
@@ -30,7 +30,7 @@ def write_tensors(tensors: dict[str, Tensor], path: Path, metadata: dict[str, st
 
 
 def read_tensors(path: Path) -> dict[str, Any]:
-    """A dictionary that `torch.save` wrote."""
+    """Read a dictionary that `torch.save` wrote."""
     try:
         content = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except Exception as error:  # a damaged pickle can fail in any way
@@ -69,7 +69,7 @@ class _TensorUnpickler(pickle.Unpickler):
 
 
 def unpickle_tensor(data: bytes) -> Tensor:
-    """What `pickle.dumps` or `torch.save` made of one tensor. Raises ValueError for all else."""
+    """Load one tensor from `pickle.dumps` or `torch.save`. Raises ValueError for all else."""
     try:
         zipped = data.startswith(b"PK")
         value = _load(data) if zipped else _TensorUnpickler(io.BytesIO(data)).load()

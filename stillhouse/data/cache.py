@@ -1,4 +1,4 @@
-"""What a frozen model has made, kept on disk for all runs that use that model."""
+"""A frozen model's outputs, cached on disk for all runs that use that model."""
 
 import hashlib
 import logging
@@ -16,13 +16,13 @@ FORMAT_VERSION = 1
 
 
 class DiskCache:
-    """A file for each entry, which appears whole, so any number of processes may share it."""
+    """A cache with one atomically written file per entry, so processes may share it."""
 
     def __init__(self, root: Path, kind: str, maker: object) -> None:
         self.folder = root / f"{kind}_v{FORMAT_VERSION}_{_name(maker)}"
 
     def get(self, key: object, make: Callable[[], Tensor], rows: slice = slice(None)) -> Tensor:
-        """Some rows of the entry, on the CPU. Only those are read."""
+        """Read only `rows` of an entry, on the CPU. A missing entry is made and stored first."""
         name = _name(key)
         if (path := self.folder / name[:2] / f"{name}.safetensors").exists():
             try:

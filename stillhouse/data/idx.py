@@ -21,7 +21,7 @@ CLASSES = (
 
 
 def read_fashion_mnist(folder: Path, part: str) -> LabelledImages:
-    """`part` is `train` or `t10k`, as in the files' names."""
+    """Read Fashion-MNIST. `part` is `train` or `t10k`, as in the files' names."""
     images_path = _find(folder, f"{part}-images-idx3-ubyte")
     labels_path = _find(folder, f"{part}-labels-idx1-ubyte")
     images, labels = read_idx(images_path, ndim=3), read_idx(labels_path, ndim=1).long()

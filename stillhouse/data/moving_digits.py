@@ -14,7 +14,7 @@ _NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight"
 
 
 class MovingDigits(Dataset):
-    """Every digit, in every direction, from every even offset. It is centred across its path."""
+    """Clips of every digit, in every direction, from every even offset, centred across its path."""
 
     shape = (1, FRAMES, CANVAS, CANVAS)
     classes = tuple(f"a {name} moving {way}" for name in _NAMES for way in DIRECTIONS)
@@ -43,7 +43,7 @@ class MovingDigits(Dataset):
 
 
 def rolled(frames: Tensor, shifts: Tensor) -> Tensor:
-    """Each of `frames` [B, F, H, W], moved down and right by its own `shifts` [B, F, 2]."""
+    """Roll each of `frames` [B, F, H, W] down and right by its own `shifts` [B, F, 2]."""
     places = (torch.arange(CANVAS) - shifts[..., None]) % CANVAS
     rows, columns = places[:, :, 0, :, None], places[:, :, 1, None, :]
     return frames.take_along_dim(rows, dim=2).take_along_dim(columns, dim=3)

@@ -33,7 +33,7 @@ def open_parquet(path: Path, columns: Sequence[str] = (), metadata: Any = None) 
 
 
 class ParquetRows:
-    """Reads on from the last row where it can, so it is quickest in order."""
+    """The rows of Parquet files, by index. It reads on from the last row, so in order is best."""
 
     def __init__(self, source: Path, columns: Sequence[str]) -> None:
         self.paths, self.columns = parquet_files(source), columns
@@ -57,7 +57,7 @@ class ParquetRows:
         return vars(self) | {"_cursor": None, "_footers": {}}
 
     def __getitem__(self, index: int) -> tuple[str, dict[str, Any]]:
-        """Where the row is, for messages, and its cells."""
+        """A row's location, for messages, and its cells."""
         group = bisect.bisect_right(self.starts, index) - 1
         (path, number, first), row = self.groups[group], index - self.starts[group]
         where = f"{path}, row {first + row}"

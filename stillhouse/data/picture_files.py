@@ -9,7 +9,10 @@ from torch import Tensor
 
 
 def read_picture(path: Path, size: int, pad: bool) -> Tensor:
-    """uint8 [3, size, size]: upright, on white, and cropped to its middle or padded with white."""
+    """Read a picture as uint8 [3, size, size]: upright, on white, centre-cropped or padded.
+
+    The padding is white.
+    """
     with Image.open(path) as file:
         image = ImageOps.exif_transpose(file)
     if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these to 255

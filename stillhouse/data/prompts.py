@@ -23,7 +23,7 @@ _SETTINGS = ("height", "width", "num_frames", "num_inference_steps")
 
 @dataclass(frozen=True)
 class Prompt:
-    """With the settings of its own, if its row has any."""
+    """A caption, with its own rendering settings if its row has any."""
 
     caption: str
     where: str
@@ -34,7 +34,7 @@ class Prompt:
 
 
 def read_prompts(path: Path) -> list[Prompt]:
-    """A text file with one to a line, or a table with a caption column."""
+    """Read prompts from a text file with one to a line, or a table with a caption column."""
     if path.suffix.lower() not in SUFFIXES:
         raise UserError(f"{path} is not a list of prompts, which ends in {', '.join(SUFFIXES)}.")
     rows: list[tables.Row]
@@ -95,7 +95,7 @@ class PromptList(Dataset):
 
 
 def read_captions(path: Path) -> list[Prompt]:
-    """For training, where all samples have one size."""
+    """Read prompts for training, which has one size, and warn if they set sizes or steps."""
     prompts = read_prompts(path)
     if any(prompt != Prompt(prompt.caption, prompt.where) for prompt in prompts):
         logger.warning("The sizes and steps in %s apply to rendering, and not to training.", path)

@@ -1,4 +1,4 @@
-"""Finding the pictures or clips in a user's folder, and what each is said to show."""
+"""Finding the pictures or clips in a user's folder, and their captions or classes."""
 
 import logging
 import os
@@ -50,14 +50,17 @@ class Labelled:
 def find_labelled(
     source: Path, wanted: Labels | None, medium: Medium = PICTURES
 ) -> tuple[list[Labelled], Labels]:
-    """With `wanted` None, a table wins, then sibling `.txt` files, then subfolders."""
+    """Find a folder's media files and their labels.
+
+    With `wanted` None, a table wins, then sibling `.txt` files, then subfolders.
+    """
     if not source.is_dir():
         raise UserError(f"{source} is not a folder.")
     everything = files.visible_files(source)
     paths = [path for path in everything if path.suffix.lower() in medium.suffixes]
     if not paths:
         raise UserError(
-            f"Found no {medium.noun} in {source}. It reads {', '.join(medium.suffixes)}."
+            f"Found no {medium.noun} in {source}. Supported: {', '.join(medium.suffixes)}."
         )
     tables = [path for path in everything if _is_table(path)]
     notes = {_key(p.with_suffix("")): p for p in everything if p.suffix.lower() == ".txt"}
@@ -103,7 +106,7 @@ def find_labelled(
 
 
 def _is_table(path: Path) -> bool:
-    """A `metadata.json` often says something else, such as where the files came from."""
+    """Whether a file is a table of labels. A `metadata.json` often is not, so it is read."""
     if path.name.lower() != "metadata.json":
         return path.name.lower() in _TABLES
     try:
@@ -134,7 +137,10 @@ class Finder:
 
 
 def read_captions(table: Path, paths: list[Path]) -> Iterator[tuple[Path, str]]:
-    """Any number for a file: in several rows, in a list, or in columns such as `caption_2`."""
+    """Yield (file, caption) for each caption in a table.
+
+    A file may have any number: in several rows, in a list, or in columns such as `caption_2`.
+    """
     rows, find = read_rows(table, _FILE_COLUMNS), Finder(paths)
     columns = columns_of(rows)
     of_file = column(table, columns, _FILE_COLUMNS)
@@ -153,7 +159,7 @@ def read_captions(table: Path, paths: list[Path]) -> Iterator[tuple[Path, str]]:
 
 
 def _key(path: Path) -> str:
-    """A Mac stores names decomposed, and a table has them as they were typed."""
+    """A path in Unicode NFC: a Mac stores names decomposed, and a table has them as typed."""
     return unicodedata.normalize("NFC", str(path))
 
 

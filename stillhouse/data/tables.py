@@ -19,11 +19,14 @@ Row = tuple[str, dict[str, Any]]  # where it is, for messages, and its cells
 
 
 class OtherTable(UserError):
-    """It lacks the columns that were looked for, so it may be about something else."""
+    """Raised for a table that lacks the wanted columns, and so may be about something else."""
 
 
 def read_rows(table: Path, key_columns: Sequence[str], least_columns: int = 2) -> list[Row]:
-    """One of `key_columns` marks a CSV's header. The first names a bare text in JSON."""
+    """Read a table's rows.
+
+    One of `key_columns` marks a CSV's header. The first names a bare text in JSON.
+    """
     if (suffix := table.suffix.lower()) in (".csv", ".tsv"):
         return list(_csv_rows(table, key_columns, least_columns))
     whole = suffix == ".json"
@@ -58,7 +61,7 @@ def column_name(text: object) -> str:
 
 
 def tidy(text: str) -> str:
-    """On one line, and the same however a system stores accents."""
+    """Put a text on one line, and normalise how its accents are stored."""
     text = re.sub("[\ud800-\udfff]", "\ufffd", text.replace("\ufeff", ""))  # as of a halved emoji
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
@@ -96,7 +99,7 @@ def _header(
 
 
 def _with_their_quotes(cells: list[str], typed: list[str]) -> list[str]:
-    """The reader drops those of a text that only begins with a quotation: `"Dawn" by Monet`."""
+    """Restore the quotes that `csv` drops from a cell such as `"Dawn" by Monet`."""
     if len(cells) != len(typed):
         return cells
     pairs = zip(cells, map(str.strip, typed), strict=True)

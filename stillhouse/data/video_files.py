@@ -19,7 +19,7 @@ class Clip(NamedTuple):
 
 
 def read_clip(path: Path, frames: int, fps: float, size: tuple[int, int], pad: bool) -> Clip:
-    """From its start: upright, and cropped to its middle or padded with black.
+    """Read the start of a video: upright, and centre-cropped or padded with black.
 
     Each frame is the one on screen at its time. A clip that ends too soon is slowed to fit, if it
     has enough frames for that. Raises ValueError if it has not.
@@ -56,14 +56,14 @@ def read_clip(path: Path, frames: int, fps: float, size: tuple[int, int], pad: b
 
 
 def _duration_s(container: Any, stream: Any) -> float:
-    """What the file says of its video; 0 if it only says that of its longest stream."""
+    """The video's stated duration; 0 if the file only states that of its longest stream."""
     if stream.duration is not None:
         return float(stream.duration * stream.time_base)
     return (container.duration or 0) / 1e6 if len(container.streams) == 1 else 0.0
 
 
 def _fitted(frame: Any, aspect: float, size: tuple[int, int], pad: bool) -> np.ndarray:
-    """`aspect` is a stored pixel's width over its height."""
+    """Rotate a frame and crop or pad it. `aspect` is a stored pixel's width over its height."""
     image = frame.to_image(width=max(round(frame.width * aspect), 1))
     image = image.rotate(frame.rotation, expand=True)
     fit = ImageOps.pad if pad else ImageOps.fit

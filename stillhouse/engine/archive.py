@@ -110,7 +110,7 @@ class Archive:
         self.trained_model.module.eval()
 
     def restore(self) -> int:
-        """Returns the step to go on from."""
+        """Load the latest undamaged checkpoint, if any, and return the step to go on from."""
         step = self.checkpoints.latest_sound()
         if step is None:
             return 0

@@ -30,7 +30,7 @@ TENSORS = "state"
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Copies, on the CPU, that training can no longer change."""
+    """A copy of the training state on the CPU, which training can no longer change."""
 
     step: int
     tensors: Mapping[str, Tensor]
@@ -48,7 +48,7 @@ class Checkpoints:
         self._pending: Future[float] | None = None
 
     def save(self, snapshot: Snapshot) -> None:
-        """Begin to write in the background. Call `wait` before the next."""
+        """Begin to write a checkpoint in the background. Call `wait` before the next."""
         self._pending = self._thread.submit(self._write, snapshot)
 
     @property
@@ -56,7 +56,7 @@ class Checkpoints:
         return self._pending is not None and self._pending.done()
 
     def wait(self) -> float | None:
-        """The seconds that the pending save took, or None if there was none. Raises its error."""
+        """Wait for the pending save. Returns its seconds (None if none), or raises its error."""
         pending, self._pending = self._pending, None
         return pending.result() if pending else None
 
@@ -91,7 +91,7 @@ class Checkpoints:
         self.world.on_main(move)
 
     def prune(self, keep_last: int | None, keep: Collection[int], rendered: bool) -> None:
-        """With `rendered`, a step that has samples leaves its weights and card behind."""
+        """Delete old checkpoints. With `rendered`, steps with samples keep weights and card."""
         for step in saved_steps(self.run)[:-keep_last] if keep_last else ():
             if step not in keep:
                 folder, kept = step_folder(self.run, step), step_folder(self.run, step, RENDERED)

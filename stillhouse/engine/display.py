@@ -29,7 +29,7 @@ class _Plain(logging.Formatter):
 
 
 class _Stderr(logging.Handler):
-    """Looks `sys.stderr` up each time, because a progress bar replaces it."""
+    """Logs to the current `sys.stderr`, which a progress bar replaces."""
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
@@ -57,7 +57,7 @@ def logging_to(path: Path | None, level: int = logging.INFO) -> Iterator[None]:
 
 
 class Progress:
-    """A bar on a terminal; otherwise a plain line for each logged update."""
+    """Shows progress: a bar on a terminal, otherwise a plain line for each logged update."""
 
     def __init__(self, name: str, step: int, total: int, show: bool) -> None:
         self.name, self.total = name, total
@@ -105,7 +105,7 @@ class Progress:
 def score_rows(
     scores: Mapping[str, float | None], trained_model: str
 ) -> tuple[list[str], dict[str, dict[str, float | None]]]:
-    """The columns, and a row for each baseline and then the product."""
+    """The score table's columns, and a row for each baseline and then the trained model."""
     rows: dict[str, dict[str, float | None]] = {}
     for key, value in scores.items():
         row, _, column = key.rpartition("/")

@@ -14,7 +14,7 @@ History = list[Entry]
 
 
 def read_history(run: Path) -> History:
-    """Empty if it is lost. A checkpoint has a copy of all but its own epoch."""
+    """Read a run's history; empty if lost. A checkpoint has a copy of all but its own epoch."""
     try:
         return list(reading.read_json(run / HISTORY))
     except UserError:
@@ -30,7 +30,7 @@ def entry_at(history: History, step: int) -> Entry:
 
 
 def best_step(history: History, score: str | None, steps: Sequence[int]) -> int:
-    """Of `steps`, the one with the lowest validation score, or the last if none has a score."""
+    """The step among `steps` with the lowest validation score, or the last if none has one."""
     scored = {step_of(entry): entry["valid"].get(score or "") for entry in history}
     known = {
         s: value for s in steps if (value := scored.get(s)) is not None and math.isfinite(value)

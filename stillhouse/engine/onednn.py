@@ -21,7 +21,7 @@ def onednn_is_quicker() -> bool:
 
 
 def onednn_matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
-    """[M, K] @ [K, N] + [N]"""
+    """Compute a [M, K] @ b [K, N] + bias [N] with oneDNN."""
     if not (b.is_contiguous() or b.T.is_contiguous()):  # other strides get a far slower kernel
         b = b.contiguous()
     bias = None if bias is None else bias.contiguous()

@@ -18,14 +18,14 @@ _NAMED, _REMEMBERED = 3, 10_000
 class Windows(Protocol):
     @property
     def size(self) -> int:
-        """The examples that go into each."""
+        """The number of examples in each window."""
 
     def __getitem__(self, number: int) -> tuple[list[Any], list[str]]:
-        """At least one item, and the names of the examples that were too long for any."""
+        """A window's items (at least one), and the names of the examples too long for any."""
 
 
 class PackedStream(Stream):
-    """Each of a batch's B rows is a lane, which takes its items from every B-th window.
+    """A stream in which each of a batch's B rows, a lane, reads every B-th window.
 
     A window is a function of its number. So a lane's whole state, shuffling and packing included,
     is its window and its place in that, and no layout of ranks or workers changes what is seen.
@@ -43,7 +43,7 @@ class PackedStream(Stream):
         num_workers: int = 0,
         replicate: bool = False,
     ) -> None:
-        """`form` is whatever else decides where the windows' items begin, as JSON would hold it."""
+        """Set up the lanes. `form` is JSON for whatever else decides where items begin."""
         super().__init__(examples, batch_size, 0, world, accumulate, num_workers, replicate)
         self.windows, self.collate, self.form = windows, collate, form
         self.lanes = {row: [row, 0, 0] for row in self.rows}  # window, place, examples skipped
@@ -52,7 +52,7 @@ class PackedStream(Stream):
 
     @property
     def skipped(self) -> int:
-        """So far, in this rank's lanes."""
+        """The number of overlong examples that this rank has skipped so far."""
         return sum(skipped for _, _, skipped in self.lanes.values())
 
     def _batches(self) -> list[Batch]:

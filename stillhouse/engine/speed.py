@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 def peak_memory_gb(device: torch.device) -> float:
-    """So far: of the tensors on a GPU, or else of the whole process."""
+    """Peak memory so far: tensors on a GPU, the whole process on a CPU."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device) / 1e9
     unit = 1 if sys.platform == "darwin" else 1024
@@ -25,14 +25,14 @@ def peak_memory_gb(device: torch.device) -> float:
 
 
 class Speedometer:
-    """Read it after the metrics, when the device has caught up with the host."""
+    """Measures throughput. Read it after the metrics, which synchronise the device."""
 
     def __init__(self, step: int, batch_size: int, device: torch.device) -> None:
         self.batch_size, self.device = batch_size, device
         self._step, self._began = step, time.monotonic()
 
     def take(self, step: int) -> dict[str, float]:
-        """Since the last reading, with loading and logging."""
+        """Throughput since the last reading, including loading and logging, and peak memory."""
         now = time.monotonic()
         rate = (step - self._step) / max(now - self._began, 1e-9)
         self._step, self._began = step, now

@@ -38,7 +38,7 @@ class _MetadataUnpickler(pickle.Unpickler):
 
 
 class _Reader(dcp.FileSystemReader):
-    """The stock reader unpickles its index without restriction."""
+    """A checkpoint reader that restricts what its index may unpickle, unlike the stock one."""
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
         path = Path(self.path) / ".metadata"

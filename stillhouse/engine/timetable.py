@@ -1,4 +1,4 @@
-"""How long a run trains, and how often it does the rest."""
+"""How long a run trains, and how often it logs, saves and generates samples."""
 
 from dataclasses import dataclass
 

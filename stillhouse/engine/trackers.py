@@ -16,12 +16,12 @@ from ..base.layout import METRICS
 
 class Tracker(Protocol):
     def open(self, step: int) -> None:
-        """Begin after `step`, forgetting what a lost attempt logged beyond it."""
+        """Start logging after `step`, dropping what an interrupted attempt logged beyond it."""
 
     def log(self, stage: str, metrics: Mapping[str, float], step: int) -> None: ...
 
     def flush(self) -> None:
-        """Called before each save, so that the log is never behind a checkpoint."""
+        """Flush the log. Called before each save, so that it is never behind a checkpoint."""
 
     def close(self) -> None: ...
 
@@ -54,7 +54,7 @@ def _step(line: str) -> float:
 
 
 class TensorBoard:
-    """Writes its events itself: SummaryWriter's thread can hang the run when the disk fills."""
+    """Writes TensorBoard events directly: SummaryWriter's thread can hang on a full disk."""
 
     def __init__(self, run: Path) -> None:
         self.folder = run / "tensorboard"

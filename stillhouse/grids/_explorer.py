@@ -22,7 +22,10 @@ logger = logging.getLogger(__name__)
 
 
 class Grid(Explorer):  # type: ignore[misc]
-    """Each `dora grid` call submits the runs whose parents have finished, so no job idles."""
+    """A grid for which each `dora grid` call submits only the runs whose parents have finished.
+
+    So no job idles.
+    """
 
     staged = True
     clearing = False  # Dora is about to delete every run of the grid, parents too
@@ -34,7 +37,10 @@ class Grid(Explorer):  # type: ignore[misc]
 
     @classmethod
     def at_once(cls, explore: Callable[[Launcher], None]) -> "Grid":
-        """For small parents: submit all runs. The first trains the parent while the rest wait."""
+        """A grid that submits all runs at once, for small parents.
+
+        The first run trains the parent while the rest wait.
+        """
         grid = cls(explore)
         grid.staged = False
         return grid
@@ -72,7 +78,7 @@ class Grid(Explorer):  # type: ignore[misc]
         ]
 
     def process_sheep(self, sheep: Any, history: History) -> dict[str, dict[str, str]]:
-        """A finished run shows its reported scores; one under way, its latest validation's."""
+        """A run's table cells: its reported scores if finished, else its latest validation's."""
         cells = {}
         if history:
             stage = "evaluate" if "evaluate" in history[-1] else "valid"
@@ -89,7 +95,7 @@ class Grid(Explorer):  # type: ignore[misc]
 
 
 def _own(scores: dict[str, Any]) -> dict[str, float]:
-    """Without the baselines'."""
+    """A run's own scores, without the baselines'."""
     return {k: v for k, v in scores.items() if "/" not in k and k != "duration" and v is not None}
 
 

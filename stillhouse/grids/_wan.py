@@ -9,7 +9,7 @@ _BATCH_SIZE = 64
 
 
 def on_videos(launcher: Launcher, gpus: int) -> Launcher:
-    """With one clip for each GPU at a time. The data is named by $STILLHOUSE_VIDEOS."""
+    """A launcher for the data in $STILLHOUSE_VIDEOS, with one clip for each GPU at a time."""
     settings = prepared("STILLHOUSE_VIDEOS", "videos") | {"optim.accumulate": _BATCH_SIZE // gpus}
     return launcher.slurm(gpus=gpus).bind(settings)
 

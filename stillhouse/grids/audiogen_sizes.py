@@ -1,4 +1,4 @@
-"""AudioGen from nothing on $STILLHOUSE_AUDIO, at its two sizes."""
+"""AudioGen from scratch on $STILLHOUSE_AUDIO, at its two sizes."""
 
 from dora import Launcher
 

@@ -1,4 +1,4 @@
-"""MusicGen from nothing on $STILLHOUSE_AUDIO, at its published sizes, with and without melodies."""
+"""MusicGen from scratch on $STILLHOUSE_AUDIO, at its published sizes, with and without melodies."""
 
 from dora import Launcher
 

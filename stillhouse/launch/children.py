@@ -25,7 +25,7 @@ _GRACE_S = 3  # for the other ranks to report a failure before they are killed
 
 
 def start_run(arguments: Sequence[str], env: Mapping[str, str], log: Path | None) -> Child:
-    """`dora run` with these arguments, writing to `log` or else to our own output."""
+    """Start `dora run` with these arguments, writing to `log` or else to our own output."""
     with log.open("ab") if log else nullcontext() as output:
         return subprocess.Popen(
             [sys.executable, "-m", "dora", "-P", "stillhouse", "run", *arguments],
@@ -38,9 +38,10 @@ def start_run(arguments: Sequence[str], env: Mapping[str, str], log: Path | None
 
 @contextmanager
 def supervising() -> Iterator[tuple[list[Child], list[int]]]:
-    """Yields a list for the children and one of signals received. No child outlives the block.
+    """Supervise child processes, so that none outlives the block.
 
-    A signal asks each child to save and stop. A second Ctrl-C kills them.
+    Yields a list for the children and one of signals received. A signal asks each child to save and
+    stop. A second Ctrl-C kills them.
     """
     children: list[Child] = []
     received: list[int] = []
@@ -63,7 +64,7 @@ def supervising() -> Iterator[tuple[list[Child], list[int]]]:
 
 
 def start_ranks(main: DecoratedMain, argv: Sequence[str], count: int | None = None) -> NoReturn:
-    """`dora run -d`. Dora's own ignores TERM, and returns before its workers have saved."""
+    """Run `dora run -d`. Dora's version ignores TERM, and returns before its workers save."""
     count = count or torch.cuda.device_count()
     if count < 1:
         raise UserError(

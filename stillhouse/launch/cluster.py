@@ -31,7 +31,7 @@ _REQUEUE_WAIT_S = 90
 
 @dataclass(frozen=True)
 class ClusterFile:
-    """`$STILLHOUSE_HOME/cluster.yaml`. None leaves a setting to the site."""
+    """The settings in `$STILLHOUSE_HOME/cluster.yaml`. None leaves a setting to the site."""
 
     partition: str | None = None
     account: str | None = None
@@ -111,7 +111,7 @@ def sbatch_settings(slurm: Cluster) -> dict[str, Any]:
 
 
 def executor(name: str, folder: Path, slurm: Cluster) -> submitit.SlurmExecutor:
-    """Jobs start in the folder they were submitted from, on a copy of the code as it was then."""
+    """An executor whose jobs start in the submitting folder, on a snapshot of the code."""
     code = snapshot()
     exports = {"STILLHOUSE_DIR": files.outputs_dir(), "STILLHOUSE_HOME": code / "home"}
     setup = [
@@ -136,7 +136,7 @@ def executor(name: str, folder: Path, slurm: Cluster) -> submitit.SlurmExecutor:
 
 
 def time_left_s() -> float:
-    """Until this job's time limit; infinite outside SLURM."""
+    """Seconds until this job's time limit; infinite outside SLURM."""
     job = os.environ.get("SLURM_JOB_ID")
     if not job:
         return math.inf

@@ -62,7 +62,7 @@ def _remove_unless_running(folder: Path) -> None:
 
 
 def _clear_unless_running(argv: Sequence[str], main: DecoratedMain, clear: bool = False) -> None:
-    """Dora's `--clear` would delete a folder under the process that is writing it."""
+    """Dora's `--clear`, but refusing to delete a folder that a process is writing."""
     lock = RunLock(main.get_xp(argv).folder)
     if clear and not lock.try_acquire():
         raise lock.refusal()
@@ -75,7 +75,7 @@ def _clear_unless_running(argv: Sequence[str], main: DecoratedMain, clear: bool 
 def _executor(
     self: Shepherd, name: str, folder: Path, slurm: cluster.Cluster
 ) -> submitit.SlurmExecutor:
-    """Dora's assumes eight GPUs a node, and passes on no extra arguments."""
+    """Build our SLURM executor: Dora's assumes eight GPUs a node, and takes no extra arguments."""
     return cluster.executor(name, folder, slurm)
 
 

@@ -19,7 +19,7 @@ class Source:
 
 
 def find_source(cfg: RunConfig) -> Source:
-    """A run's folder means its last checkpoint here, not its best."""
+    """Find the checkpoint that `resume_from` names. For a run that is its last, not its best."""
     assert cfg.resume_from
     saved = resolve(cfg.resume_from)
     run = saved.weights.parent.parent.parent
@@ -47,7 +47,7 @@ def find_source(cfg: RunConfig) -> Source:
 
 
 def copy_state(source: Source, run: Path, card: ModelCard) -> None:
-    """The logs, then all at once the step to go on from and the best before it."""
+    """Copy the logs, then atomically the checkpoint to go on from and the best before it."""
     for name in (HISTORY, METRICS):
         if (source.run / name).exists():
             shutil.copyfile(source.run / name, run / name)

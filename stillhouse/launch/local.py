@@ -48,7 +48,7 @@ class LocalJob:
 
 
 def run_locally(name: str, parallel: int | None) -> int:
-    """Parents go first, and finished runs are skipped. Returns the exit status."""
+    """Run a grid here, parents first, skipping finished runs. Returns the exit status."""
     main, explorer = Main(), find_explorer(name)
     herd, needs = explored(main, explorer)
     jobs = {

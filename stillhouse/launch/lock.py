@@ -1,4 +1,4 @@
-"""One writer for each run. The system frees the lock when its holder dies, however it dies."""
+"""A lock that allows one writer for each run. The system frees it however its holder dies."""
 
 import fcntl
 import logging

@@ -30,7 +30,7 @@ _LINGER_S = 10
 
 
 def describe(error: BaseException) -> str:
-    """A user's mistake in a few lines; anything else with its traceback."""
+    """Format an error: a user's mistake in a few lines, anything else with its traceback."""
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return (
             f"Error: the disk is full ({error}).\nThe last checkpoint is intact: make space, then "
@@ -52,7 +52,7 @@ def exit_on_failure() -> Iterator[None]:
 
 @contextmanager
 def joined(cfg: RunConfig, folder: Path) -> Iterator[World]:
-    """This process's place in the run, whether Dora, torchrun or SLURM started it."""
+    """Join the run's process group, whether Dora, torchrun or SLURM started this process."""
     spec = get_distrib_spec()
     if spec.world_size == 1 and int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
         raise UserError(
@@ -115,7 +115,7 @@ def _connect(spec: DistribSpec, device: torch.device) -> World:
 
 @contextmanager
 def _ending_together(world: World, folder: Path) -> Iterator[None]:
-    """A failing rank leaves its error in a folder that a thread of rank 0 watches.
+    """End all ranks when one fails, by leaving its error in a folder that rank 0's thread watches.
 
     Rank 0 itself may be stuck in a collective, and would otherwise never print it. Once rank 0 is
     gone, the launcher ends the rest.

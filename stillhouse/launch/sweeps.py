@@ -10,7 +10,7 @@ from ..base.files import PACKAGE, home_dir
 
 
 def grid_files() -> dict[str, Path]:
-    """By name. A grid of the user's takes the place of a shipped one."""
+    """The grids' files, by name. A grid of the user's takes the place of a shipped one."""
     home = home_dir()
     return {
         ".".join(path.relative_to(folder).with_suffix("").parts): path

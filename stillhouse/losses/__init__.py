@@ -1,1 +1,1 @@
-"""Objectives. Each returns a mean; solvers attach the count."""
+"""Loss functions. Each returns a mean; solvers attach the count."""

@@ -38,7 +38,10 @@ class Criteria:
 
     def features(self, real: Verdict, fake: Verdict) -> Tensor:
         def distance(a: Tensor, b: Tensor) -> Tensor:
-            """A mean's gradient would be written out in full, and not in the features' layout."""
+            """The mean L1 or L2 distance between two feature maps, as a sum over a count.
+
+            A mean's gradient would be written out in full, and not in the features' layout.
+            """
             gap = b.float() - a.float()
             return (gap.abs() if self.feat_loss == "l1" else gap.square()).sum() / gap.numel()
 

@@ -40,7 +40,7 @@ class Balancer(nn.Module):
         self.register_buffer("count", torch.zeros(()))
 
     def gradients(self, losses: Mapping[str, Tensor], output: Tensor) -> dict[str, Tensor]:
-        """Of each loss that has a weight."""
+        """The gradient at `output` of each loss that has a weight."""
         return {
             name: torch.autograd.grad(losses[name], output, retain_graph=True)[0]
             for name in self.weights

@@ -5,7 +5,10 @@ from torch import Tensor
 
 
 def cross_entropies(logits: Tensor, targets: Tensor) -> Tensor:
-    """Sums [K], in nats, from [B, K, S, N] and [B, K, S]. A target of N is not scored."""
+    """Each codebook's summed cross-entropy [K], in nats.
+
+    `logits` is [B, K, S, N] and `targets` [B, K, S]. A target of N is not scored.
+    """
     each = F.cross_entropy(
         logits.flatten(0, 2), targets.flatten(), ignore_index=logits.shape[-1], reduction="none"
     )
@@ -13,7 +16,10 @@ def cross_entropies(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 def histogram(codes: Tensor, cardinality: int) -> Tensor:
-    """[B, K, T] -> counts [K, cardinality], without the special token, which is `cardinality`."""
+    """Count each code: [B, K, T] -> [K, cardinality]. The special token is left out.
+
+    That token is `cardinality`.
+    """
     rows = codes.transpose(0, 1).flatten(1)
     counts = rows.new_zeros(len(rows), cardinality + 1)
     return counts.scatter_add_(1, rows, rows.new_ones(()).expand_as(rows))[:, :-1]

@@ -11,7 +11,7 @@ from ..base.schema import Count, Positive
 
 
 def sisnr(estimate: Tensor, target: Tensor, epsilon: float) -> Tensor:
-    """In dB, over the last axis. Higher is better. `epsilon` is added to each energy."""
+    """SI-SNR in dB, over the last axis. Higher is better. `epsilon` is added to each energy."""
     estimate, target = (x - x.mean(dim=-1, keepdim=True) for x in (estimate, target))
     overlap, energy = ((x * target).sum(dim=-1, keepdim=True) for x in (estimate, target))
     signal = overlap * target / (energy + epsilon)
@@ -26,7 +26,7 @@ class SISNRConfig:
 
 
 class SISNRLoss(nn.Module):
-    """Minus the mean over frames that overlap by half. Its floor keeps silence from dominating."""
+    """Minus the mean SI-SNR of half-overlapping frames. A floor keeps silence from dominating."""
 
     def __init__(self, config: SISNRConfig) -> None:
         super().__init__()

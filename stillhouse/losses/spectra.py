@@ -16,7 +16,7 @@ from ..base.schema import Count, Natural, NonNegative, Positive
 def mel_filters(
     sample_rate: int, n_fft: int, n_mels: int, f_min: float, f_max: float, device: torch.device
 ) -> Tensor:
-    """[bands, bins]: HTK's triangles, without those that a short window leaves with no bin."""
+    """HTK's mel filters [bands, bins], without those that a short window leaves with no bin."""
     low, high = torch.log1p(torch.tensor([f_min, f_max], dtype=torch.float64) / 700)
     corners = 700 * torch.expm1(torch.linspace(low, high, n_mels + 2, dtype=torch.float64))[:, None]
     hertz = torch.fft.rfftfreq(n_fft, 1 / sample_rate, dtype=torch.float64)
@@ -33,7 +33,7 @@ def check_windows(name: str, lengths: Iterable[int], n_ffts: Iterable[int]) -> N
 
 
 def _padded(rows: Tensor, amount: int) -> Tensor:
-    """Reflected, unless they are too short for that."""
+    """Pad both ends by reflection, or with zeros if the rows are too short for that."""
     return F.pad(rows, (amount, amount), "reflect" if amount < rows.shape[-1] else "constant")
 
 
@@ -58,7 +58,7 @@ class MelBands:
             raise ValueError(f"Mel bands need f_min < f_max <= {self.sample_rate / 2:g} Hz.")
 
     def power(self, wav: Tensor, n_fft: int, hop: int, length: int) -> Tensor:
-        """[B * C, bands, ceil(T / hop)]"""
+        """The mel power spectrogram, [B * C, bands, ceil(T / hop)]."""
         rows = _padded(wav.float().flatten(0, -2), (n_fft - hop) // 2)
         rows = F.pad(rows, (0, max(n_fft - rows.shape[-1], (n_fft - rows.shape[-1]) % hop)))
         top = self.f_max or self.sample_rate / 2
@@ -106,7 +106,7 @@ class MultiScaleMelConfig(MelBands):
 
 
 class MultiScaleMel(nn.Module):
-    """EnCodec's, equation 1: L1 on the power, and L2 on its logarithm."""
+    """EnCodec's multi-scale mel loss (equation 1): L1 on the power, and L2 on its logarithm."""
 
     def __init__(self, config: MultiScaleMelConfig) -> None:
         super().__init__()

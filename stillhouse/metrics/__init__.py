@@ -1,1 +1,1 @@
-"""Scores that do not depend on the model they judge."""
+"""Scores that do not depend on the model being evaluated."""

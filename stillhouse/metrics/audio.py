@@ -1,4 +1,4 @@
-"""What a measure of audio is, and those of a reconstruction against its original."""
+"""The base class of audio measures, and those that compare a reconstruction with its original."""
 
 import functools
 import logging
@@ -31,7 +31,7 @@ class Clip(NamedTuple):
 
     @property
     def is_silent(self) -> bool:
-        """A ratio to silence means nothing."""
+        """Whether the reference is silent, in which case a ratio to it means nothing."""
         return bool((self.reference - self.reference.mean(-1, keepdim=True)).abs().max() < 1e-7)
 
     def mono(self, sample_rate: int) -> tuple[Any, Any]:
@@ -54,18 +54,18 @@ class Measure:
         raise NotImplementedError
 
     def scores(self, sums: Tensor) -> dict[str, float]:
-        """From tallies that are not all zeros."""
+        """Turn summed tallies, which are not all zeros, into scores."""
         return {self.name: float(sums[0] / sums[1])}
 
     def update(self, estimates: Tensor, references: Tensor, sample_rate: int) -> None:
-        """Both are [B, C, T]."""
+        """Add a batch of estimates and their references, both [B, C, T]."""
         axes = 3 if self.aligned else 1
         if (
             not estimates.ndim == references.ndim == 3
             or estimates.shape[:axes] != references.shape[:axes]
         ):
             shapes = f"{list(estimates.shape)} and {list(references.shape)}"
-            raise UserError(f"{self.name} takes two like batches [B, C, T], not {shapes}.")
+            raise UserError(f"{self.name} takes two matching batches [B, C, T], not {shapes}.")
         pairs = zip(estimates.detach().cpu(), references.detach().cpu(), strict=True)
         self._add(Clip(*pair, sample_rate) for pair in pairs)
 
@@ -73,7 +73,7 @@ class Measure:
         self._sums = self._sums + tallies([self], list(clips))[0]
 
     def compute(self) -> Any:
-        """A number, or several by name. It is over all ranks, which must all call it."""
+        """The score over all ranks, or several by name. Every rank must call it."""
         sums: list[Any] = [self._sums]
         if dist.is_initialized():
             dist.all_gather_object(sums := [None] * dist.get_world_size(), self._sums)
@@ -94,7 +94,7 @@ def tallies(measures: Sequence[Measure], clips: Sequence[Clip]) -> list[Tensor]:
 def scores_of(
     measures: Sequence[Measure], totals: Sequence[Tensor], baseline: str | None = None
 ) -> dict[str, float]:
-    """From their `tallies`."""
+    """The measures' scores, from the sums that `tallies` gives."""
     scores: dict[str, float] = {}
     for measure, sums in zip(measures, totals, strict=True):
         scores |= (found := measure.scores(sums) if sums.any() else {})
@@ -104,7 +104,7 @@ def scores_of(
 
 
 class SISNR(Measure):
-    """In dB over the whole clip, at any loudness. Higher is better."""
+    """SI-SNR in dB over the whole clip, at any loudness. Higher is better."""
 
     name = "sisnr"
 

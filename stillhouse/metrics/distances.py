@@ -9,20 +9,23 @@ _CHUNK = 512
 
 
 def frechet_distance(a: Tensor, b: Tensor) -> float:
-    """|mu_a - mu_b|^2 + tr(A + B - 2 (A B)^1/2), between Gaussians fitted to the sets."""
+    """The Frechet distance between Gaussians fitted to the sets.
+
+    That is |mu_a - mu_b|^2 + tr(A + B - 2 (A B)^1/2).
+    """
     a, b = a.double(), b.double()
     p, q = (torch.linalg.qr((x - x.mean(0)) / (len(x) - 1) ** 0.5, mode="r").R for x in (a, b))
     return _frechet(a.mean(0) - b.mean(0), p, q)
 
 
 def moments(x: Tensor) -> Tensor:
-    """[D + 1, D + 1]: the sums of products, of vectors and of ones, which add up over sets."""
+    """Second moments [D + 1, D + 1] of the vectors extended by a 1, as sums that add over sets."""
     extended = torch.nn.functional.pad(x.double(), (0, 1), value=1)
     return extended.T @ extended
 
 
 def frechet_of_moments(a: Tensor, b: Tensor) -> float:
-    """`frechet_distance`, for sets that are never held whole."""
+    """The Frechet distance from two sets' `moments`, for sets that are never held whole."""
 
     def fitted(sums: Tensor) -> tuple[Tensor, Tensor]:
         count, mean = sums[-1, -1], sums[-1, :-1] / sums[-1, -1]
@@ -38,9 +41,10 @@ def frechet_of_moments(a: Tensor, b: Tensor) -> float:
 
 
 def _frechet(gap: Tensor, p: Tensor, q: Tensor) -> float:
-    """With A = P' P and B = Q' Q, the last trace is the sum of the singular values of P Q'.
+    """The Frechet distance from the means' gap and the covariances A = P' P and B = Q' Q.
 
-    That form stays real when a covariance is singular, and small when the sets are.
+    The last trace is the sum of the singular values of P Q'. That form stays real when a covariance
+    is singular, and small when the sets are.
     """
     cross = torch.linalg.svdvals(p @ q.T).sum()
     return max(float(gap.square().sum() + p.square().sum() + q.square().sum() - 2 * cross), 0.0)
@@ -82,7 +86,7 @@ def coverage(points: Tensor, support: Tensor, k: int = 3) -> float:
 
 
 def nearest_distances(points: Tensor, others: Tensor) -> Tensor:
-    """[N]: each point's Euclidean distance to the nearest of `others`."""
+    """Each point's Euclidean distance to the nearest of `others`, [N]."""
     return torch.cat([d.amin(dim=1) for d in _rows(points, others)])
 
 

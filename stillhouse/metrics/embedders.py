@@ -1,4 +1,4 @@
-"""Pretrained models of transformers that describe a clip. Each takes it a window at a time."""
+"""Pretrained transformers models that embed an audio clip, a window at a time."""
 
 import functools
 from typing import Any, Protocol
@@ -16,11 +16,11 @@ class Embedder(Protocol):
     name: str
 
     def __call__(self, wav: Tensor, sample_rate: int) -> Tensor:
-        """[C, T] -> float64 [N, D] on the CPU."""
+        """Embed a clip [C, T] as float64 [N, D] on the CPU."""
 
 
 class Pretrained:
-    """The model stays on the CPU, and out of training's way, until it is first used."""
+    """An embedder whose pretrained model stays on the CPU until it is first used."""
 
     window_s: float
 
@@ -50,7 +50,7 @@ class Pretrained:
 
 
 class WhisperFrames(Pretrained):
-    """Its encoder's 50 frames a second, less those of the padding."""
+    """Embeds audio as Whisper's 50 encoder frames a second, without those of the padding."""
 
     window_s = 30
 
@@ -60,7 +60,7 @@ class WhisperFrames(Pretrained):
 
 
 class Clap(Pretrained):
-    """A row for every 10 seconds. Given more at once, its extractor would crop at random."""
+    """CLAP's embedding of every 10 seconds. Given more, its extractor would crop at random."""
 
     window_s = 10
 
@@ -75,7 +75,7 @@ class Clap(Pretrained):
         return row
 
     def text(self, caption: str) -> Tensor:
-        """[D]"""
+        """Embed a caption as [D]."""
         tokens = self.tokenizer(
             caption, truncation=True, max_length=_TEXT_TOKENS, return_tensors="pt"
         )

@@ -20,7 +20,10 @@ class FeatureScorer:
         self.embed = embed  # images [B, C, H, W] in [-1, 1] -> [B, D]
 
     def __call__(self, fake: Tensor, real: Tensor, labels: Tensor | None) -> dict[str, float]:
-        """With `labels`, each sample was drawn for the condition of the real image in its row."""
+        """Score generated images' features against real ones'.
+
+        With `labels`, each sample was drawn for the condition of the real image in its row.
+        """
         scores = {
             "fd": frechet_distance(fake, real),
             "kd": kernel_distance(fake, real),

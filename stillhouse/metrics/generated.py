@@ -28,7 +28,7 @@ class FAD(Measure):
 
 
 class KLDivergence(Measure):
-    """Between a classifier's predictions for each pair of windows. `kld` is KL(real || made)."""
+    """KL divergence of a classifier's predictions on paired windows. `kld` is KL(real || made)."""
 
     name, aligned = "kld", False
 
@@ -65,7 +65,7 @@ class TextConsistency(Measure):
         return float(F.cosine_similarity(heard, self.clap.text(clip.text), dim=0)), 1
 
     def update(self, estimates: Tensor, references: list[str], sample_rate: int) -> None:  # type: ignore[override]
-        """Clips [B, C, T], and a caption for each."""
+        """Add clips [B, C, T], with a caption for each."""
         if estimates.ndim != 3 or isinstance(references, str) or len(references) != len(estimates):
             raise UserError(f"{self.name} takes a batch [B, C, T], and a list of its B captions.")
         pairs = zip(estimates.detach().cpu(), references, strict=True)
@@ -73,7 +73,7 @@ class TextConsistency(Measure):
 
 
 class ChromaCosine(Measure):
-    """Of one-hot chromas: the share of frames whose strongest pitch class is the reference's."""
+    """Cosine of one-hot chromas: the share of frames with the reference's strongest pitch class."""
 
     name, aligned, embedder = "chroma_cosine", False, "chroma"
 

@@ -13,7 +13,7 @@ _PARTIAL = 0.25  # of the letter's level; a voice's has 0.5
 
 
 def read_letters(wav: Tensor, sample_rate: int) -> tuple[str, str | None]:
-    """The text, with "?" for a sound that is no letter, and the voice of most of its letters."""
+    """Transcribe tones, with "?" for a sound that is no letter, and name the majority voice."""
     size = round(LETTER_S * sample_rate)
     slots = wav.mean(dim=0)[: wav.shape[1] // size * size].view(-1, size).nan_to_num()
     text, voices = "", []
@@ -45,7 +45,7 @@ class LetterErrors(Measure):
 
 
 class SameVoice(Measure):
-    """As the reference's. Chance is 1 in 4."""
+    """The share of clips whose voice is the reference's. Chance is 1 in 4."""
 
     name = "voice"
 

@@ -1,4 +1,4 @@
-"""Scores for moving digits: which way a clip moves, and what is seen by following it."""
+"""Scores for moving digits: which way a clip moves, and which digit it shows."""
 
 from functools import cached_property
 from typing import Any
@@ -21,7 +21,7 @@ class MotionScorer:
         self._typical = torch.stack([self._images[self._labels == n].mean(0) for n in range(10)])
 
     def embed(self, clips: Tensor) -> Tensor:
-        """[B, 1, F, H, W] -> each clip's direction, then the digit in its first and last frames."""
+        """Embed clips [B, 1, F, H, W] as a direction, then the first and last frames' digit."""
         frames = clips[:, 0].float().cpu()
         ways = torch.tensor(list(DIRECTIONS.values()))
         ink, later = frames[:, :-1] + 1, frames[:, 1:] + 1
@@ -33,7 +33,7 @@ class MotionScorer:
         return torch.cat([direction[:, None], crops.flatten(1)], dim=1)
 
     def _tracked(self, frames: Tensor, way: Tensor) -> Tensor:
-        """Of the places along the path, the crop that is nearest to some class's mean digit."""
+        """The crop along the path that is nearest to some class's mean digit."""
         inner, way = slice(MARGIN, MARGIN + DIGIT), way[:, None].expand(-1, frames.shape[1], -1)
         moved = (rolled(frames, SPEED * place * way) for place in range(PLACES))
         crops = torch.stack([each[..., inner, inner].flatten(2) for each in moved], dim=2)

@@ -16,7 +16,10 @@ _ON_THE_LINE = (0.1, 0.8)  # within so many octaves of it, this share of the fra
 
 
 def caption_of(wav: Tensor, sample_rate: int) -> str | None:
-    """Fits a line to the strongest frequency's logarithm. None if that is no tone of the data."""
+    """The caption that describes a clip, or None if it is no tone of the data.
+
+    It fits a line to the strongest frequency's logarithm.
+    """
     size = round(_WINDOW_S * sample_rate)
     if wav.shape[1] < 4 * size or not wav.square().mean().sqrt() >= _AUDIBLE:
         return None
@@ -35,7 +38,7 @@ def caption_of(wav: Tensor, sample_rate: int) -> str | None:
 
 
 class FollowsCaption(Measure):
-    """Chance is 1 in 9."""
+    """The share of clips that are the tone their caption names. Chance is 1 in 9."""
 
     name = "follows"
 

@@ -14,14 +14,14 @@ _TOKENS_A_SECOND = 8  # far more than anyone says
 
 
 class Whisper:
-    """Greedy, in English, 30 seconds at a time."""
+    """Transcribes English with Whisper, greedily, 30 seconds at a time."""
 
     def __init__(self, processor: Any, model: Any, device: torch.device) -> None:
         self.processor, self.model, self.device = processor, model, device
         self._heard: dict[bytes, str] = {}
 
     def normalised(self, text: str) -> str:
-        """Without case or punctuation, and with numbers in one spelling."""
+        """Remove a text's case and punctuation, and put its numbers in one spelling."""
         return str(self.processor.tokenizer.normalize(text))
 
     def __call__(self, samples: Any) -> str:
@@ -53,7 +53,7 @@ class Whisper:
 
 
 class WordErrors(Measure):
-    """Against the transcript, or else against what is heard in the original.
+    """Word error rate against the transcript, or else against a transcription of the original.
 
     A clip counts at most as many errors as it has words, since poor audio makes Whisper ramble.
     """

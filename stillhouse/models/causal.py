@@ -1,4 +1,4 @@
-"""Which frames a chunk of video sees, and the keys and values that it sees them by."""
+"""Which frames a chunk of video attends to, and the cache of their keys and values."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,7 +12,7 @@ KV = tuple[Tensor, Tensor]  # each [B, L, heads, D]
 
 @dataclass(frozen=True)
 class Causality:
-    """All in latent frames. The window counts the sinks and the current chunk."""
+    """Chunk and window sizes, in latent frames. The window counts the sinks and current chunk."""
 
     chunk_size: Count = 3
     local_attn_size: int = -1  # the window; -1 sees all the past
@@ -29,12 +29,15 @@ class Causality:
             raise ValueError("causal.sink_size needs a window. Set causal.local_attn_size.")
 
     def chunks(self, frames: int) -> list[range]:
-        """The first takes any remainder."""
+        """Split the frames into chunks. The first takes any remainder."""
         first = min(self.chunk_size + frames % self.chunk_size, frames)
         return [range(*ends) for ends in pairwise([0, *range(first, frames + 1, self.chunk_size)])]
 
     def span_of(self, chunk: range) -> tuple[int, int, int]:
-        """How many sinks it sees, and the ends of the latest frames, which include all its own."""
+        """What a chunk sees: the number of sinks, and the start and end of the latest frames.
+
+        Those include all its own.
+        """
         if self.local_attn_size == -1:
             return 0, 0, chunk.stop
         latest = max(min(chunk.stop - self.local_attn_size + self.sink_size, chunk.start), 0)
@@ -46,7 +49,7 @@ class Causality:
 
 
 class KVCache:
-    """What one batch of videos remembers of its finished frames.
+    """The keys and values of the finished frames of one batch of videos.
 
     Its tensors are never written to, so a pass that is recomputed for its backward finds what it
     found the first time. Keys are kept before RoPE.

@@ -14,19 +14,24 @@ _BLOCK = 128
 
 
 def trains_by_flex(device: torch.device, head_width: int) -> bool:
-    """It has no backward on a CPU, and would compile anew for each of sampling's lengths."""
+    """Whether to use FlexAttention: only in training on a GPU, with heads that are wide enough.
+
+    It has no backward on a CPU, and would compile anew for each of sampling's lengths.
+    """
     return device.type == "cuda" and head_width >= LEAST_WIDTH and torch.is_grad_enabled()
 
 
 def listed(blocks: Tensor) -> tuple[Tensor, Tensor]:
-    """[..., queries, keys] -> the count and the numbers of each row's true entries."""
+    """The count and the indices of the true entries in each row of [..., queries, keys]."""
     order = blocks.to(torch.int8).argsort(dim=-1, descending=True, stable=True)
     return blocks.sum(dim=-1, dtype=torch.int32), order.to(torch.int32)
 
 
 def span_mask(spans: Tensor, device: torch.device) -> BlockMask:
-    """`spans` [L, 3] on the CPU: each token sees the keys below the first, and from the second to
-    below the third. It goes by each block's extremes, as a mask of all pairs would take gigabytes.
+    """Build a block mask from `spans` [L, 3], which is on the CPU.
+
+    Each token sees the keys below its first number, and from the second to below the third. It goes
+    by each block's extremes, as a mask of all pairs would take gigabytes.
     """
     extremes = torch.stack([torch.stack(block.aminmax(dim=0)) for block in spans.split(_BLOCK)])
     least, most = extremes.permute(1, 2, 0)[..., None]
@@ -44,7 +49,7 @@ def span_mask(spans: Tensor, device: torch.device) -> BlockMask:
 
 
 def flex(q: Tensor, k: Tensor, v: Tensor, mask: BlockMask, scale: float | None = None) -> Tensor:
-    """Each is [B, heads, L, D]. Keys and values may have fewer heads."""
+    """Run FlexAttention on tensors [B, heads, L, D]. Keys and values may have fewer heads."""
     kernel = flex_attention if torch.compiler.is_compiling() or q.is_cpu else _compiled()
     out: Tensor = kernel(q, k, v, block_mask=mask, scale=scale, enable_gqa=True)
     return out

@@ -46,7 +46,9 @@ class Lora:
             if layer + _DOWN in adapters and layer + _UP in adapters:
                 down, up = (adapters.pop(layer + end).flatten(1) for end in (_DOWN, _UP))
                 if len(down) != self.rank or len(up) * down.shape[1] != weight.numel():
-                    raise UserError(f"The adapter of {layer} is not of rank {self.rank} on it.")
+                    raise UserError(
+                        f"The adapter of {layer} does not fit that layer at rank {self.rank}."
+                    )
                 weight = weight.float() + self.alpha / self.rank * (up @ down).view_as(weight)
             yield name, weight
         if adapters:
@@ -54,7 +56,7 @@ class Lora:
 
 
 def initial_adapters(model: nn.Module, seed: int) -> Iterator[tuple[str, Tensor]]:
-    """peft's start, seeded: A uniform and B zero, so that the model is at first its base."""
+    """Seeded initial adapters as in peft: A uniform and B zero, so the model equals its base."""
     generator = torch.Generator().manual_seed(seed)
     for name, parameter in model.state_dict().items():
         value = torch.zeros(parameter.shape)
@@ -64,7 +66,7 @@ def initial_adapters(model: nn.Module, seed: int) -> Iterator[tuple[str, Tensor]
 
 
 def base_parameters(model: nn.Module) -> dict[str, tuple[nn.Module, str]]:
-    """Where each parameter that is no adapter's lives, by its name in a model without them."""
+    """The module and attribute of each base parameter, by its name in a model without adapters."""
     return {
         f"{path}.{name}".replace(".base_layer.", ".").lstrip("."): (module, name)
         for path, module in model.named_modules()

@@ -23,7 +23,7 @@ _SIDE = 4
 
 @dataclass(frozen=True)
 class Tiling:
-    """Between raster order and N tiles of 64 slots. Those of edge tiles may be empty."""
+    """Maps tokens between raster order and N tiles of 64 slots. Edge tiles may have empty slots."""
 
     token: Tensor  # [N * 64], the token in each slot; any, for an empty one
     slot: Tensor  # [L], the slot of each token
@@ -40,12 +40,12 @@ class Tiling:
         return Tiling(token, slot, None if real.all() else send(real, device))
 
     def tiles(self, x: Tensor) -> Tensor:
-        """[B, L, heads, D] -> [B, heads, N, 64, D]"""
+        """Group tokens into tiles: [B, L, heads, D] -> [B, heads, N, 64, D]."""
         slots = x.transpose(1, 2).index_select(2, self.token)
         return slots.view(*slots.shape[:2], -1, TILE, x.shape[-1])
 
     def means(self, tiles: Tensor) -> Tensor:
-        """Over each tile's real tokens, in float32."""
+        """The mean of each tile's real tokens, in float32."""
         if self.real is None:
             return tiles.mean(dim=3, dtype=torch.float32)
         sums = (tiles * self.real[..., None]).sum(dim=3, dtype=torch.float32)
@@ -53,7 +53,7 @@ class Tiling:
 
 
 def kept_tiles(sparsity: float, tiles: int) -> int:
-    """In exact arithmetic: in floating point, ceil((1 - 0.7) * 10) is 4."""
+    """How many tiles to keep, computed exactly: in floating point, ceil((1 - 0.7) * 10) is 4."""
     share = 1 - Fraction(sparsity).limit_denominator(10**6)
     return min(max(math.ceil(share * tiles), 1), tiles)
 
@@ -66,7 +66,7 @@ def ramped(target: float, increment: float, every: int, updates: int) -> float:
 def sparse_attention(
     q: Tensor, k: Tensor, v: Tensor, gate: Tensor, grid: Grid, sparsity: float | Tensor
 ) -> Tensor:
-    """fine + gate * coarse. Each tensor is [B, L, heads, D], in raster order."""
+    """Sparse attention, fine + gate * coarse. Each tensor is [B, L, heads, D], in raster order."""
     tiling = Tiling.of(grid, q.device)
     with torch.autocast(q.device.type, enabled=False):
         q, k, v = map(tiling.tiles, (q, k, v))

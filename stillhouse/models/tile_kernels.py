@@ -24,7 +24,7 @@ _FLEX_BLOCKS = {"BLOCK_M": TILE, "BLOCK_N": TILE}
 
 
 def gathered_attend(q: Tensor, k: Tensor, v: Tensor, chosen: Tensor, real: Tensor | None) -> Tensor:
-    """For CPUs, where FlexAttention has no backward."""
+    """Tile attention by gathering keys, for CPUs, where FlexAttention has no backward."""
     (count, heads, tiles, _), device = chosen.shape, q.device
     rows = chosen + tiles * torch.arange(count * heads, device=device).view(count, heads, 1, 1)
     bias = None if real is None else torch.where(real, 0.0, -torch.inf).repeat(count * heads, 1)
@@ -38,7 +38,7 @@ def gathered_attend(q: Tensor, k: Tensor, v: Tensor, chosen: Tensor, real: Tenso
 def _forward(
     q: Tensor, k: Tensor, v: Tensor, rows: Tensor, bias: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """A few query tiles at a time. Scores are in units of log 2, whose power is the cheaper."""
+    """Attend a few query tiles at a time. Scores are in base 2, whose power is the cheaper."""
     out, log_total = torch.empty_like(q), q.new_empty(len(q), TILE, 1)
     for these, _, _, values, scores, _ in _pieces(q, k, v, rows, bias):
         top = scores.amax(dim=-1, keepdim=True)
@@ -59,7 +59,7 @@ def _backward(
     log_total: Tensor,
     d_out: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """It computes the weights again."""
+    """The gradients of `q`, `k` and `v`. The attention weights are computed again."""
     d_out, d_q = d_out.contiguous(), torch.empty_like(q)
     d_k, d_v = torch.zeros_like(k), torch.zeros_like(v)
     expected = (d_out * out).sum(dim=-1, keepdim=True)  # of d_weights, under the weights
@@ -92,9 +92,10 @@ register_flop_formula(torch.ops.stillhouse.gathered_backward)(_counted(5))
 def _pieces(
     q: Tensor, k: Tensor, v: Tensor, rows: Tensor, bias: Tensor | None
 ) -> Iterator[tuple[slice, Tensor, Tensor, Tensor, Tensor, Tensor]]:
-    """Some query tiles; the numbers, keys, values and scores of the tiles they chose; and room.
+    """Yield the work on a few query tiles at a time.
 
-    Every piece reuses the same memory, which is then already mapped and in the cache.
+    Each piece has their slice; the numbers, keys, values and scores of the tiles they chose; and a
+    spare buffer. Every piece reuses the same memory, which is then already mapped and in the cache.
     """
     (_, kept), width = rows.shape, q.shape[-1]
     step = min(max(_GATHERED_BYTES // (kept * k[0].nbytes), 1) * torch.get_num_threads(), len(q))
@@ -114,14 +115,17 @@ def _pieces(
 
 @functools.cache
 def _compiled_flex(half: bool) -> Any:
-    """In half precision, only autotuning offers a backward kernel for blocks as small as a tile."""
+    """Compile FlexAttention.
+
+    In half precision, only autotuning offers a backward kernel for blocks as small as a tile.
+    """
     torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 32)
     quiet = {"autotune_num_choices_displayed": 0, "max_autotune_report_choices_stats": False}
     return torch.compile(flex_attention, dynamic=False, options={"max_autotune": half, **quiet})
 
 
 def flex_attend(q: Tensor, k: Tensor, v: Tensor, chosen: Tensor, real: Tensor | None) -> Tensor:
-    """For GPUs. The kernel looks at the mask only in tiles that have empty slots."""
+    """Tile attention by FlexAttention, for GPUs. It reads the mask only in partly empty tiles."""
     tiles, width = q.shape[2], q.shape[-1]
     real = q.new_ones(tiles, TILE, dtype=torch.bool) if real is None else real
     used = chosen.new_zeros(*chosen.shape[:-1], tiles, dtype=torch.bool).scatter_(-1, chosen, True)

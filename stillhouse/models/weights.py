@@ -18,7 +18,7 @@ _PICKLED = (".bin", ".pt", ".pth")
 
 
 def whole(tensor: Tensor) -> Tensor:
-    """All of a tensor that may be sharded. Every rank must call it."""
+    """Gather a tensor that may be sharded. Every rank must call it."""
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
 
@@ -45,7 +45,7 @@ def write_weights(weights: Weights, path: Path) -> None:
 
 
 def digest_of(model: nn.Module) -> str:
-    """Of its tensors, whatever file they came from."""
+    """A hash of a model's tensors, whatever file they came from."""
     digest = hashlib.sha256()
     for name, tensor in sorted(model.state_dict().items()):
         digest.update(name.encode() + tensor.float().cpu().contiguous().numpy().tobytes())
@@ -53,7 +53,7 @@ def digest_of(model: nn.Module) -> str:
 
 
 def completed(weights: Weights, zeros: Mapping[str, tuple[int, ...]]) -> Weights:
-    """With zeros of these shapes for the names that it lacks."""
+    """Yield `weights`, then zeros of the given shapes for the names that they lack."""
     lacking = dict(zeros)
     for name, tensor in weights:
         lacking.pop(name, None)
@@ -71,7 +71,7 @@ def materialise(module: nn.Module, device: torch.device) -> None:
 def fill(
     model: nn.Module | Mapping[str, Tensor], weights: Weights, source: object = "the given weights"
 ) -> None:
-    """Copy in one tensor at a time, each rank keeping its shard. Every name must match."""
+    """Load weights one tensor at a time, each rank keeping its shard. Every name must match."""
     targets = model.state_dict() if isinstance(model, nn.Module) else dict(model)
     for name, value in weights:
         target = targets.pop(name, None)
@@ -85,4 +85,4 @@ def fill(
             value = distribute_tensor(value, mesh, placements, src_data_rank=None)
         target.copy_(value)
     if targets:
-        raise UserError(f"Missing from {source}: {', '.join(list(targets)[:5])}.")
+        raise UserError(f"Missing from {source}: the tensors {', '.join(list(targets)[:5])}.")

@@ -50,7 +50,7 @@ class EMA:
         torch._foreach_lerp_(averages, lives, weight)
 
     def restart(self) -> None:
-        """Begin from the weights as they are now."""
+        """Reset the average to the current weights."""
         for name, key, live in self._live():
             self.state[name][key].copy_(live)
 
@@ -77,7 +77,7 @@ class EMA:
                 average.copy_(saved["state"][name][key])
 
     def _live(self) -> Iterator[tuple[str, str, Tensor]]:
-        """(module, key, tensor), with tied weights under their first name only."""
+        """Yield (module, key, tensor) for each averaged tensor, and tied weights only once."""
         seen = set()
         for name, module in self.modules.items():
             for key, tensor in module.state_dict(keep_vars=True).items():

@@ -10,7 +10,7 @@ _NORMS = (nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.modules.batchnorm._NormBase
 
 
 def parameter_groups(model: nn.Module) -> list[dict[str, Any]]:
-    """Each trainable parameter once, however many modules share it.
+    """Optimizer groups that hold each trainable parameter once, however many modules share it.
 
     First the ordinary ones, then those of each module with a `make_optim_group()`, then biases
     and norms, which get no weight decay. A module's group that sets `weight_decay` keeps all its

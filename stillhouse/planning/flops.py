@@ -1,4 +1,4 @@
-"""The arithmetic of matrix products, convolutions and attention. The rest is not counted."""
+"""FLOP counts of matrix products, convolutions and attention. The rest is not counted."""
 
 from collections.abc import Callable
 from typing import Any

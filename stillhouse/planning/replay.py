@@ -1,5 +1,7 @@
-"""A network's blocks are alike, and fake tensors are slow. So one block is run for each shape of
-input, and every call then takes that much memory and counts that much arithmetic.
+"""Replaying one block's cost for all of a network's blocks, to make planning quick.
+
+They are alike, and fake tensors are slow. So one block is run for each shape of input, and every
+call then takes that much memory and counts that much arithmetic.
 """
 
 from collections.abc import Callable, Sequence

@@ -16,7 +16,7 @@ from .flops import flops_of
 
 @dataclass
 class Block:
-    """Some memory."""
+    """One allocation of memory."""
 
     nbytes: int
     kind: str = "activations"
@@ -35,7 +35,7 @@ class Ledger:
             weakref.finalize(storage, lambda: self.changes.append((self._live.pop(key), -1)))
 
     def mark(self, tensors: Iterable[Tensor | None], kind: str) -> None:
-        """Say what some memory was for, all along."""
+        """Label the memory of `tensors` as `kind`, for its whole lifetime."""
         for tensor in tensors:
             if tensor is not None and (block := self._live.get(id(tensor.untyped_storage()))):
                 block.kind = kind
@@ -50,7 +50,7 @@ class Ledger:
 
 
 class Tally(TorchDispatchMode):
-    """For fake tensors. Where code asks for a value, it is 0."""
+    """Counts the FLOPs and memory of operations on fake tensors. Any value read from one is 0."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""From a folder of recordings to a manifest for each split."""
+"""Preparing a folder of recordings: a manifest for each split."""
 
 import logging
 from collections import defaultdict
@@ -38,7 +38,7 @@ class AudioIndex:
 def prepare_audio(
     source: Path, out: Path, progress: Callable[[int, int], None] = lambda done, total: None
 ) -> dict[str, list[Recording]]:
-    """The recordings stay where they are, and the manifests name them by their whole paths."""
+    """Write each split's manifest. The recordings stay in place, named by absolute paths."""
     need("soundfile")
     if not source.is_dir():
         raise UserError(f"{source} is not a folder.")
@@ -54,7 +54,7 @@ def prepare_audio(
                 logger.warning("Skipped %s: %s.", path.relative_to(source), reason)
         progress(done, len(paths))
     if not found:
-        raise UserError(f"Found no readable audio in {source}. It reads {', '.join(SUFFIXES)}.")
+        raise UserError(f"Found no readable audio in {source}. Supported: {', '.join(SUFFIXES)}.")
     splits = _split(found, source)
     texts = {name: [r.path for r in recordings] for name, recordings in splits.items()}
     digest = f"{seed_from(texts, [r.duration for r in found]):x}"
@@ -66,7 +66,7 @@ def prepare_audio(
 
 
 def _captions(paths: list[Path]) -> dict[Path, Any]:
-    """From the tables: a text, or a list of several. Sidecars and `.txt` are read in training."""
+    """Each file's caption or captions in the tables. Sidecars and `.txt` are read in training."""
     sounds = [path for path in paths if path.suffix.lower() in SUFFIXES]
     found: dict[Path, dict[str, None]] = defaultdict(dict)
     for table in paths:
@@ -80,7 +80,7 @@ def _captions(paths: list[Path]) -> dict[Path, Any]:
 
 
 def _probed(path: Path) -> Recording:
-    """Its two ends are decoded, since a file that was cut short may keep its header."""
+    """Check a recording by decoding both ends, since a truncated file may keep its header."""
     if path.suffix.lower() not in SUFFIXES:
         raise ValueError("it is not audio, by its name")
     duration_s, rate = read_header(path)
@@ -96,7 +96,7 @@ def _probed(path: Path) -> Recording:
 
 
 def _split(recordings: list[Recording], source: Path) -> dict[str, list[Recording]]:
-    """By whole files, in an order that their names fix."""
+    """Assign whole files to splits, in an order that their names fix."""
     order = sorted(recordings, key=lambda r: seed_from(Path(r.path).relative_to(source).as_posix()))
     count = max(len(order) // _HELD_OUT, 1)
     valid, evaluate, train = order[:count], order[count : 2 * count], order[2 * count :]

@@ -1,4 +1,4 @@
-"""The folder that preparing writes to, and how it knows its source again."""
+"""The output folder of `stillhouse prepare`, and the fingerprint of its source."""
 
 import hashlib
 from collections.abc import Sequence

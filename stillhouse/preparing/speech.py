@@ -1,4 +1,4 @@
-"""From recordings with their texts to shards of a codec's tokens."""
+"""Preparing speech: recordings and their texts become shards of a codec's tokens."""
 
 import hashlib
 import logging
@@ -49,12 +49,12 @@ class SpeechIndex:
 
 
 def name_of(codec: Codec) -> str:
-    """As labels name it."""
+    """The short digest by which labels name a codec."""
     return digest_of(codec)[:16]
 
 
 def codec_of(shards: Sequence[Shard]) -> SavedModel | None:
-    """That of the first prepared folder among theirs. Their labels show if they all share it."""
+    """The codec of the shards' first prepared folder. Their labels show if they all share it."""
     above = dict.fromkeys(Path(shard.tar).parent.parent for shard in shards)
     if (folder := next(filter(is_prepared, above), None)) is None:
         return None
@@ -69,7 +69,7 @@ def prepare_speech(
     device: torch.device,
     progress: Progress = lambda *_: None,
 ) -> dict[str, int]:
-    """Returns the count of each split. Shards that are there already are kept."""
+    """Encode speech into shards, keeping existing ones. Returns the count of each split."""
     found = sorted(find_speech(source), key=lambda each: seed_from(each.label["id"]))
     codec = load_audio_model(saved, device)
     small = not saved.revision and saved.nbytes <= SMALL_BYTES
@@ -111,7 +111,7 @@ def write_splits(
     codec: Codec,
     progress: Progress = lambda *_: None,
 ) -> dict[str, int]:
-    """The data config comes last, and marks the end."""
+    """Write each split's shards, and last the data config, which marks the folder complete."""
     name, total, done = name_of(codec), sum(map(len, splits.values())), 0
     counts = dict.fromkeys(splits, 0)
     for split, utterances in splits.items():

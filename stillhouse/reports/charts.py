@@ -54,7 +54,7 @@ class Axis:
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        """Round values, with their places."""
+        """The axis's ticks: the positions and labels of round values."""
         least = (self.high - self.low) / 5
         unit = 10.0 ** math.floor(math.log10(least))
         step = (
@@ -80,7 +80,10 @@ class Chart:
 
 
 def line_chart(title: str, curves: Mapping[int, Curve], points: int) -> Chart:
-    """By run. A long curve becomes the means of `points` stretches; alone, with their range."""
+    """Chart each run's curve. A long one becomes the means of `points` stretches.
+
+    A single curve also shows each stretch's range.
+    """
     thinned = {run: _thinned(curve, points) for run, curve in curves.items()}
     steps, *values = np.concatenate(list(thinned.values()), axis=1)
     alone = len(curves) == 1
@@ -103,7 +106,7 @@ def line_chart(title: str, curves: Mapping[int, Curve], points: int) -> Chart:
 
 
 def dot_chart(title: str, x_name: str, dots: Sequence[Dot]) -> Chart:
-    """From dots whose x and y are still values."""
+    """A scatter chart, from dots whose x and y are data values and not yet positions."""
     xs, ys = np.array([(dot.x, dot.y) for dot in dots]).T
     x, y = Axis.over(xs, LEFT, RIGHT), Axis.over(ys, BOTTOM, TOP)
     placed = [dot._replace(x=a, y=b) for dot, a, b in zip(dots, x(xs), y(ys), strict=True)]
@@ -111,7 +114,7 @@ def dot_chart(title: str, x_name: str, dots: Sequence[Dot]) -> Chart:
 
 
 def _thinned(curve: Curve, points: int) -> np.ndarray:
-    """[4, at most `points`]: each stretch's step, mean, least and most."""
+    """Thin a curve to each stretch's step, mean, least and most: [4, at most `points`]."""
     steps, values = curve
     starts = np.unique(np.linspace(0, len(steps), points, endpoint=False).astype(int))
     sizes = np.diff(starts, append=len(steps))

@@ -44,7 +44,7 @@ class Gallery:
 
 
 def gallery_of(stem: Path, step: int, room: int) -> Gallery:
-    """The first rows that fit into so many bytes."""
+    """A gallery of the first rows of samples that fit into `room` bytes."""
     gallery = Gallery(step, stem, read_metadata(stem))
     for caption, paths in _rows(stem):
         if gallery.left_out:
@@ -73,7 +73,7 @@ def _size(contents: Contents) -> int:
 
 
 def _cut_short(contents: Contents, room: int) -> Contents:
-    """With the start of each sound, if a moment of each fits."""
+    """Shorten each sound to fit `room`, unless that would leave less than a moment of it."""
     sounds = {label: own for label, own in contents.items() if own[0] == _KINDS[".wav"]}
     rest, cut = {k: own for k, own in contents.items() if k not in sounds}, {}
     for label, (kind, data) in sounds.items():
@@ -90,7 +90,7 @@ def _cut_short(contents: Contents, room: int) -> Contents:
 
 
 def _rows(stem: Path) -> Iterator[tuple[str, dict[str, Path]]]:
-    """One sheet; or clips, each beside its teacher's; or sounds, with their spectrograms."""
+    """Yield captioned rows: a sheet, clips beside the teacher's, or sounds with spectrograms."""
     for sheet in (stem.with_suffix(".png"), stem.with_suffix(".mp4")):
         if sheet.is_file():
             yield "", {"": sheet}
@@ -111,7 +111,7 @@ def _rows(stem: Path) -> Iterator[tuple[str, dict[str, Path]]]:
 
 
 def _content(path: Path, room: int) -> tuple[str, bytes]:
-    """A picture that is too large becomes a JPEG, and then smaller."""
+    """A file's media type and bytes. A picture beyond `room` becomes a JPEG, and then smaller."""
     kind, data = _KINDS[path.suffix], path.read_bytes()
     if path.suffix == ".png" and len(data) > room:
         picture = Image.open(io.BytesIO(data)).convert("RGB")

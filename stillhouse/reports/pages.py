@@ -44,7 +44,7 @@ class RunReport:
         self.folder, self._due = folder, time.monotonic() + _EVERY_S
 
     def __call__(self, now: bool) -> None:
-        """Unless `now`, at most once a minute, and for a hundredth of the time."""
+        """Update the page: unless `now`, at most once a minute and for a hundredth of the time."""
         if now or time.monotonic() > self._due:
             began = time.monotonic()
             try:
@@ -81,7 +81,10 @@ def _duration(seconds: float) -> str:
 
 
 def _differing(runs: Sequence[Run]) -> dict[str, list[Any]]:
-    """By key, each run's value or "". A key that some runs lack counts if another has set it."""
+    """The settings in which runs differ: by key, each run's value or "".
+
+    A key that some runs lack counts if another has set it.
+    """
     values = [run.settings | run.config for run in runs]
     chosen = dict.fromkeys(key for run in runs for key in run.settings)
     found = {}
@@ -127,7 +130,7 @@ def _costs(runs: Sequence[Run]) -> list[Chart]:
 
 
 def _by_epoch(run: Run) -> list[Gallery]:
-    """The best step's come first, with half the room. The others are spread over the run."""
+    """A run's galleries: the best step's first, with half the room, then steps across the run."""
     if (best := run.shown_step) is None:
         return []
     others = [step for step in reversed(run.sampled_steps) if step != best]

@@ -1,4 +1,4 @@
-"""A run, as its folder tells it. It may be under way, or not yet begun."""
+"""Reading a run from its folder. It may be under way, or not yet begun."""
 
 import json
 import re
@@ -32,7 +32,7 @@ class Run:
 
     @classmethod
     def at(cls, folder: Path, settings: dict[str, Any] | None = None) -> "Run":
-        """`settings` are for one that has not begun."""
+        """Read the run in `folder`. `settings` are for one that has not begun."""
         record = reading.read_json(folder / RECORD) if (folder / RECORD).is_file() else {}
         card = (
             reading.read_yaml(folder / CARD) if (folder / CARD).is_file() else record.get("model")
@@ -54,7 +54,7 @@ class Run:
 
     @property
     def step(self) -> int:
-        """The latest that is known."""
+        """The latest step that the run is known to have reached."""
         logged = (int(steps[-1]) for steps, _ in self.curves.values())
         return max(logged, default=self.card.get("step", 0))
 
@@ -70,7 +70,7 @@ class Run:
 
     @cached_property
     def curves(self) -> dict[str, Curve]:
-        """Validation's for each epoch, then training's for each logged update."""
+        """The metrics' curves: validation's by epoch, then training's by logged update."""
         valid = [{"step": step_of(entry), **entry.get("valid", {})} for entry in self.history]
         speed = [{k: e["train"].get(k) for k in ("step", *_SPEED)} for e in self.history]
         found = {f"valid {key}": curve for key, curve in _columns(valid) if key != "duration"}
@@ -83,7 +83,7 @@ class Run:
 
     @property
     def shown_step(self) -> int | None:
-        """That of the best weights, if they have samples, or else the latest that has."""
+        """The step to show: the best if it has samples, or else the latest that has."""
         best = self.card.get("step")
         return best if best in self.sampled_steps else max(self.sampled_steps, default=None)
 
@@ -92,7 +92,7 @@ class Run:
         return f"Epoch {-(-step // length)}, " if length else ""
 
     def samples_at(self, step: int) -> Path:
-        """A folder, or with a suffix a file."""
+        """The path of a step's samples: a folder, or with a suffix a file."""
         assert self.folder
         return step_folder(self.folder, step, SAMPLES)
 

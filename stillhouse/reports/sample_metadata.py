@@ -1,4 +1,4 @@
-"""What is stored beside some samples: their captions as text, and what each cost to make."""
+"""The metadata stored beside samples: their captions, and what each cost to make."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,7 @@ class Cost:
 class SampleMetadata:
     format_version: int = FORMAT_VERSION
     captions: tuple[str, ...] = ()  # of a sheet's rows
-    costs: dict[str, Cost] = field(default_factory=dict)  # by role; the run's product is the last
+    costs: dict[str, Cost] = field(default_factory=dict)  # by role; the trained model is the last
     key: str = ""  # all that determines samples which are made only once
 
     @contextmanager
@@ -45,7 +45,7 @@ class SampleMetadata:
 
 
 def read_metadata(stem: Path) -> SampleMetadata:
-    """Empty if there are none."""
+    """Read the metadata of the samples at `stem`; empty if there is none."""
     if not (path := stem.with_suffix(".json")).is_file():
         return SampleMetadata()
     reading.check_version(path, data := reading.read_json(path), FORMAT_VERSION)

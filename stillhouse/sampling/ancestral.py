@@ -18,7 +18,7 @@ class AncestralSampler:
     clip: Positive = 5.0
 
     def times(self, total: int) -> list[int]:
-        """999, 949, ..., 49 for 20 steps of 1,000."""
+        """The timesteps to visit: 999, 949, ..., 49 for 20 steps of 1,000."""
         return sorted(
             {total - 1 - i * total // self.steps for i in range(self.steps)}, reverse=True
         )

@@ -24,7 +24,7 @@ _CUTS = (
 
 
 def weight_of(text: str) -> float:
-    """The pause at its end counts as a letter."""
+    """How long a text takes to say, in Latin letters. The pause at its end counts as one."""
     return 1 + sum(map(_weight, text.strip()))
 
 
@@ -34,7 +34,7 @@ def _weight(character: str) -> float:
 
 
 def chunks_of(text: str, most: float) -> list[str]:
-    """Of a weight of at most `most` each, cut at the largest breaks that allow it."""
+    """Cut a text into chunks of a weight of at most `most`, at the largest breaks that allow it."""
 
     def pieces(part: str, level: int) -> Iterator[str]:
         if level == len(_CUTS) or weight_of(part) <= most:

@@ -18,7 +18,7 @@ def shifted(u: Level, shift: float) -> Level:
 
 
 def per_sample(values: Tensor, like: Tensor) -> Tensor:
-    """[B] -> [B, 1, ...], to broadcast against `like`."""
+    """Reshape `values` [B] to [B, 1, ...], to broadcast against `like`."""
     return values.view(-1, *[1] * (like.ndim - 1))
 
 

@@ -39,7 +39,7 @@ class Unmasking:
     temperature: NonNegative = 0.0
 
     def counts(self, cells: int) -> list[int]:
-        """How many each step reveals."""
+        """How many cells each step reveals."""
         times = [shifted(i / self.steps, self.shift) for i in range(self.steps + 1)]
         counts = list[int]()
         for now, following in pairwise(times[:-1]):
@@ -47,7 +47,7 @@ class Unmasking:
         return [*counts, cells - sum(counts)]
 
     def __call__(self, model: "SpeechModel", requests: Sequence[Request]) -> list[np.ndarray]:
-        """Each one's codes [K, frames]. Every step is one pass, for all of them."""
+        """Generate each request's codes [K, frames]. Every step is one pass, for all requests."""
         books = model.config.codebooks
         codes = [np.zeros((books, each.frames), dtype=np.int64) for each in requests]
         masks = [np.ones(own.shape, dtype=bool) for own in codes]
@@ -75,7 +75,7 @@ class Unmasking:
         codes: list[np.ndarray],
         masks: list[np.ndarray],
     ) -> list[Tensor]:
-        """For each request, guided log-probabilities of its masked cells, a codebook at a time."""
+        """The guided log-probabilities of each request's masked cells, a codebook at a time."""
         documents = [
             (text, np.hstack([prompt, own]), np.pad(masked, ((0, 0), (prompt.shape[1], 0))))
             for (text, prompt, *_), own, masked in zip(requests, codes, masks, strict=True)

@@ -25,7 +25,7 @@ class Utterance(Recording):
 
 
 def read_asterisk(folder: Path) -> tuple[list[Recording], list[Recording]]:
-    """Those to train on and those held out, in their names' order, less beeps and silences."""
+    """The training and the held-out prompts, sorted by name, without beeps and silences."""
     places = (folder / _TRANSCRIPTS, folder / f"{_TRANSCRIPTS}.gz", _DEBIAN_TRANSCRIPTS)
     listing = next(filter(Path.is_file, places), None)
     lines = reading.read_text(listing) if listing else ""

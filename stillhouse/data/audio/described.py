@@ -49,7 +49,7 @@ class Describing(Sampling):
 
 
 class Described(Segments):
-    """`read` gives waveforms [B, C, T] and their infos."""
+    """A dataset of captioned segments. `read` gives waveforms [B, C, T] and their infos."""
 
     sampling: Describing
 
@@ -105,7 +105,7 @@ class Described(Segments):
 
     @functools.cached_property
     def _notes(self) -> tuple[str, list[str]]:
-        """A hash of them all, and the recordings without a caption. A broken one shows here."""
+        """A hash of all metadata, and the recordings without a caption. Broken metadata raises."""
         digest, lacking = hashlib.sha256(), []
         for recording in self.recordings:
             required = self.sampling.info_fields_required
@@ -118,7 +118,10 @@ class Described(Segments):
 def merged_text(
     info: MusicInfo, drop_description: float, drop_each: float, generator: np.random.Generator
 ) -> str | None:
-    """The description, then "field: value" pairs in any order. It is dropped only for those."""
+    """A caption of the description, then "field: value" pairs in random order.
+
+    The description may be dropped only if there are such pairs.
+    """
     pairs = []
     for field in generator.permutation(_MERGED):
         if (value := getattr(info, field)) and generator.random() >= drop_each:

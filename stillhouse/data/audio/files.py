@@ -22,7 +22,10 @@ class Header(NamedTuple):
 
 
 def read_header(path: Path) -> Header:
-    """This and `read_audio` raise the decoders' own errors, which are of many kinds."""
+    """Read a file's duration and sample rate.
+
+    This and `read_audio` raise the decoders' own errors, which are of many kinds.
+    """
     with path.open("rb", buffering=0) as file:
         if sound := _sound_file(path, file):
             with sound:
@@ -38,7 +41,7 @@ def read_header(path: Path) -> Header:
 def read_audio(
     path: Path, start_s: float = 0, duration_s: float | None = None
 ) -> tuple[Tensor, int]:
-    """Finite floats [C, T], fewer than asked for at the file's end, and their rate."""
+    """Read finite samples [C, T], fewer than asked for at the file's end, and their rate."""
     with path.open("rb", buffering=0) as file:
         if sound := _sound_file(path, file):
             with sound:
@@ -52,7 +55,10 @@ def read_audio(
 
 
 def converted(wav: Tensor, rate: int, to_rate: int, channels: int) -> Tensor:
-    """[C, T]. Mono is the mean of all channels; more take the first ones, repeating if need be."""
+    """Convert audio [C, T] to another sample rate and number of channels.
+
+    Mono is the mean of all channels; more take the first ones, repeating if need be.
+    """
     wav = wav.mean(dim=0, keepdim=True) if channels == 1 else wav[torch.arange(channels) % len(wav)]
     if rate == to_rate or not wav.numel():
         return wav
@@ -61,7 +67,7 @@ def converted(wav: Tensor, rate: int, to_rate: int, channels: int) -> Tensor:
 
 
 def _sound_file(path: Path, file: Any) -> Any:
-    """None if FFmpeg is to read it, as when its suffix is not its format."""
+    """Open a file with libsndfile. None if FFmpeg must read it, as when its suffix is wrong."""
     soundfile = need("soundfile")
     if path.suffix.lower() not in _BY_FFMPEG:
         try:

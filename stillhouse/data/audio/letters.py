@@ -36,7 +36,7 @@ class Spelled(Recording):
 
 
 def letters(split: str, count: int) -> list[Recording]:
-    """Training has phrases of up to three words. The other splits have one word that it lacks."""
+    """Generate a split: phrases of up to three words to train on, or else single unseen words."""
     generator, train = np.random.default_rng(seed_from("letters", split)), split == "train"
 
     def word() -> str:

@@ -1,4 +1,4 @@
-"""Batches of segments for a loop of one's own."""
+"""Batches of audio segments, for a custom training loop."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,7 +13,7 @@ from .segments import Segments
 
 
 class AudioLoader(Dataset[Any]):
-    """Each pass is an epoch: waveforms [B, C, T], with their infos under `return_info`.
+    """Yields an epoch of waveforms [B, C, T] per pass, with their infos under `return_info`.
 
     `batch_size` counts over all ranks. Set `epoch` to go on from another.
     """
@@ -32,7 +32,7 @@ class AudioLoader(Dataset[Any]):
             )
 
     def __len__(self) -> int:
-        """A last batch that would leave some rank empty is left out on all."""
+        """The number of batches. A last one that would leave some rank empty is dropped on all."""
         whole, rest = divmod(len(self.dataset), self.batch_size)
         return whole + (rest >= self._ranks)
 

@@ -35,13 +35,13 @@ class Recording:
     def _part(
         self, wav: np.ndarray, start_s: float, duration_s: float | None
     ) -> tuple[Tensor, int]:
-        """What `read` gives of mono samples that were generated whole."""
+        """Cut the part that `read` should return from mono samples that were generated whole."""
         first = round(start_s * self.sample_rate)
         last = None if duration_s is None else first + round(duration_s * self.sample_rate)
         return torch.tensor(wav[None, first:last], dtype=torch.float32), self.sample_rate
 
     def notes(self) -> dict[str, Any] | None:
-        """What takes the place of a sidecar, for a recording that is built in."""
+        """The metadata of a built-in recording, which takes the place of a sidecar."""
         return None
 
 
@@ -50,7 +50,10 @@ def manifest_in(folder: Path) -> Path | None:
 
 
 def read_manifest(path: Path) -> list[Recording]:
-    """A relative path is from the working folder, as in AudioCraft, or else from its own."""
+    """Read a manifest's recordings.
+
+    A relative path is from the working folder, as in AudioCraft, or else from the manifest's.
+    """
     recordings = [_recording(row, where, path.parent) for where, row in json_lines(path)]
     if not recordings:
         raise UserError(f"{path} lists no recording.")

@@ -46,7 +46,7 @@ class Sampling:
 
 
 class Segments(Dataset):
-    """`read` gives waveforms [B, C, T] padded with zeros, and each one's count of real samples.
+    """A dataset of segments. `read` gives zero-padded waveforms [B, C, T] and their lengths.
 
     With `shuffle`, the numbers go on past the length, into the later epochs.
     """
@@ -107,7 +107,7 @@ class Segments(Dataset):
         return self.recordings[int(self._order[1][rank])]
 
     def segment(self, number: int) -> tuple[Tensor, SegmentInfo]:
-        """Unpadded. A recording that cannot be read is named, and another takes its place."""
+        """Read a segment, unpadded. An unreadable recording is logged and replaced by another."""
         s = self.sampling
         generator = np.random.default_rng(seed_from(self._key, "segment", number))
         for attempt in range(s.max_read_retry):
@@ -128,7 +128,9 @@ class Segments(Dataset):
             wav = converted(wav, rate, self.sample_rate, self.channels)[:, : self.length]
             size = (wav.shape[1], self.length or wav.shape[1], self.sample_rate, self.channels)
             return wav, SegmentInfo(recording, start_s, *size)
-        raise UserError(f"{s.max_read_retry} reads in a row have failed, the last of {problem}.")
+        raise UserError(
+            f"Cannot read audio: {s.max_read_retry} reads in a row failed, the last of {problem}."
+        )
 
     def read(self, indices: list[int]) -> Rows:
         wavs = [self.segment(number)[0] for number in indices]
@@ -139,18 +141,18 @@ class Segments(Dataset):
         return torch.stack([F.pad(wav, (0, length - wav.shape[1])) for wav in wavs])
 
     def clip(self, number: int) -> Tensor:
-        """Unpadded, but never empty."""
+        """A segment's waveform, unpadded but never empty."""
         wav = self.segment(number)[0]
         return wav if wav.numel() else torch.zeros(self.channels, 1)
 
     def transcript(self, number: int) -> str | None:
-        """The `text` of its sidecar, if it is a whole recording."""
+        """The `text` of a segment's sidecar, if the segment is a whole recording."""
         text = (
             None if self.length else (read_sidecar(self.segment(number)[1].meta) or {}).get("text")
         )
         return text if isinstance(text, str) else None
 
     def fingerprint(self) -> str:
-        """Of what the manifest says, less the folders, so that the files may move."""
+        """A hash of the manifest's entries without their folders, so that the files may move."""
         rows = [(Path(r.path).name, r.duration, r.sample_rate, r.weight) for r in self.recordings]
         return hashlib.sha256(ascii(rows).encode()).hexdigest()

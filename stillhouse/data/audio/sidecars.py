@@ -1,4 +1,4 @@
-"""What is known about a segment: its place, and for music and sounds what their sidecars say."""
+"""A segment's metadata: its position, and for music and sounds what their sidecars say."""
 
 import zipfile
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ class MusicInfo(SoundInfo):
 
 
 def read_sidecar(recording: Recording, fallback: Path | None = None) -> dict[str, Any] | None:
-    """From its archive, from the `.json` file beside it, or from the one in `fallback`."""
+    """Read a recording's sidecar: from its archive, the `.json` beside it, or `fallback`."""
     if (notes := recording.notes()) is not None:
         return notes
     beside = Path(recording.path).with_suffix(".json")
@@ -84,7 +84,7 @@ def sibling_text(path: Path) -> str | None:
 
 
 def _cleaned(value: Any) -> Any:
-    """None for what says nothing, such as the "None" in AudioCraft's own examples."""
+    """Tidy a metadata value. Placeholders, like AudioCraft's "None", become None."""
     if isinstance(value, list | tuple):
         return list(filter(None, map(_cleaned, value))) or None
     if isinstance(value, str | float) and tidy(str(value)).lower() in ("", "none", "nan"):
@@ -95,7 +95,7 @@ def _cleaned(value: Any) -> Any:
 def read_description(
     kind: str, recording: Recording, required: bool, fallback: Path | None
 ) -> dict[str, Any]:
-    """Its sidecar. The caption is the manifest's, the sidecar's, or else a `.txt` file's."""
+    """A recording's metadata, with the caption from the manifest, the sidecar or a `.txt` file."""
     sidecar, path = read_sidecar(recording, fallback), Path(recording.path)
     if recording.notes() is not None:
         return sidecar or {}
@@ -123,7 +123,7 @@ def info_of(
     fallback: Path | None,
     generator: np.random.Generator,
 ) -> SoundInfo:
-    """One of several descriptions is drawn."""
+    """A segment's info with its metadata. If it has several descriptions, one is drawn."""
     notes = read_description(kind, info.meta, required, fallback)
     if isinstance(text := notes.get("description"), list) and text:
         text = text[generator.integers(len(text))]

@@ -17,7 +17,7 @@ _SAMPLE_RATE, _DURATION_S, _FADE_S = 16_000, 1.0, 0.02
 
 @dataclass(frozen=True, slots=True)
 class Tone(Recording):
-    """Its path seeds its tuning, loudness, phase and two overtones."""
+    """A generated tone. Its path seeds its tuning, loudness, phase and two overtones."""
 
     pitch: str = "low"
     sweep: str = "steady"
@@ -38,7 +38,7 @@ class Tone(Recording):
 
 
 def tones(split: str) -> list[Recording]:
-    """Neighbours differ in pitch."""
+    """The tones of a split, ordered so that neighbours differ in pitch."""
     kinds = [(pitch, sweep) for sweep in SWEEPS for pitch in PITCHES]
     return [
         Tone(f"{split}_{n}", _DURATION_S, _SAMPLE_RATE, None, None, None, *kinds[n % len(kinds)])

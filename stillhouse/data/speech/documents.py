@@ -1,4 +1,4 @@
-"""From an utterance to what the model is trained on: a style, a text, and partly masked tokens."""
+"""Turning an utterance into a training document: a style, a text, and partly masked tokens."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Document(NamedTuple):
 
 @dataclass(frozen=True)
 class Speller:
-    """Only it writes special tokens: one that a user types stays text."""
+    """Tokenises a text and its style. A special token that a user types stays plain text."""
 
     tokenizer: Any
     token_ids: Mapping[str, int]

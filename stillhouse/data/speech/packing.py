@@ -16,7 +16,7 @@ _LOOKAHEAD = 256  # beyond those that would fill a pack
 
 
 def packs_of(lengths: Sequence[int], room: int) -> Iterator[list[int]]:
-    """Each pack takes the first that waits, and the earliest others that fill it best."""
+    """Pack items into `room`: the first that waits, and the earliest others that fill it best."""
     waiting, within = deque(range(len(lengths))), (2 << room) - 1
     while waiting:
         sums, passed = [1 << lengths[first := waiting.popleft()]], []  # bit n: n can be reached
@@ -46,7 +46,7 @@ class Packer:
     def __call__(
         self, utterances: Iterable[Utterance], key: object
     ) -> tuple[list[list[Document]], list[str]]:
-        """The packs, which `key` shuffles and masks, and the ids of what is too long for one."""
+        """Mask, shuffle and pack utterances by `key`. Also returns the ids of the overlong ones."""
         rng, documents, overlong = np.random.default_rng(seed_from(key)), [], []
         for label, codes in utterances:
             document = self.masking(Utterance(label, codes[: self.codebooks]), self.spell, rng)
@@ -61,7 +61,7 @@ class Packer:
 
 @dataclass(frozen=True)
 class Windows:
-    """Window n is the n-th `size` examples of the corpus's passes, and depends on nothing else."""
+    """Packs a corpus by windows. Window n depends only on the n-th `size` examples read."""
 
     corpus: Corpus
     packer: Packer

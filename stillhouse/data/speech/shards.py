@@ -41,7 +41,7 @@ class Utterance(NamedTuple):
 
 @dataclass(frozen=True)
 class Tokens:
-    """What a run expects of them."""
+    """What a run expects of a shard's audio tokens."""
 
     codebooks: int
     cardinality: int
@@ -50,7 +50,7 @@ class Tokens:
 
 
 def write_shard(utterances: Sequence[Utterance], tar: Path) -> None:
-    """The labels go beside it, and first: a tar that exists is whole."""
+    """Write a tar of tokens atomically, after its labels, so a tar that exists is complete."""
     lines = (json.dumps(each.label) + "\n" for each in utterances)
     files.write_text(tar.with_suffix(".jsonl"), "".join(lines))
     with files.replacing(tar) as partial, tarfile.open(partial, "w") as archive:
@@ -73,7 +73,7 @@ def read_labels(path: Path) -> dict[str, dict[str, Any]]:
 
 
 def check_label(label: dict[str, Any], where: str) -> dict[str, Any]:
-    """Its id and its texts become strings."""
+    """Validate a label, and turn its id and its texts into strings."""
     for key in ("id", *_TEXTS):
         value = label.get(key)
         if isinstance(value, list | dict) or (value is None and key in ("id", "text")):
@@ -131,7 +131,7 @@ def _misfit(codes: np.ndarray, label: dict[str, Any], tokens: Tokens) -> str | N
 
 
 def read_list(path: Path) -> list[Shard]:
-    """Each line: a tar, its labels, their count and their seconds."""
+    """Read a list of shards. Each line has a tar, its labels, their count and their seconds."""
     shards = []
     for where, line in reading.filled_lines(path):
         if not (match := _LINE.fullmatch(line[:_LONGEST_LINE])):
@@ -142,7 +142,7 @@ def read_list(path: Path) -> list[Shard]:
 
 
 def _found(name: str, where: str, beside: Path) -> Path:
-    """A relative path is from the file that names it, or else from the working folder."""
+    """Find a file that another names: relative to that one, or else to the working folder."""
     for path in (beside.parent / Path(name).expanduser(), Path(name)):
         if path.is_file():
             return path.absolute()
@@ -204,7 +204,7 @@ class Corpus(Dataset):
         return int(self._sizes.sum())
 
     def span(self, start: int, stop: int, key: object) -> Iterator[Utterance]:
-        """Those at the places from `start` to `stop`, in the order that `key` gives the shards."""
+        """Yield the utterances from `start` to `stop`, with the shards shuffled by `key`."""
         held: tuple[int, list[Utterance]] = (-1, [])
         while start < stop:
             turn, offset = divmod(start, len(self))
@@ -218,12 +218,12 @@ class Corpus(Dataset):
             start += len(part)
 
     def some(self, count: int | None) -> list[Utterance]:
-        """Always the same ones. None means all."""
+        """A fixed selection of `count` utterances. None means all."""
         once = Corpus(list(dict.fromkeys(self.shards)), self.tokens)
         return list(once.span(0, min(count or len(once), len(once)), "some"))
 
     def fingerprint(self) -> str:
-        """Of the content; beyond a gigabyte, of the files' sizes."""
+        """A hash of the shards' content or, beyond a gigabyte, of their sizes."""
         if self._known_as:
             return self._known_as
         paths = [Path(path) for shard in self.shards for path in shard[:2]]

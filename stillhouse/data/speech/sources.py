@@ -1,4 +1,4 @@
-"""Finding the recordings in a user's list or folder, and what each says."""
+"""Finding the recordings in a user's list or folder, and their transcripts."""
 
 import csv
 import functools
@@ -39,14 +39,14 @@ class Spoken(NamedTuple):
 
 
 def spoken(recording: Recording, name: str) -> Spoken:
-    """One that is built in."""
+    """Label a built-in recording from its metadata."""
     notes = recording.notes() or {}
     kept = {key: notes[key] for key in ("text", *_OPTIONAL) if key in notes}
     return Spoken({"id": name, **kept}, recording)
 
 
 def find_speech(source: Path) -> list[Spoken]:
-    """From a table, from a folder's one table, or else from `.txt` files beside its recordings."""
+    """Find recordings and texts: in a table, a folder's one table, or sibling `.txt` files."""
     if not source.exists():
         raise UserError(f"{source} does not exist.")
     tables = [p for p in sorted(source.glob("[!.]*")) if p.suffix.lower() in _TABLES]
@@ -72,7 +72,7 @@ def find_speech(source: Path) -> list[Spoken]:
             raise UserError(f"{where} has the id {label['id']!r} a second time.")
     if not found:
         raise UserError(
-            f"Found no recording with a text in {source}. It reads a JSONL list, a metadata.csv, "
+            f"Found no recording with a text in {source}. Give a JSONL list, a metadata.csv, "
             "or audio with sibling .txt files."
         )
     return list(found.values())
@@ -111,7 +111,7 @@ def _listed(table: Path) -> Iterator[tuple[str, dict[str, Any], Path]]:
 
 
 def _ljspeech(table: Path) -> list[Row]:
-    """Lines of `ID|text` or `ID|text|normalised text`, with no header. Quotes are the text's."""
+    """Read LJSpeech's `ID|text` or `ID|text|normalised text` lines: no header, quotes kept."""
     rows, lengths = list[Row](), [0, 0]
     for number, line in enumerate(reading.read_lines(table), start=1):
         if not (line := line.strip().rstrip("|")):

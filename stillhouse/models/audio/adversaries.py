@@ -21,15 +21,17 @@ _SLOPE = 0.3
 
 
 class Verdict(NamedTuple):
-    """One entry for each network."""
+    """An adversary's logits and features, with one entry for each of its networks."""
 
     logits: list[Tensor]
     features: list[list[Tensor]]
 
 
 class Dilated(nn.Conv2d):
-    """Dilated and padded by d along time. That is an ordinary convolution of each of d interleaved
-    sequences, for whose backward pass there are far quicker kernels.
+    """A convolution that is dilated and padded by d along time.
+
+    That is an ordinary convolution of each of d interleaved sequences, for whose backward pass
+    there are far quicker kernels.
     """
 
     def forward(self, x: Tensor) -> Tensor:
@@ -64,7 +66,7 @@ class Adversary(nn.Module):
         self.networks = nn.ModuleList(networks)
 
     def views(self, wav: Tensor) -> Iterable[Tensor]:
-        """What each network is shown."""
+        """The input of each network, made from the waveform."""
         raise NotImplementedError
 
     def forward(self, wav: Tensor) -> Verdict:

@@ -16,14 +16,17 @@ def _filters(sample_rate: int, count: int, device: torch.device) -> nn.Module:
 
 
 def split_bands(wav: Tensor, sample_rate: int, count: int) -> Tensor:
-    """[..., T] -> [count, ..., T]: differences of low-pass filters, which add up to `wav`."""
+    """Split `wav` [..., T] into bands [count, ..., T] that add up to it.
+
+    They are differences of low-pass filters.
+    """
     with torch.autocast(wav.device.type, enabled=False):
         bands: Tensor = _filters(sample_rate, count, wav.device)(wav.float())
     return bands
 
 
 def matched(wav: Tensor, reference: Tensor, sample_rate: int, count: int = 32) -> Tensor:
-    """`wav` [B, C, T], with each band of each clip at the deviation that it has in `reference`."""
+    """Scale each band of each clip in `wav` [B, C, T] to its deviation in `reference`."""
     ours, theirs = (split_bands(x, sample_rate, count) for x in (wav, reference))
     have, want = (bands.std(dim=-1, keepdim=True, correction=0) for bands in (ours, theirs))
     return (ours * want / have.clamp_min(_QUIETEST)).sum(dim=0)
@@ -42,7 +45,7 @@ class Equaliser(nn.Module):
         self.register_buffer("gain", torch.ones(count, 1, 1, 1))
 
     def moments(self, wav: Tensor) -> Tensor:
-        """[B, 2, count]: each clip's mean and mean square in each band."""
+        """Each clip's mean and mean square in each band, [B, 2, count]."""
         bands = split_bands(wav, self.sample_rate, self.count)
         return torch.stack([bands.mean(dim=(2, 3)).T, bands.square().mean(dim=(2, 3)).T], dim=1)
 

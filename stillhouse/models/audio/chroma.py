@@ -14,19 +14,22 @@ _WINDOW_S = 2**14 / 32_000
 
 
 def chroma_hop(sample_rate: int) -> int:
-    """A quarter of a window, which lasts about half a second at any rate."""
+    """The chroma's hop: a quarter of a window, which lasts about half a second at any rate."""
     return 1 << max(round(math.log2(_WINDOW_S * sample_rate)) - 2, 0)
 
 
 @functools.cache
 def _filters(sample_rate: int, window: int) -> Tensor:
-    """transformers' copy of librosa's."""
+    """The chroma filter bank, from transformers' copy of librosa's."""
     bank = need("transformers.audio_utils", extra="audio").chroma_filter_bank
     return torch.tensor(bank(window, CLASSES, sample_rate, tuning=0), dtype=torch.float32)
 
 
 def pitch_classes(wav: Tensor, sample_rate: int) -> Tensor:
-    """[C, T] -> [frames], each centred on a multiple of the hop. Silence is class 0."""
+    """Each frame's strongest pitch class: [C, T] -> [frames].
+
+    Frames are centred on multiples of the hop. Silence is class 0.
+    """
     hop, mono = chroma_hop(sample_rate), wav.float().mean(dim=0)
     lack = max(4 * hop - len(mono), 0)
     mono, window = F.pad(mono, (lack // 2, lack - lack // 2)), torch.hann_window(4 * hop)

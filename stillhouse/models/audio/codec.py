@@ -1,4 +1,4 @@
-"""What every neural codec is: an encoder, a residual quantiser and a decoder."""
+"""The base class of neural codecs: an encoder, a residual quantiser and a decoder."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ class Reconstruction(NamedTuple):
 
 
 class Codec(nn.Module):
-    """T samples become ceil(T / hop) frames, and each frame becomes `hop` samples."""
+    """A codec that encodes T samples as ceil(T / hop) frames, and decodes `hop` from each."""
 
     encoder: nn.Module
     decoder: nn.Module
@@ -35,11 +35,11 @@ class Codec(nn.Module):
 
     @property
     def bitrate(self) -> float:
-        """In bits a second."""
+        """The bitrate, in bits a second."""
         return self.num_codebooks * math.log2(self.cardinality) * self.frame_rate
 
     def repeated_blocks(self) -> Sequence[nn.Module]:
-        """What is checkpointed and compiled, each on its own."""
+        """The blocks that are checkpointed and compiled, each on its own."""
         raise NotImplementedError
 
     def forward(self, wav: Tensor, codebooks: int | None = None) -> Reconstruction:

@@ -29,22 +29,26 @@ class Codebook(nn.Module):
             self.register_buffer(name, torch.zeros(shape))
 
     def nearest(self, x: Tensor) -> Tensor:
-        """[..., D] -> [...]"""
+        """The index of each vector's nearest code: [..., D] -> [...]."""
         lengths = x.square().sum(dim=-1, keepdim=True)
         return (lengths - 2 * x @ self.embed.T + self.embed.square().sum(dim=1)).argmin(dim=-1)
 
     def _tally(self, x: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
-        """By a product, since a GPU adds scattered values in an order that differs by rank."""
+        """Count and sum each code's vectors.
+
+        It uses a matrix product, since a GPU adds scattered values in an order that differs by
+        rank.
+        """
         members = x.new_zeros(len(x), len(self.embed)).scatter_(1, codes[:, None], 1.0)
         return members.sum(dim=0), members.T @ x
 
     def _drawn(self, x: Tensor, generator: torch.Generator) -> Tensor:
-        """A vector for each code; different ones, as far as there are any."""
+        """Draw a vector of `x` for each code, without repeats if there are enough."""
         order = torch.randperm(max(len(x), len(self.embed)), generator=generator)
         return x[send(order[: len(self.embed)] % len(x), x.device)]
 
     def start(self, x: Tensor, iterations: int, generator: torch.Generator) -> None:
-        """k-means on `x` [N, D]. An empty cluster keeps its centre."""
+        """Initialise the codes by k-means on `x` [N, D]. An empty cluster keeps its centre."""
         self.embed.copy_(self._drawn(x, generator))
         for _ in range(iterations):
             counts, sums = self._tally(x, self.nearest(x))
@@ -82,7 +86,7 @@ class CodebookRule:
 
 
 class ResidualQuantizer(nn.Module):
-    """Latents are [B, D, frames], and codes [B, K, frames]. It works in float32."""
+    """Quantises latents [B, D, frames] to codes [B, K, frames], in float32."""
 
     def __init__(self, codebooks: int, size: int, width: int) -> None:
         super().__init__()
@@ -128,7 +132,7 @@ class ResidualQuantizer(nn.Module):
 
     @torch.no_grad()
     def learn(self, z: Tensor, rule: CodebookRule, seed: int) -> None:
-        """Given the same latents and seed, all ranks keep the same codebooks."""
+        """Update the codebooks. Given the same latents and seed, all ranks keep the same ones."""
         generator = torch.Generator().manual_seed(seed)
         for book, residual, codes in self._residuals(z, None):
             book.learn(
