@@ -50,6 +50,14 @@ def _unless(skip: Tensor | None, new: Sequence[Tensor], old: Sequence[Tensor]) -
     return [a if skip is None else torch.where(skip, b, a) for a, b in zip(new, old, strict=True)]
 
 
+def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:
+    if any(isinstance(target, DTensor) for target in targets):  # which has no `_foreach_copy_`
+        for target, source in zip(targets, sources, strict=True):
+            target.copy_(source)
+    else:
+        torch._foreach_copy_(targets, sources)
+
+
 def _bias_corrections(beta: float, counts: list[int] | Tensor) -> Sequence[Any]:
     """Adam's 1 - beta^n for each count. In float32, the subtraction would lose most digits."""
     if isinstance(counts, Tensor):
@@ -91,7 +99,7 @@ class Muon(torch.optim.Optimizer):
                     steps = self._adam(parameters, grads, means, group, skip)
                 moved = torch._foreach_mul(parameters, 1 - group["lr"] * group["weight_decay"])
                 torch._foreach_add_(moved, steps, alpha=-group["lr"])
-                torch._foreach_copy_(parameters, _unless(skip, moved, parameters))
+                _copy(parameters, _unless(skip, moved, parameters))
 
     def _slots(self, parameters: list[Tensor], name: str) -> list[Tensor]:
         for p in parameters:

@@ -1,8 +1,11 @@
 import json
+import sys
 
 import pytest
 import torch
+import torch.distributed as dist
 from support import assert_identical
+from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 
 from stillhouse.builders import get_optimizer
 from stillhouse.engine.learner import Learner
@@ -86,3 +89,26 @@ def test_steps_on_the_host_keep_the_first_releases_checkpoint_layout():
     names = ["0.bias/count", "1.weight/count", "1.bias/count"]
     assert learner.counters()["slots"] == dict.fromkeys(names, 2)
     assert not [name for name in learner.tensors() if name.endswith("/step")]
+
+
+@pytest.fixture
+def mesh(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    yield init_device_mesh("cpu", (1,))
+    dist.destroy_process_group()
+
+
+def test_sharded_parameters_take_the_same_steps(mesh):
+    def trained(placed):
+        torch.manual_seed(0)
+        parameters = [torch.nn.Parameter(placed(torch.randn(shape))) for shape in [(4, 6), (6,)]]
+        optimizer = get_optimizer(parameters, {"optimizer": "muon", "lr": 0.1})
+        for skip in (None, torch.tensor(True), torch.tensor(False)):
+            for p in parameters:
+                p.grad = placed(torch.randn(p.shape))
+            optimizer.step(skip=skip)
+        return parameters
+
+    sharded = trained(lambda tensor: distribute_tensor(tensor, mesh, [Shard(0)]))
+    assert_identical([p.full_tensor() for p in sharded], trained(lambda tensor: tensor))
