@@ -21,7 +21,7 @@ def onednn_is_quicker() -> bool:
 
 
 def onednn_matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
-    """[M, K] @ [K, N] + [N]"""
+    """Compute a [M, K] @ b [K, N] + bias [N] with oneDNN."""
     if not (b.is_contiguous() or b.T.is_contiguous()):  # other strides get a far slower kernel
         b = b.contiguous()
     bias = None if bias is None else bias.contiguous()
@@ -55,7 +55,7 @@ class OneDNNMatmulPass(CustomGraphPass):
                         _aten.clone.default, (a,), {"memory_format": torch.contiguous_format}
                     )
                 a.meta["val"] = left.contiguous()
-            node.target, node.args = torch.ops.stillhouse.trained_model.default, (a, b, bias)
+            node.target, node.args = torch.ops.stillhouse.product.default, (a, b, bias)
 
     def uuid(self) -> Any:
         return get_hash_for_files((__file__,))
