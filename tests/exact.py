@@ -1,8 +1,9 @@
-"""Networks whose right answers are known."""
+"""Networks and rollouts whose right answers are known."""
 
 import torch
 
 from stillhouse.models.base import Denoiser
+from stillhouse.sampling.rollout import Rollout
 
 
 class Mixture(Denoiser):
@@ -20,3 +21,13 @@ class Mixture(Denoiser):
         posterior = (-(offset**2) / (2 * variance)).sum(dim=2, keepdim=True).softmax(dim=1)
         data = self.means + (1 - s) * self.deviation**2 / variance * offset
         return (posterior * (s / variance * offset - data)).sum(dim=1)
+
+
+class Made(Rollout):
+    """A rollout that gives `fake`, whatever the student."""
+
+    def __init__(self, fake):
+        vars(self)["fake"] = fake
+
+    def __call__(self, *_):
+        return self.fake

@@ -40,7 +40,8 @@ class Registry(Mapping[str, T]):
     def find(self, name: object) -> T:
         """The entry of this name, or else an error that lists the choices."""
         if not isinstance(name, str) or name not in self:
-            raise unknown(self.kind, name, self)
+            hint = "A plug-in adds more, from $STILLHOUSE_HOME/plugins or an installed package."
+            raise UserError(f"{unknown(self.kind, name, self)}\n{hint}")
         return self[name]
 
     def plugin(self, name: str) -> Path | None:

@@ -103,22 +103,22 @@ class Progress:
 
 
 def score_rows(
-    scores: Mapping[str, float | None], trained_model: str
+    scores: Mapping[str, float | None], trained_role: str
 ) -> tuple[list[str], dict[str, dict[str, float | None]]]:
     """The score table's columns, and a row for each baseline and then the trained model."""
     rows: dict[str, dict[str, float | None]] = {}
     for key, value in scores.items():
         row, _, column = key.rpartition("/")
         if column != "duration":
-            rows.setdefault(row or trained_model, {})[column] = value
+            rows.setdefault(row or trained_role, {})[column] = value
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
     return columns, {
-        name: rows[name] for name in sorted(rows, key=lambda name: name == trained_model)
+        name: rows[name] for name in sorted(rows, key=lambda name: name == trained_role)
     }
 
 
-def score_table(scores: Mapping[str, float | None], trained_model: str) -> str:
-    columns, rows = score_rows(scores, trained_model)
+def score_table(scores: Mapping[str, float | None], trained_role: str) -> str:
+    columns, rows = score_rows(scores, trained_role)
     lines = [["", *columns]]
     for name, row in rows.items():
         texts = {key: "nan" if value is None else f"{value:.3f}" for key, value in row.items()}

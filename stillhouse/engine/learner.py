@@ -148,7 +148,7 @@ class Learner(Generic[M]):
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
-        """Let another learner's loss pass through this module, with no gradients for its weights."""
+        """Let another learner's loss pass through this module, with no weight gradients."""
         for parameter in self.parameters.values():
             parameter.requires_grad_(False)
         try:

@@ -43,11 +43,13 @@ class EMA:
         if since > 0:
             self.count = self.decay * self.count + 1
             weight = 1 / self.count if self.unbias else 1 - self.decay
-        averages, lives = [], []
+        kinds: dict[type, tuple[list[Tensor], list[Tensor]]] = {}  # buffers are never sharded
         for name, key, live in self._live():
+            averages, lives = kinds.setdefault(type(live), ([], []))
             averages.append(self.state[name][key])
             lives.append(live.to(averages[-1].device, averages[-1].dtype))
-        torch._foreach_lerp_(averages, lives, weight)
+        for averages, lives in kinds.values():
+            torch._foreach_lerp_(averages, lives, weight)
 
     def restart(self) -> None:
         """Reset the average to the current weights."""

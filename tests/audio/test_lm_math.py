@@ -6,8 +6,9 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stillhouse.base.condition import Condition
 from stillhouse.losses.codebooks import cross_entropies, histogram
-from stillhouse.models.musicgen.network import AudioLM, Cache, Conditions, LMConfig
+from stillhouse.models.musicgen.network import AudioLM, Cache, LMConfig, dropped
 from stillhouse.models.musicgen.tokens import Choice, TokenSampler, delayed, drawn, undelayed
 from stillhouse.models.weights import fill
 
@@ -25,7 +26,8 @@ def conditions(model, lengths=(4, 1, 0)):
         * (torch.arange(6) < torch.tensor(lengths)[:, None])[..., None]
     )
     frames = model.config.melody_frames
-    return Conditions(text, frames and torch.randint(12, (len(lengths), frames)))
+    melody = {"melody": torch.randint(12, (len(lengths), frames))} if frames else {}
+    return Condition.of_text(text).replace(**melody)
 
 
 def test_the_delay_pattern():
@@ -61,17 +63,17 @@ def test_padding_and_companions_change_nothing(model):
     tokens, cond = torch.randint(17, (3, 3, 7)), conditions(model)
     together = model(tokens, cond)
     for row, length in enumerate((4, 1, 1)):
-        melody = None if cond.melody is None else cond.melody[[row]]
-        alone = model(tokens[[row]], Conditions(cond.text[[row], :length], melody))
+        text = Condition.of_text(cond["text"][[row], :length])
+        alone = model(tokens[[row]], cond[[row]].replace(**text.tensors))
         torch.testing.assert_close(alone, together[[row]], atol=1e-4, rtol=0)
     assert not model(tokens, conditions(model))[0].allclose(together[0], atol=1e-2)
 
 
 def test_conditions_drop_by_sample_and_their_projections_train(model):
     cond = conditions(model, (3, 3, 3))
-    less = cond.dropped(torch.tensor([True, False, False]), torch.tensor([False, True, False]))
-    assert less.text.flatten(1).any(dim=1).tolist() == [False, True, True]
-    assert less.melody is None or less.melody.any(dim=1).tolist() == [False, False, True]
+    less = dropped(cond, torch.tensor([True, False, False]), torch.tensor([False, True, False]))
+    assert less["text"].flatten(1).any(dim=1).tolist() == [False, True, True]
+    assert "melody" not in less or less["melody"].any(dim=1).tolist() == [False, False, True]
     model.requires_grad_(True)(torch.randint(17, (3, 3, 4)), less).square().sum().backward()
     assert all(parameter.grad.any() for parameter in model.parameters())
 
@@ -106,7 +108,7 @@ def test_greedy_guided_sampling_is_the_argmax_of_two_full_passes(model, guidance
     cond, prompt = conditions(model), torch.randint(16, (3, 3, 2))
     codes = TokenSampler(guidance, 0)(model, lambda _: cond, prompt, torch.rand(3, 3, 8), 8)
     tokens, always = delayed(codes, 16)[..., :-1], torch.ones(3, dtype=torch.bool)
-    with_cond, without = model(tokens, cond), model(tokens, cond.dropped(always, always))
+    with_cond, without = model(tokens, cond), model(tokens, dropped(cond, always, always))
     best = (without + guidance * (with_cond - without)).argmax(dim=-1)
     best = undelayed(torch.nn.functional.pad(best, (1, 0)))
     assert codes[..., :2].equal(prompt) and codes[..., 2:].equal(best[..., 2:])

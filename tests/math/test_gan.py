@@ -3,9 +3,11 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from exact import Made
 from torch import nn
 from torch.testing import assert_close
 
+from stillhouse.base.condition import Condition
 from stillhouse.base.rng import Rng
 from stillhouse.data.batch import Batch
 from stillhouse.engine.learner import Learner
@@ -21,11 +23,9 @@ from stillhouse.solvers.dmd import DMDSolver, Rolled
 
 ROWS, SIGMA, NOISE = range(4), 0.25, 0.5
 
-# Batches and solvers are built only here.
-
 
 def batch_of(x):
-    return Batch(x, torch.ones(len(x)), ROWS)
+    return Batch(x, Condition(len(x)), ROWS)
 
 
 def learner_of(module, lr=0.0):
@@ -38,7 +38,7 @@ def dmd_solver(fake, gan_weight, gan_critic_weight):
         student=Learner(Doubling(), None, World()),
         critic=learner_of(LinearCritic()),
         teacher=Doubling(),
-        rollout=lambda *_: fake,
+        rollout=Made(fake),
         path=FlowPath(sigma_min=SIGMA, sigma_max=SIGMA),
         interval=1,
         guidance=1.0,

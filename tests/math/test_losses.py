@@ -7,9 +7,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from diffusers import DDPMScheduler
+from exact import Made
 from torch import nn
 from torch.testing import assert_close
 
+from stillhouse.base.condition import Condition
 from stillhouse.base.rng import Rng
 from stillhouse.data.batch import Batch
 from stillhouse.engine.learner import Learner
@@ -29,20 +31,15 @@ from stillhouse.solvers.lm import LMSolver
 from stillhouse.solvers.ode_init import ODEInitSolver
 from stillhouse.solvers.tts import TTSSolver
 
-# Batches and solvers are built, and conditions read, only here.
 
-
-def batch_of(x, cond=None, **more):
-    return Batch(x, torch.ones(len(x)) if cond is None else cond, range(len(x)), **more)
+def batch_of(x, **cond):
+    """By default each label is 1, which "no condition" makes 0."""
+    return Batch(x, Condition(**(cond or {"label": torch.ones(len(x))})), range(len(x)))
 
 
 def speech_batch_of(logits, targets):
-    return SpeechBatch(None, torch.zeros(8), range(1), logits, targets, 8)
-
-
-def label_of(cond):
-    """1 for the condition of `batch_of`, and 0 for none."""
-    return cond
+    inputs = SimpleNamespace(text=torch.zeros(8), logits=logits)
+    return SpeechBatch(None, Condition(1), range(1), inputs, targets, 8)
 
 
 def learner_of(module, ema=None):
@@ -51,14 +48,14 @@ def learner_of(module, ema=None):
 
 def flow_solver(model, sigma, dropout):
     path = FlowPath(sigma_min=sigma, sigma_max=sigma)
-    return FlowSolver(learner_of(model), path, dropout, F.mse_loss, None, None)
+    return FlowSolver(learner_of(model), path, dropout, F.mse_loss, model.unconditional, None, None)
 
 
 def dmd_solver(fake, teacher, critic, sigma, guidance):
     """Its student makes `fake`."""
     student, path = learner_of(Linear(0.0)), FlowPath(sigma_min=sigma, sigma_max=sigma)
     critic = learner_of(Critic(critic, with_head=False))
-    return DMDSolver(student, critic, teacher, lambda *_: fake, path, 1, guidance, 0.0, 0.0, None)
+    return DMDSolver(student, critic, teacher, Made(fake), path, 1, guidance, 0.0, 0.0, None)
 
 
 def consistency_solver(student, ema, teacher, levels, guidance):
@@ -101,7 +98,7 @@ class Linear(Denoiser):
 
     def forward(self, x, sigma, cond, features=None):
         sigma = sigma[:, None] if sigma.ndim == 1 else sigma[:, None, :, None, None]
-        return self.slope * x + sigma + label_of(cond).view(-1, *[1] * (x.ndim - 1))
+        return self.slope * x + sigma + cond["label"].view(-1, *[1] * (x.ndim - 1))
 
 
 def assert_same_loss(loss, expected, source):
@@ -198,7 +195,7 @@ class Bigram(nn.Module):
 
 def test_a_language_model_predicts_each_real_code_from_the_one_before():
     model, clips = Bigram(), [[[0, 1, 2], [2, 2, 0]], [[1, 3, 3], [0, 3, 3]]]
-    batches = [batch_of(torch.tensor([clip]), torch.ones(1, 1, 1)) for clip in clips]
+    batches = [batch_of(torch.tensor([clip]), text=torch.ones(1, 1, 1)) for clip in clips]
     metrics = lm_solver(model).step(iter([batches]), Rng())
     before, codes = [3, 0, 1, 3, 2, 2, 3, 3], [0, 1, 2, 2, 2, 0, 1, 0]
     assert_close(metrics["loss"], F.cross_entropy(model.table[before], torch.tensor(codes)))
@@ -209,14 +206,14 @@ def test_a_language_model_predicts_each_real_code_from_the_one_before():
 )
 def test_a_language_model_drops_the_melody_alone_or_everything(dropouts, text, melody):
     model, codes = Bigram(), torch.zeros(1, 2, 3, dtype=torch.long)
-    batch = batch_of(codes, torch.ones(1, 1, 1), melody=torch.ones(1, 1))
+    batch = batch_of(codes, text=torch.ones(1, 1, 1), melody=torch.ones(1, 1))
     lm_solver(model, *dropouts).step(iter([[batch]]), Rng())
-    assert (model.cond.text, model.cond.melody) == (text, melody)
+    assert (model.cond["text"], model.cond["melody"]) == (text, melody)
 
 
 class ScaledLogits(Linear):
-    def forward(self, logits):
-        return [self.slope * each for each in logits]
+    def forward(self, inputs):
+        return [self.slope * each for each in inputs.logits]
 
 
 class OneBatch(list):

@@ -1,4 +1,5 @@
 import itertools
+from unittest import mock
 
 import pytest
 import torch
@@ -56,6 +57,18 @@ def test_every_layout_sees_one_sequence_of_whole_passes(size, batch_size, ranks,
         stream.seek(5 * batch_size)
         shares.append(torch.stack(take(stream, 7)))
     assert torch.equal(torch.cat(shares, dim=1), alone[5:])
+
+
+def test_ranks_that_share_samples_count_as_one_data_rank():
+    worlds = [World(rank=rank, size=4, sequence_size=2) for rank in range(4)]
+    shares = [take(Stream(numbered(9), 6, 0, world), 1)[0].tolist() for world in worlds]
+    assert shares[0] == shares[1] and shares[2] == shares[3]
+    assert shares[0] + shares[2] == take(Stream(numbered(9), 6, 0, World()), 1)[0].tolist()
+    seen = []
+    with mock.patch.object(World, "gather", lambda _, value: [value]):
+        for world in worlds:
+            seen += Stage("valid", Rng(), world).share(lambda *given: given, 4, 4)
+    assert seen == [(range(2), True), (range(2), False), (range(2, 4), True), (range(2, 4), False)]
 
 
 def test_passes_and_seeds_shuffle_anew_and_replicas_agree():

@@ -30,7 +30,7 @@ class MLP(api.Denoiser):
             h = h + self.classes(cond["label"])
         for block in self.blocks:
             h = block(h)
-        return self.head(h).float().reshape(x.shape)
+        return self.head(h).float().view(x.shape).clone()  # FSDP warns of a view
 
 
 class Block(nn.Module):
