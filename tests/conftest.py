@@ -2,7 +2,9 @@ import os
 
 os.environ["OMP_NUM_THREADS"] = "1"  # before torch loads: test processes run side by side
 
+import fcntl
 import functools
+import gc
 import itertools
 from unittest import mock
 
@@ -34,6 +36,10 @@ for name in list(os.environ):  # nothing of the user's, or of a job that the tes
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 
 
+def pytest_collection_finish():
+    gc.freeze()  # what the libraries hold would make each full collection take half a second
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
@@ -58,14 +64,36 @@ def home(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def finished(tmp_path_factory):
+def shared(tmp_path_factory):
+    """`shared(name, write)` is a folder that `write(folder)` fills once, for all xdist workers.
+
+    Tests must not change these folders.
+    """
+    base = tmp_path_factory.getbasetemp()
+    root = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "shared"
+
+    def folder(name, write):
+        (path := root / name).parent.mkdir(parents=True, exist_ok=True)
+        (locks := root / "locks").mkdir(exist_ok=True)
+        with (locks / name.replace("/", " ")).open("a+") as lock:
+            fcntl.lockf(lock, fcntl.LOCK_EX)  # which, unlike flock, no forked process inherits
+            if not os.fstat(lock.fileno()).st_size:
+                write(path)
+                lock.write("written")
+        return path
+
+    folder.root = root
+    return folder
+
+
+@pytest.fixture(scope="session")
+def finished(shared):
     """Trains each config once, undisturbed. Tests must not change these folders."""
-    env = {"STILLHOUSE_DIR": str(tmp_path_factory.mktemp("finished"))}
 
     @functools.cache
     def run(*argv):
-        with mock.patch.dict(os.environ, env):
-            return train(*argv)
+        with mock.patch.dict(os.environ, STILLHOUSE_DIR=str(shared.root / "finished")):
+            return shared(str(folder_of(*argv).relative_to(shared.root)), lambda _: train(*argv))
 
     return run
 
@@ -81,8 +109,8 @@ def student(finished, teacher):
 
 
 @pytest.fixture(scope="session")
-def text_encoder(tmp_path_factory):
-    return write_text_encoder(tmp_path_factory.mktemp("text encoder"))
+def text_encoder(shared):
+    return shared("text encoder", write_text_encoder)
 
 
 @pytest.fixture(scope="session")

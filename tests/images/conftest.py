@@ -12,32 +12,34 @@ from stillhouse.preparing.images import prepare_images
 
 
 @pytest.fixture(scope="session")
-def pipeline(tmp_path_factory):
+def pipeline(shared):
     """The folder of a toy: ddpm, sd, either with _v, or qwen. Tests must not change it."""
-    root = tmp_path_factory.mktemp("pipelines") / "мои модели (1)"
+
+    def qwen(root):
+        with mock.patch.dict(os.environ, STILLHOUSE_DIR=str(root)):
+            return toy_folder("toy-qwen-image")
 
     @functools.cache
     def folder(kind):
+        name = f"мои модели (1)/{kind}"
         if kind == "qwen":
-            with mock.patch.dict(os.environ, STILLHOUSE_DIR=str(root)):
-                return toy_folder("toy-qwen-image")
-        write_pipeline(kind, root / kind)
-        return root / kind
+            return qwen(shared(name, qwen))
+        return shared(name, lambda path: write_pipeline(kind, path))
 
     return folder
 
 
 @pytest.fixture(scope="session")
-def prepared(tmp_path_factory, pipeline):
+def prepared(shared, pipeline):
     """Twelve captioned pictures, as pixels or encoded by a toy."""
-    root = tmp_path_factory.mktemp("prepared")
-    source = write_pictures(root / "source")
+    source = shared("pictures/source", write_pictures)
 
-    @functools.cache
     def folder(size, kind=None):
-        encoders = Encoders(link_to(str(pipeline(kind))), CPU) if kind else None
-        prepare_images(source, root / f"{size} {kind}", size, encoders=encoders)
-        return root / f"{size} {kind}"
+        def write(out):
+            encoders = Encoders(link_to(str(pipeline(kind))), CPU) if kind else None
+            prepare_images(source, out, size, encoders=encoders)
+
+        return shared(f"pictures/{size} {kind}", write)
 
     return folder
 

@@ -7,23 +7,28 @@ from stillhouse.cli.prepare import VideoOptions, write_videos
 
 
 @pytest.fixture(scope="session")
-def wan(tmp_path_factory):
+def wan(shared):
     """The folder of a tiny Wan pipeline."""
-    folder = tmp_path_factory.mktemp("hub") / "tiny wan (Übung)"
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        TOYS["toy-wan"]().save_pretrained(folder)
-    return folder
+
+    def write(folder):
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            TOYS["toy-wan"]().save_pretrained(folder)
+
+    return shared("tiny wan (Übung)", write)
 
 
 @pytest.fixture(scope="session")
-def clips(tmp_path_factory):
-    return write_clips(tmp_path_factory.mktemp("clips") / "my clips")
+def clips(shared):
+    return shared("my clips", write_clips)
 
 
 @pytest.fixture(scope="session")
-def prepared(tmp_path_factory, wan, clips):
-    out, (frames, height, width) = tmp_path_factory.mktemp("prepared") / "видео", SIZE
+def prepared(shared, wan, clips):
+    frames, height, width = SIZE
     options = VideoOptions(height, width, frames, None, "blurry", None)
-    write_videos(clips, out, None, False, None, f"//pretrained/{wan}", "cpu", options)
-    return out
+
+    def write(out):
+        write_videos(clips, out, None, False, None, f"//pretrained/{wan}", "cpu", options)
+
+    return shared("видео", write)
