@@ -13,11 +13,11 @@ import torch
 from commands import DORA, Process
 from hypothesis import settings
 from support import (
-    PARENTS,
     SHORT,
     SHORT_AUDIO,
     SMALL_CODEC,
     folder_of,
+    parent_of,
     solver_arguments,
     train,
     video_teacher_arguments,
@@ -131,8 +131,7 @@ def lm_parts(codec, text_encoder):
 @pytest.fixture(params=sorted(SOLVERS))
 def args(request):
     """A test that takes this runs for every solver."""
-    teacher = PARENTS.get(request.param, "teacher")
-    return solver_arguments(request.param, request.getfixturevalue(teacher))
+    return solver_arguments(request.param, request.getfixturevalue(parent_of(request.param)))
 
 
 @pytest.fixture(params=["flow", "dmd"])

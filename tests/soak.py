@@ -14,13 +14,13 @@ from unittest import mock
 
 from commands import DORA, Process
 from support import (
-    PARENTS,
     SHORT,
     SHORT_AUDIO,
     SMALL_CODEC,
     assert_same_run,
     folder_of,
     logged,
+    parent_of,
     solver_arguments,
     video_teacher_arguments,
 )
@@ -96,7 +96,7 @@ def main():
         common, spare = divmod(options.kills - 2 * rare, len(SOLVERS))
         counts = [common + spare] + [common] * (len(SOLVERS) - 1) + [rare, rare]
         for number, ((solver, extra), kills) in enumerate(zip(cases, counts, strict=True)):
-            argv = solver_arguments(solver, parents[PARENTS.get(solver, "teacher")]) + extra
+            argv = solver_arguments(solver, parents[parent_of(solver)]) + extra
             mid_save = kill_and_compare(argv, kills, scratch / str(number), rng)
             print(f"{' '.join([solver, *extra])}: {kills} kills, {mid_save} mid-save: identical")
 

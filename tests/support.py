@@ -1,5 +1,6 @@
 """Short runs, and ways to read what they leave."""
 
+import dataclasses
 import json
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import yaml
 from safetensors.torch import load_file
 
 from stillhouse.base.layout import saved_steps, step_folder
+from stillhouse.config.solvers import SOLVERS
 from stillhouse.engine.state import saved_shapes
 from stillhouse.launch.main import Main
 from stillhouse.launch.run import launch
@@ -43,9 +45,15 @@ SHORT_AUDIO = [
     "dataset.generate.num_samples=1",
 ]
 SMALL_CODEC = ["model.width=16", "model.dimension=4", "rvq.n_q=3", "rvq.bins=16"]
-# The fixture that each solver's short run starts from, where it is not `teacher`.
-PARENTS = {"ode_init": "video_teacher", "self_forcing": "video_teacher", "diffusion": "codec"}
-PARENTS |= {"musicgen": "lm_parts", "audiogen": "lm_parts", "tts": "codec"}
+
+
+def parent_of(solver):
+    """The name of the fixture that a solver's short run starts from."""
+    if solver in ("musicgen", "audiogen"):
+        return "lm_parts"
+    if solver in ("ode_init", "self_forcing"):
+        return "video_teacher"
+    return "codec" if SOLVERS[solver].schema.DOMAIN == "audio" else "teacher"
 
 
 def video_teacher_arguments(text_encoder):
@@ -66,9 +74,18 @@ def lm_arguments(solver, codec, text_encoder):
     ]
 
 
+def default_arguments(solver, parent):
+    """The short run of a solver that has no entry in `solver_arguments`."""
+    schema = SOLVERS[solver].schema
+    keys = {field.name for field in dataclasses.fields(schema)}
+    short = SHORT_AUDIO if schema.DOMAIN == "audio" else SHORT[:-1]
+    parents = [f"{key}={parent}" for key in keys & {"teacher", "compression_model_checkpoint"}]
+    return [f"solver={solver}", *short, *parents, "optim.ema.use=true"]
+
+
 def solver_arguments(solver, teacher):
     """Each solver's short run, with every part that has state or draws numbers switched on."""
-    if PARENTS.get(solver) == "lm_parts":
+    if parent_of(solver) == "lm_parts":
         return lm_arguments(solver, *teacher)
     return {
         "flow": ["solver=flow", *SHORT, "optim.ema.start=3"],
@@ -109,7 +126,7 @@ def solver_arguments(solver, teacher):
             *("model.width=16", "model.depth=2", "model.heads=2", "sampler.steps=3"),
             *("batch_tokens=64", "shuffle_buffer=9", "dataset.batch_size=3"),  # some are overlong
         ],
-    }[solver]
+    }.get(solver) or default_arguments(solver, teacher)
 
 
 def folder_of(*argv):

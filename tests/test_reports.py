@@ -9,7 +9,7 @@ import pytest
 from commands import STILLHOUSE
 from playwright.sync_api import sync_playwright
 from sounds import sine, write_sound
-from support import SHORT, card, folder_of, solver_arguments, train
+from support import SHORT, card, folder_of, parent_of, solver_arguments, train
 
 from stillhouse.base.errors import UserError
 from stillhouse.cli.report import write_report
@@ -65,10 +65,8 @@ def test_every_solvers_run_shows_its_samples_scores_and_curves(args, finished, v
     assert {f"{value:.4g}" for value in own} <= set(texts(page, "#scores tr:last-child td"))
     assert set(card(run)["parents"]) <= set(texts(page, "#lineage th"))
     shown = {kind for kind in ("img", "video", "audio") if page.locator(f"[open] {kind}").count()}
-    if solver in ("flow", "dmd", "consistency"):
-        assert shown == {"img"}
-    else:
-        assert shown == ({"video"} if solver in ("ode_init", "self_forcing") else {"img", "audio"})
+    media = {"teacher": {"img"}, "video_teacher": {"video"}}
+    assert shown == media.get(parent_of(solver), {"img", "audio"})
     page.wait_for_function(f"() => {PLAYABLE}")
     page.locator("[open] :is(img, video)").first.scroll_into_view_if_needed()
     seen = "document.querySelector('[open] :is(img, video)')"

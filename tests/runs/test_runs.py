@@ -85,6 +85,7 @@ GOLDEN = {
 }
 
 
+@pytest.mark.parametrize("args", GOLDEN, indirect=True)
 def test_losses_stay_as_they_were(args, finished):
     losses = [logged(finished(*args))[step - 1]["loss"] for step in (1, 10, 20)]
     assert losses == pytest.approx(GOLDEN[args[0].removeprefix("solver=")], rel=2e-3), losses
