@@ -5,7 +5,7 @@ import importlib
 from contextlib import suppress
 
 MODULES = (
-    *("stillhouse.launch.main", "stillhouse.cli", "dora.__main__", "torch._dynamo"),
+    *("stillhouse.launch.main", "stillhouse.cli", "dora.grid", "torch._dynamo"),
     *("torch.distributed.fsdp", "sklearn.datasets", "sklearn.svm", "av", "jiwer", "soundfile"),
     *("diffusers.pipelines.wan.pipeline_wan", "commands"),
 )
