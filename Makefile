@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo lint test bench reproduce
+.PHONY: install demo lint pytest test test-all bench reproduce
 
 install: $(INSTALLED)
 
@@ -23,8 +23,16 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+pytest: install
+	$(PYTEST) -m 'not slow'
+
+# What CI runs.
+test: lint pytest
+
+test-all: lint
+	$(PYTEST)
 
 # `make bench DEVICE=cuda` runs the GPU tests first. BENCH takes names and flags.
 DEVICE ?= cpu

@@ -36,6 +36,18 @@ for name in list(os.environ):  # nothing of the user's, or of a job that the tes
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    """Mark as slow each case of a test that none of its `slow_except` markers names."""
+    for item in items:
+        named = [
+            all(item.callspec.params[name] in values for name, values in marker.kwargs.items())
+            for marker in item.iter_markers("slow_except")
+        ]
+        if named and not any(named):
+            item.add_marker("slow")
+
+
 def pytest_collection_finish():
     gc.freeze()  # what the libraries hold would make each full collection take half a second
 

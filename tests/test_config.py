@@ -170,6 +170,7 @@ def test_every_dset_composes(dset):
 
 
 @pytest.mark.parametrize("model", options("model"))
+@pytest.mark.xdist_group("composing")
 def test_every_model_composes(model):
     solvers = {"spectral": "compression", "seanet": "compression", "unet": "diffusion"}
     solvers |= {"lm": "musicgen", "bytes": "tts", "qwen3": "tts"}
@@ -178,6 +179,7 @@ def test_every_model_composes(model):
 
 
 @pytest.mark.parametrize("recipe", options("recipe"))
+@pytest.mark.xdist_group("composing")
 def test_every_recipe_file_is_for_a_pair_or_stands_alone(recipe):
     solver = next((name for name in SOLVERS if recipe.startswith(f"{name}_")), "")
     dset = recipe.removeprefix(f"{solver}_")

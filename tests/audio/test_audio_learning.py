@@ -3,7 +3,7 @@
 import pytest
 from support import SHORT_AUDIO, SMALL_CODEC, card, logged, train
 
-pytestmark = pytest.mark.xdist_group("learned codec")
+pytestmark = pytest.mark.slow
 
 DATA = [
     *("optim.epochs=1", "device=cpu", "dataset.evaluate.num_samples=11", "dataset.batch_size=8"),

@@ -28,6 +28,7 @@ dist.destroy_process_group()
 """
 
 
+@pytest.mark.slow
 def test_ranks_share_out_each_batch_and_agree_on_a_score(start, tmp_path):
     command, env = [sys.executable, "-c", LOOP], {"GLOO_SOCKET_IFNAME": "lo"}
     ranks = [start(*command, n, tmp_path / "store", json.dumps(CFG), env=env) for n in (0, 1)]

@@ -125,6 +125,7 @@ def test_the_judge_of_tones_is_right_on_real_ones_and_refuses_the_rest():
 
 @pytest.mark.hub
 @pytest.mark.skipif(not DEBIAN_FOLDER.is_dir(), reason="needs asterisk-core-sounds-en-wav")
+@pytest.mark.slow
 def test_fad_on_whisper_rises_with_noise():
     names = ("auth-incorrect", "vm-intro", "conf-invalid")
     speech = torch.stack([read_audio(DEBIAN_FOLDER / f"{name}.wav", 0, 3)[0] for name in names])

@@ -32,6 +32,7 @@ def submitted(name):
 
 
 @pytest.mark.parametrize("name", sorted(grid_files()))
+@pytest.mark.xdist_group("composing")
 def test_every_shipped_grid_composes(name, monkeypatch):
     monkeypatch.setenv("STILLHOUSE_VIDEOS", "my clips")
     monkeypatch.setenv("STILLHOUSE_AUDIO", "my songs")
@@ -64,6 +65,7 @@ def test_a_grid_that_is_being_cleared_starts_from_its_parents(home, monkeypatch)
     assert submitted("mine")[1] == [teacher.name]
 
 
+@pytest.mark.slow
 def test_a_local_grid_survives_ctrl_c_and_skips_what_is_done(start, capsys):
     runs = [
         folder_of("solver=dmd", "dset=debug", f"dmd.steps={steps}", f"seed={seed}")

@@ -72,6 +72,7 @@ def job_log(run):
     return "".join(path.read_text() for path in run.glob("submitit/*_0_log.out"))
 
 
+@pytest.mark.slow
 def test_a_job_file_runs_on_two_gpus(start, text_encoder, tmp_path):
     overrides = [f"model.text_encoder={text_encoder}", "model=wan/micro", "score.features=null"]
     overrides += ["device=cpu", "logging.log_wandb=false", "dataset.generate.num_samples=1"]
@@ -83,6 +84,7 @@ def test_a_job_file_runs_on_two_gpus(start, text_encoder, tmp_path):
     assert saved_steps(run) == [2] and (run / "solver.log.1").exists()
 
 
+@pytest.mark.slow
 def test_the_quick_grid_finishes_in_one_call(start, outputs):
     output = start(*DORA, "grid", "quick", "--interval", 0.05).succeed()
     table = output[output.rindex("Base name") :]
@@ -91,6 +93,7 @@ def test_the_quick_grid_finishes_in_one_call(start, outputs):
     assert (folder_of("dset=debug") / "solver.log.0").read_text().count("Train Summary") == 2
 
 
+@pytest.mark.slow
 def test_stages_run_with_the_settings_and_code_they_were_sent_with(grid, slurm, home, tmp_path):
     (home / "cluster.yaml").write_text(
         "partition: main\nconstraint: test\ngpus: 0\ncpus_per_gpu: 1\nmem_per_gpu: 1.5\ntime: 20\n"
@@ -113,6 +116,7 @@ def test_stages_run_with_the_settings_and_code_they_were_sent_with(grid, slurm, 
     assert slurm("squeue", "-h", "-o", "%j") == f"stillhouse_{folder_of(*argv).name}"
 
 
+@pytest.mark.slow
 def test_a_two_task_job_is_retried_after_a_failure(grid, slurm, teacher, student, tmp_path):
     late = tmp_path / "late teacher"
     argv = [*solver_arguments("dmd", late), "fsdp.use=true"]
@@ -129,6 +133,7 @@ def test_a_two_task_job_is_retried_after_a_failure(grid, slurm, teacher, student
 
 
 @pytest.mark.parametrize("cause", ["preempted", "warned"])
+@pytest.mark.slow_except(cause=["preempted"])
 def test_an_interrupted_job_requeues_to_the_same_weights(grid, slurm, teacher, finished, cause):
     argv = [*solver_arguments("dmd", teacher), "optim.epochs=1", "optim.updates_per_epoch=300"]
     run = folder_of(*argv)

@@ -43,6 +43,8 @@ def run_snippets(folder, monkeypatch):
         ("flow", "qwen", ["sampler.shift=3"], False),
     ],
 )
+@pytest.mark.slow_except(solver=["dmd"], kind=["qwen", "ddpm"])
+@pytest.mark.slow_except(solver=["flow"], kind=["sd"])
 def test_the_stock_pipeline_gives_our_samples(
     brief, finished, tmp_path, monkeypatch, solver, kind, extra, merge
 ):
@@ -78,6 +80,7 @@ def test_a_half_precision_pipeline_without_its_checker_exports(pipeline, tmp_pat
     assert not list((tmp_path / "out").rglob("*.msgpack"))
 
 
+@pytest.mark.slow
 def test_the_readme_says_where_a_model_comes_from(brief, finished, tmp_path):
     parent = finished(*brief("flow", "sd"))
     run = finished(*brief("dmd", "sd"), f"teacher={parent}", "score.features=pixels")

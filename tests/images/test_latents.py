@@ -228,6 +228,7 @@ for kind in ("images", "latents", "parquet"):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.slow
 def test_ten_times_the_rows_take_no_more_memory(start, tmp_path):
     """Each large set is about 200 MB, which is half of what the process itself takes."""
     for name, count in [("small", 40), ("large", 400)]:

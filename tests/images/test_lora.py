@@ -89,6 +89,7 @@ def test_roles_choose_who_is_adapted(adapted):
     assert all("lora" in name or name.startswith("head") for name in solver.critic.parameters)
 
 
+@pytest.mark.slow
 def test_an_adapted_run_is_a_parent_like_any_other(teacher, tmp_path):
     parent = shutil.copytree(teacher, tmp_path / "parent")
     argv = [*SHORT, *LORA, "schedule.lr_scheduler=null", f"continue_from={parent}"]
@@ -119,6 +120,7 @@ def test_a_large_base_is_pinned_and_not_copied(teacher, finished, tmp_path, monk
         stillhouse.load(run)
 
 
+@pytest.mark.slow
 def test_a_base_in_bfloat16_changes_no_number_under_autocast(adapted, finished, monkeypatch):
     argv = [*adapted, "autocast=true"]
     assert built(argv).solver.teacher.head.weight.dtype == torch.bfloat16
@@ -127,6 +129,7 @@ def test_a_base_in_bfloat16_changes_no_number_under_autocast(adapted, finished, 
     assert logged(train(*argv)) == logged(expected)
 
 
+@pytest.mark.slow
 def test_sharded_adapters_on_qwen_image_match_one_process(brief, finished, train_on):
     argv = [*brief("dmd", "qwen", encoded=True), *LORA, "dmd.gan.weight=0.1", "autocast=true"]
     argv += ["optim.lr=1e-4", "score.features=pixels", "compare.against=teacher"]

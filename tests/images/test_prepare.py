@@ -173,6 +173,7 @@ def test_a_large_set_holds_some_out(tmp_path, monkeypatch):
 QUICK = ["dset=images", "score.features=pixels", "model.depth=1", "sampler.steps=8"]
 
 
+@pytest.mark.slow
 def test_a_fresh_model_learns_what_its_captions_say(tmp_path):
     """The control is chance, which is 0.5 for `match`."""
     for part in clip():

@@ -46,6 +46,7 @@ def test_euler_on_a_unet_is_ddim(pipeline, kind):
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_euler_on_the_released_cifar_model_is_ddim():
     pipe = load("google/ddpm-cifar10-32")
     expected = stock_images(
@@ -132,6 +133,7 @@ def test_data_from_other_encoders_is_refused(brief, prepared, pipeline, tmp_path
 
 
 @pytest.mark.parametrize("kind", ["ddpm", "sd", "qwen"])
+@pytest.mark.slow_except(kind=["qwen"])
 def test_every_part_of_dmd_runs_on_each_family(brief, kind):
     argv = [*brief("dmd", kind), "dmd.gan.weight=0.1", "dmd.rollout=data_latent"]
     run = train(*argv, "activation_checkpointing=true", "optim.accumulate=2", "autocast=true")
@@ -219,6 +221,7 @@ socket.socket.connect = socket.getaddrinfo = refuse
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_after_a_fetch_a_run_needs_no_network(prepared, start, tmp_path):
     argv = ["dset=images", f"datasource.train={prepared(16)}", "optim.max_updates=2"]
     argv += ["dataset.valid.num_samples=3", "dataset.evaluate.num_samples=3", "sampler.steps=2"]

@@ -63,6 +63,7 @@ def installed(request, repository, tmp_path):
     return folder / "bin", request.param
 
 
+@pytest.mark.slow_except(installed=["wheel"])
 def test_the_main_job_runs_with_the_users_own_config_and_grid(installed, home, outputs, start):
     (programs, source), dora = (
         installed,

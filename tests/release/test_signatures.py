@@ -8,6 +8,9 @@ from signatures import PINNED, pin_of, signatures_in
 from stillhouse.config.config_files import options
 from stillhouse.launch.sweeps import grid_files
 
+# Tests that compose the same configs go to one worker, which caches what Hydra returns.
+pytestmark = pytest.mark.xdist_group("composing")
+
 BATCHES = json.loads(PINNED.read_text())
 RUNS = {run: (batch, pin) for batch in BATCHES for run, pin in batch["runs"].items()}
 GRIDS = {grid: pin for batch in BATCHES for grid, pin in batch["grids"].items()}

@@ -15,11 +15,13 @@ from stillhouse.engine.stream import Stream
 from stillhouse.engine.world import World
 
 
+@pytest.mark.slow_except(args=["flow", "dmd", "tts"])
 def test_random_kills_change_nothing(args, tmp_path):
     rng = random.Random(3)  # which aims at the first epoch, at its end, and at a save
     kill_and_compare(args, 3, tmp_path / "soak", rng, stretch=5)
 
 
+@pytest.mark.slow_except(image_args=["flow"])
 def test_ctrl_c_saves_with_loader_workers_which_change_nothing(image_args, finished, start):
     image_args = [*image_args, "optim.epochs=5"]
     run, process = folder_of(*image_args), start(*DORA, "run", *image_args, "dataset.num_workers=1")
@@ -30,6 +32,7 @@ def test_ctrl_c_saves_with_loader_workers_which_change_nothing(image_args, finis
     assert_same_run(train(*image_args, "dataset.num_workers=2"), finished(*image_args))
 
 
+@pytest.mark.slow
 def test_a_compiled_run_matches_an_eager_one_and_resumes_exactly(
     teacher, finished, start, tmp_path
 ):
@@ -53,6 +56,7 @@ class Unreadable(Dataset):
         raise OSError("the disk went away")
 
 
+@pytest.mark.slow
 def test_no_worker_outlives_a_stream_that_failed():
     stream = Stream(Unreadable(), 2, 0, World(), num_workers=1)
     with pytest.raises(OSError, match="went away") as error:

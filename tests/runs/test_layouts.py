@@ -46,15 +46,18 @@ def rewound(run, target):
     shutil.rmtree(step_folder(target, 20))
 
 
+@pytest.mark.slow_except(args=["flow"])
 def test_accumulation(args, finished):
     assert_close_runs(train(*args, "optim.accumulate=3"), finished(*args))
 
 
+@pytest.mark.slow_except(args=["dmd"])
 def test_two_ranks_match_one_and_one_can_go_on_from_them(args, finished, train_on):
     assert_layout_matches(args, "sharded", finished, train_on)
 
 
 @pytest.mark.parametrize("layout", ["replicated", "hybrid"])
+@pytest.mark.slow_except(image_args=["flow"], layout=["replicated"])
 def test_other_layouts_match_one_process(image_args, finished, train_on, layout):
     assert_layout_matches(image_args, layout, finished, train_on)
 
@@ -67,11 +70,13 @@ def assert_layout_matches(args, layout, finished, train_on):
     assert_close_runs(train(*args), finished(*args))
 
 
+@pytest.mark.slow_except(image_args=["flow"])
 def test_sharded_ranks_go_on_from_one_process(image_args, finished, train_on):
     rewound(finished(*image_args), folder_of(*image_args))
     assert_close_runs(train_on(2, *image_args, "fsdp.use=true"), finished(*image_args))
 
 
+@pytest.mark.slow
 def test_torchrun(teacher, finished, start):
     args = solver_arguments("dmd", teacher)
     rewound(finished(*args), folder_of(*args))
@@ -83,6 +88,7 @@ def test_torchrun(teacher, finished, start):
     assert_close_runs(folder_of(*args), finished(*args))
 
 
+@pytest.mark.slow_except(image_args=["flow"])
 def test_sharded_ranks_stop_together_and_resume_exactly(image_args, ranks, train_on, tmp_path):
     image_args = [*image_args, "fsdp.use=true"]
     run, (main, other) = folder_of(*image_args), ranks(2, *image_args)
@@ -103,6 +109,7 @@ def test_dora_passes_term_on_and_waits_for_its_ranks_to_save(start):
     assert saved_steps(run) == [len(logged(run))]
 
 
+@pytest.mark.slow_except(image_args=["flow"])
 def test_replicated_data_gives_every_rank_the_whole_batch(image_args, finished, train_on):
     image_args = [*image_args, "dataset.batch_size=1"]  # which two ranks could not share out
     assert_close_losses(train_on(2, *image_args, "dataset.replicate=true"), finished(*image_args))
@@ -150,6 +157,7 @@ def test_a_dying_rank_ends_the_job_in_the_main_log(teacher, start, tmp_path, fau
     lock.release()
 
 
+@pytest.mark.slow
 def test_one_ranks_non_finite_gradient_is_skipped_by_all(start, tmp_path):
     args = ["dset=debug", "optim.max_updates=15", "logging.every=1", "fsdp.use=true"]
     fault = "batches[0].x.mul_(torch.nan if os.environ['RANK'] == '1' else 1)"

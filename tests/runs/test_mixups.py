@@ -24,6 +24,7 @@ def unfinished(run, argv):
     return copy
 
 
+@pytest.mark.slow_except(image_args=["flow"])
 def test_an_edited_default_is_named_and_refused(image_args, home):
     recipe, image_args = home / "config/dset/mine.yaml", [*image_args, "dset=mine"]
     text = "# @package _global_\ndefaults: [debug, _self_]\noptim: {lr: %s}\nnum_threads: %s\n"
@@ -70,6 +71,7 @@ def test_resuming_or_skipping_after_an_edit_says_so(image_args, finished, monkey
         assert f"dora run --clear -f {run.name}" in caplog.text
 
 
+@pytest.mark.slow
 def test_reusing_a_parent_after_a_real_edit_says_so_and_the_remedy_works(start, tmp_path):
     parent, checkout = train("dset=debug"), tmp_path / "checkout"
     shutil.copytree(REPO / "stillhouse", checkout / "stillhouse")

@@ -65,12 +65,15 @@ def stopped_at(step, argv, monkeypatch, number=signal.SIGTERM):
 @pytest.mark.parametrize(
     ("number", "step"), [(signal.SIGINT, 2), (signal.SIGTERM, 10), (signal.SIGUSR2, 17)]
 )
+@pytest.mark.slow_except(step=[17])
+@pytest.mark.slow_except(args=["flow"])
 def test_a_signal_saves_at_the_next_update(args, finished, monkeypatch, number, step):
     reference = finished(*args)
     assert saved_steps(stopped_at(step, args, monkeypatch, number))[-1] == step
     assert_same_run(train(*args), reference)
 
 
+@pytest.mark.slow_except(image_args=["flow"])
 def test_a_signal_ends_validation_at_once(image_args, finished, monkeypatch):
     reference = finished(*image_args)
     before_call(monkeypatch, Evaluator, "scores", 1, lambda: signal.raise_signal(signal.SIGTERM))
@@ -81,6 +84,7 @@ def test_a_signal_ends_validation_at_once(image_args, finished, monkeypatch):
     assert_same_run(train(*image_args), reference)
 
 
+@pytest.mark.slow_except(image_args=["flow"])
 def test_a_job_saves_ahead_of_its_time_limit(image_args, finished, monkeypatch):
     reference, now = finished(*image_args), [0.0]
     monkeypatch.setattr("stillhouse.engine.interrupts.monotonic", lambda: now[0])
@@ -109,10 +113,12 @@ def test_a_job_saves_ahead_of_its_time_limit(image_args, finished, monkeypatch):
     ],
     ids=["sparse log", "dadam", "muon"],
 )
+@pytest.mark.slow_except(image_args=["flow"])
 def test_resume_is_exact_under_other_settings(image_args, monkeypatch, tmp_path, extra):
     assert_resumes_exactly(image_args, extra, monkeypatch, tmp_path)
 
 
+@pytest.mark.slow_except(args=["flow"])
 def test_resume_is_exact_in_bfloat16_with_accumulation(args, monkeypatch, tmp_path):
     extra = ["autocast=true", "activation_checkpointing=true", "optim.accumulate=2"]
     assert_resumes_exactly(args, extra, monkeypatch, tmp_path)
@@ -128,6 +134,7 @@ def assert_resumes_exactly(args, extra, monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("method", "call", "kept"), [("scores", 1, 10), ("picture", 1, 10), ("scores", 3, 20)]
 )
+@pytest.mark.slow_except(image_args=["flow"])
 def test_a_failing_stage_loses_no_training(image_args, finished, monkeypatch, method, call, kept):
     reference = finished(*image_args)
     before_call(monkeypatch, Evaluator, method, call, raising(RuntimeError("broken stage")))
@@ -154,6 +161,7 @@ def flip_a_bit(path):
         ("model_card.yaml", lambda path: path.write_text("")),
     ],
 )
+@pytest.mark.slow_except(image_args=["flow"])
 def test_a_damaged_checkpoint_falls_back(image_args, finished, outputs, caplog, name, harm):
     reference = finished(*image_args)
     run = shutil.copytree(reference, folder_of(*image_args))
@@ -193,6 +201,7 @@ def test_a_checkpoint_cannot_run_code(image_args, finished, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow_except(image_args=["flow"])
 def test_a_full_disk_keeps_the_last_checkpoint(image_args, finished, monkeypatch):
     reference, full = finished(*image_args), OSError(errno.ENOSPC, "No space left on device")
     before_call(monkeypatch, checkpoints, "save_file", 2, raising(full))
@@ -202,6 +211,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(image_args, finished, monkeypatch
     assert_same_run(train(*image_args), reference)
 
 
+@pytest.mark.slow_except(image_args=["flow"])
 def test_training_goes_on_during_a_save_and_does_not_leak_into_it(
     image_args, finished, monkeypatch
 ):
@@ -230,6 +240,7 @@ def second_epoch_is_best(monkeypatch):
     monkeypatch.setattr(Experiment, "_evaluate", rigged)
 
 
+@pytest.mark.slow_except(image_args=["flow"])
 def test_pruning_spares_the_best_and_the_card_names_it(image_args, second_epoch_is_best, capsys):
     image_args = [*image_args, "optim.epochs=4", "checkpoint.keep_last=1", "checkpoint.every=3"]
     run = train(*image_args)
@@ -265,6 +276,7 @@ def test_a_non_finite_gradient_is_skipped(image_args, monkeypatch, caplog):
     assert "non-finite gradient" in caplog.text
 
 
+@pytest.mark.slow_except(image_args=["flow"])
 def test_a_streak_of_them_stops_the_run(image_args, finished, monkeypatch):
     reference = finished(*image_args)
     with monkeypatch.context() as patch, pytest.raises(UserError, match="step_10 is intact"):
@@ -273,6 +285,7 @@ def test_a_streak_of_them_stops_the_run(image_args, finished, monkeypatch):
     assert_same_run(train(*image_args), reference)
 
 
+@pytest.mark.slow_except(args=["dmd"])
 def test_resume_from_extends_a_finished_run(args, finished, tmp_path):
     args = [*args, "schedule.lr_scheduler=null"]  # a decay would depend on the length
     source = shutil.copytree(finished(*args), tmp_path / "first part")
@@ -290,6 +303,7 @@ def test_resume_from_needs_something_left_to_do(image_args, finished):
         train(*image_args, f"resume_from={finished(*image_args)}")
 
 
+@pytest.mark.slow_except(image_args=["flow"])
 def test_an_extended_run_falls_back_too(image_args, finished):
     longer = [*image_args, "optim.epochs=3", f"resume_from={finished(*image_args)}"]
     run = train(*longer)
@@ -304,6 +318,7 @@ def test_a_streak_between_logged_updates_stops_the_run_too(monkeypatch):
         train("dset=debug", "logging.every=20")
 
 
+@pytest.mark.slow_except(image_args=["flow"])
 def test_a_run_resumes_without_the_model_it_began_from(image_args, teacher, monkeypatch, tmp_path):
     image_args = [*image_args, f"continue_from={shutil.copytree(teacher, tmp_path / 'start')}"]
     expected = train(*image_args).rename(tmp_path / "undisturbed")

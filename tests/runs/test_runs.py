@@ -56,6 +56,7 @@ def test_the_main_job_trains_its_teacher_once(start):
     assert {path: path.stat().st_mtime_ns for path in teacher.rglob("*")} == before
 
 
+@pytest.mark.slow
 def test_a_small_teacher_and_its_student_learn():
     """The controls are chance, for the classes, and the undistilled teacher, for the student."""
     data = ["dset=debug", "model.width=64", "dataset.evaluate.num_samples=600", "optim.epochs=1"]
@@ -125,10 +126,12 @@ def test_evaluation_does_not_disturb_training(image_args, finished):
     assert logged(often) == logged(finished(*image_args))
 
 
+@pytest.mark.slow_except(args=["flow"])
 def test_activation_checkpointing_changes_no_number(args, finished):
     assert_same_run(train(*args, "activation_checkpointing=true"), finished(*args))
 
 
+@pytest.mark.slow_except(args=["flow"])
 def test_autocast_changes_numbers_a_little(args, finished):
     run = train(*args, "autocast=true")
     assert logged(run) != logged(finished(*args))
@@ -188,6 +191,7 @@ def test_wandb_works_offline(start):
     assert b"update/loss" in record.read_bytes() and b"evaluate/fd" in record.read_bytes()
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_with_time_left():
     ours, theirs = pty.openpty()
     env, seen = os.environ | {"TERM": "xterm", "COLUMNS": "120"}, b""

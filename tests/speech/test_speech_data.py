@@ -265,6 +265,7 @@ def updates(stream, count):
     return [[pack for part in update for pack in part] for update in islice(stream, count)]
 
 
+@pytest.mark.slow
 def test_ranks_and_workers_that_outnumber_the_shards_change_nothing(tmp_path, spell):
     listed = write_corpus(tmp_path / "data", [80])
     expected = updates(lanes(listed, spell), 20)

@@ -114,6 +114,7 @@ def test_flex_attention_equals_attention_by_document(device):
     assert half.dtype == torch.bfloat16
 
 
+@pytest.mark.slow
 def test_a_loop_of_ones_own_has_fixed_dev_masks(tmp_path):
     listed = str(write_corpus(tmp_path / "data", [9, 9], codebooks=8))
     cfg = {"datasource": {"train": listed}, "batch_tokens": 128, "device": "cpu"}

@@ -193,6 +193,7 @@ def test_settings_that_speech_does_not_use_are_not_ignored():
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_smollm2_trains_saves_loads_and_sees_ahead(codec):
     argv = [a for a in solver_arguments("tts", codec) if not a.startswith("model.")]
     argv += ["model.backbone=HuggingFaceTB/SmolLM2-135M-Instruct"]
@@ -246,6 +247,7 @@ print(stillhouse.load(Main().get_xp(sys.argv[1:]).folder).generate("hi", duratio
 """
 
 
+@pytest.mark.slow
 def test_higgs_tokens_are_decoded_with_its_extra(start, tmp_path):
     """An empty package stands in for torchaudio, which this codec calls only to resample."""
     (tmp_path / "site/torchaudio").mkdir(parents=True)
@@ -261,6 +263,7 @@ def test_higgs_tokens_are_decoded_with_its_extra(start, tmp_path):
             train(*argv)
 
 
+@pytest.mark.slow
 def test_a_small_model_learns_to_read_unseen_words(tmp_path):
     """Each letter is one frame, whose code is its place in the alphabet."""
     words = ["".join(word) for word in itertools.product("abcdefgh", repeat=4)]

@@ -6,17 +6,17 @@ from collections import Counter
 
 import pytest
 import torch
+from steps import prepared_steps
 from support import SHORT, history, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch._dynamo.utils import counters
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from benchmarks.solvers import random_wan, steps_of, training
+from benchmarks.solvers import random_wan, training
 from stillhouse.base.rng import CPU, Rng
 from stillhouse.builders.solvers import assemble
 from stillhouse.config.compose import compose
-from stillhouse.engine.solver import Preparing, Stage
 from stillhouse.engine.world import World
 from stillhouse.models.tts import network as tts
 from stillhouse.planning.forecast import meta_setup
@@ -92,13 +92,6 @@ def test_the_count_sees_a_wait():
         bool(x.sum())
 
 
-def prepared_steps(parts, device):
-    if isinstance(parts.solver, Preparing):
-        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
-            parts.solver.prepare(Stage("prepare", Rng(0), World(device)))
-    return steps_of(parts, device)
-
-
 @pytest.mark.gpu
 def test_no_step_waits_for_a_gpu(args):
     device = torch.device("cuda", 0)
@@ -130,6 +123,7 @@ def graphs(monkeypatch):
     torch._dynamo.reset()
 
 
+@pytest.mark.slow_except(args=["dmd", "ode_init", "musicgen"])
 def test_blocks_compile_whole_and_once(args, graphs):
     if args[0] == "solver=tts":
         pytest.skip("on a CPU, its attention loops over the documents outside the graph")

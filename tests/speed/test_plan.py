@@ -66,6 +66,7 @@ def test_those_of_videos_too(overrides):
     assert_foretold([*overrides.format(card).split(), "dset=dummy", "dataset.batch_size=2"])
 
 
+@pytest.mark.slow
 def test_those_of_models_of_codes_too(codec, text_encoder):
     common = [f"compression_model_checkpoint={codec}", "optim.optimizer=adamw"]
     text = f"model.text_encoder={text_encoder}"
@@ -79,6 +80,7 @@ PARAMETERS |= {"lm/medium": "1.8B", "lm/small": "420.4M", "qwen3": "612.8M", "24
 
 
 @pytest.mark.parametrize("overrides", RECIPES)
+@pytest.mark.slow_except(overrides=["solver=flow model=wan/1.3b", "solver=musicgen model=lm/small"])
 def test_every_published_recipe_has_a_plan(overrides):
     plan = Forecast(compose([*overrides.split(), *laid_out(overrides.split(), 64)]), gpus=64)
     sizes = {count(role.parameters - role.trained or role.trained) for role in plan.roles.values()}
@@ -131,6 +133,7 @@ def test_help_imports_nothing_large():
     assert not imported_by(code) & {"torch", "numpy", "hydra", "dora"}
 
 
+@pytest.mark.slow
 def test_a_dry_run_of_200_runs_imports_no_model_library(home, outputs):
     (home / "grids" / "many.py").write_text(
         "from stillhouse.grids import Grid\n"

@@ -70,6 +70,7 @@ def test_a_trajectory_ends_at_the_guided_teachers_sample(ode, video_teacher, out
     assert json.loads((cache / "complete.json").read_text())["count"] == len(contents(cache))
 
 
+@pytest.mark.slow
 def test_the_cache_is_keyed_on_what_determines_it(ode, video_teacher, finished, outputs):
     train(*ode)
     train(*ode, "seed=1", "optim.lr=1e-2", "causal.chunk_size=3")
@@ -120,6 +121,7 @@ def test_sharded_ranks_fill_the_same_cache(ode, finished, train_on, outputs):
     torch.testing.assert_close(contents(cache), contents(alone), atol=1e-5, rtol=0)
 
 
+@pytest.mark.slow
 def test_self_forcing_trains_the_chain_before_it(home, text_encoder):
     (home / "config/dset/brief.yaml").write_text(
         "# @package _global_\ndefaults: [moving_digits, _self_]\nscore: {features: null}\n"
@@ -194,6 +196,7 @@ def test_a_stream_is_the_video_in_parts(causal, wan):
         stillhouse.load(wan).stream("a cat")
 
 
+@pytest.mark.slow
 def test_ten_times_the_length_costs_the_same_for_each_chunk(causal, monkeypatch):
     commit, held, flops = KVCache.commit, [], []
 

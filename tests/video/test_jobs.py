@@ -212,6 +212,7 @@ def test_a_list_of_steps_that_no_shift_gives_still_runs_in_diffusers(
     torch.testing.assert_close(stock_videos(out, monkeypatch), ours, atol=2e-3, rtol=0)
 
 
+@pytest.mark.slow
 def test_self_forcing_goes_on_from_an_ode_init_run_on_prompts_alone(wan, prepared, tmp_path):
     start = run_job(job_for("ode_init", wan, prepared))
     (prompts := tmp_path / "prompts.txt").write_text("a cat\na dog\n")
@@ -223,6 +224,7 @@ def test_self_forcing_goes_on_from_an_ode_init_run_on_prompts_alone(wan, prepare
     assert [chunk.shape[2:] for chunk in chunks] == [(13, 16, 48), (12, 16, 48)]
 
 
+@pytest.mark.slow
 def test_a_sparse_student_with_adapters_trains_its_gates(wan, prepared, caplog):
     more = ["lora.rank=2", "vsa.ramp_by=0.3", "vsa.ramp_every=1"]
     job = job_for("dmd_t2v", wan, prepared, dmd_use_vsa=True, overrides=more)
@@ -239,6 +241,7 @@ def test_a_sparse_student_with_adapters_trains_its_gates(wan, prepared, caplog):
         run_job(job)
 
 
+@pytest.mark.slow
 def test_the_weights_of_every_rendered_step_outlive_their_checkpoints(wan, prepared, tmp_path):
     more = ["checkpoint.every=1", "checkpoint.keep_last=1"]
     run = run_job(job_for("dmd_t2v", wan, prepared, max_train_steps=6, overrides=more))
@@ -252,6 +255,7 @@ def test_the_weights_of_every_rendered_step_outlive_their_checkpoints(wan, prepa
         resolve(run, 3)
 
 
+@pytest.mark.slow
 def test_the_command_runs_what_its_dry_run_prints(wan, prepared, tmp_path, start):
     job = job_for("self_forcing_t2v", wan, prepared, num_gpus=2, max_train_steps=2)
     (path := tmp_path / "my job.YAML").write_text(yaml.safe_dump(job), "utf-8-sig", newline="\r\n")
