@@ -2,7 +2,9 @@ import os
 
 os.environ["OMP_NUM_THREADS"] = "1"  # before torch loads: test processes run side by side
 
+import fcntl
 import functools
+import gc
 import itertools
 from unittest import mock
 
@@ -11,11 +13,11 @@ import torch
 from commands import DORA, Process
 from hypothesis import settings
 from support import (
-    PARENTS,
     SHORT,
     SHORT_AUDIO,
     SMALL_CODEC,
     folder_of,
+    parent_of,
     solver_arguments,
     train,
     video_teacher_arguments,
@@ -32,6 +34,22 @@ for name in list(os.environ):  # nothing of the user's, or of a job that the tes
     if name.startswith(("SLURM_", "STILLHOUSE_", "DORA_", "WANDB_")):
         del os.environ[name]
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    """Mark as slow each case of a test that none of its `slow_except` markers names."""
+    for item in items:
+        named = [
+            all(item.callspec.params[name] in values for name, values in marker.kwargs.items())
+            for marker in item.iter_markers("slow_except")
+        ]
+        if named and not any(named):
+            item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what the libraries hold would make each full collection take half a second
 
 
 def pytest_runtest_setup(item):
@@ -58,14 +76,36 @@ def home(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def finished(tmp_path_factory):
+def shared(tmp_path_factory):
+    """`shared(name, write)` is a folder that `write(folder)` fills once, for all xdist workers.
+
+    Tests must not change these folders.
+    """
+    base = tmp_path_factory.getbasetemp()
+    root = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "shared"
+
+    def folder(name, write):
+        (path := root / name).parent.mkdir(parents=True, exist_ok=True)
+        (locks := root / "locks").mkdir(exist_ok=True)
+        with (locks / name.replace("/", " ")).open("a+") as lock:
+            fcntl.lockf(lock, fcntl.LOCK_EX)  # which, unlike flock, no forked process inherits
+            if not os.fstat(lock.fileno()).st_size:
+                write(path)
+                lock.write("written")
+        return path
+
+    folder.root = root
+    return folder
+
+
+@pytest.fixture(scope="session")
+def finished(shared):
     """Trains each config once, undisturbed. Tests must not change these folders."""
-    env = {"STILLHOUSE_DIR": str(tmp_path_factory.mktemp("finished"))}
 
     @functools.cache
     def run(*argv):
-        with mock.patch.dict(os.environ, env):
-            return train(*argv)
+        with mock.patch.dict(os.environ, STILLHOUSE_DIR=str(shared.root / "finished")):
+            return shared(str(folder_of(*argv).relative_to(shared.root)), lambda _: train(*argv))
 
     return run
 
@@ -81,8 +121,8 @@ def student(finished, teacher):
 
 
 @pytest.fixture(scope="session")
-def text_encoder(tmp_path_factory):
-    return write_text_encoder(tmp_path_factory.mktemp("text encoder"))
+def text_encoder(shared):
+    return shared("text encoder", write_text_encoder)
 
 
 @pytest.fixture(scope="session")
@@ -103,8 +143,7 @@ def lm_parts(codec, text_encoder):
 @pytest.fixture(params=sorted(SOLVERS))
 def args(request):
     """A test that takes this runs for every solver."""
-    teacher = PARENTS.get(request.param, "teacher")
-    return solver_arguments(request.param, request.getfixturevalue(teacher))
+    return solver_arguments(request.param, request.getfixturevalue(parent_of(request.param)))
 
 
 @pytest.fixture(params=["flow", "dmd"])

@@ -7,26 +7,48 @@ from pathlib import Path
 import typer
 
 import stillhouse
-from stillhouse import builders, grids
+from stillhouse import api, builders, grids
 from stillhouse.base.schema import flatten, plain
 from stillhouse.cli import app
 from stillhouse.config.compose import compose
 from stillhouse.config.config_files import options
 from stillhouse.config.overrides import GROUPS
 from stillhouse.config.solvers import ALIASES, SOLVERS
+from stillhouse.engine.learner import Learner
 from stillhouse.launch.main import Main
 from stillhouse.launch.sweeps import grid_files
+from stillhouse.modalities.comparison import Comparison
+from stillhouse.modalities.evaluator import Evaluator
 from stillhouse.pipelines.audio import CodecPipeline, DecoderPipeline
 from stillhouse.pipelines.images import ImagePipeline
 from stillhouse.pipelines.lm import LMPipeline
+from stillhouse.pipelines.points import PointPipeline
 from stillhouse.pipelines.speech import SpeechPipeline
 from stillhouse.pipelines.videos import VideoPipeline
+from stillhouse.sampling.generator import Generator
 
 PINNED = Path(__file__).with_suffix(".txt")
 PIPELINES = {
     **{"images": ImagePipeline, "videos": VideoPipeline, "codec": CodecPipeline},
     **{"decoder": DecoderPipeline, "music": LMPipeline, "speech": SpeechPipeline},
+    "points": PointPipeline,
 }
+
+# The methods that plug-ins call or override. docs/adding-a-method.md explains them.
+API_METHODS = {
+    api.BuildContext: "model student auxiliary teacher generator comparison assemble",
+    api.Condition: "cat replace to where",
+    api.Dataset: "read fingerprint",
+    api.Denoiser: "forward repeated_blocks",
+    api.Loss: "from_mean",
+    api.ModelFamily: "configure build",
+    api.Rng: "normal uniform shared_index fork",
+    Comparison: "scores preview",
+    Evaluator: "scores preview",
+    Generator: "__call__ velocity solve",
+    Learner: "update for_inference frozen",
+}
+API_CALLS = ("Condition", "FewStepSampler", "FlowSampler", "Rows")
 
 
 def _call(name, function):
@@ -51,6 +73,14 @@ def _parts():
             else:
                 yield from _call(f"{module.__name__}.{name}", part)
     yield from _call("stillhouse.grids.Grid.at_once", grids.Grid.at_once)
+    for name in api.__all__:
+        yield f"name stillhouse.api.{name}"
+        if name in API_CALLS or name.startswith("register_"):
+            yield from _call(f"stillhouse.api.{name}", getattr(api, name))
+    for kind, methods in API_METHODS.items():
+        owner = "BuildContext" if kind is api.BuildContext else kind.__name__
+        for method in methods.split():
+            yield from _call(f"api.{owner}.{method}", getattr(kind, method))
     for name, kind in PIPELINES.items():
         for method in ("generate", "stream", "encode", "decode"):
             yield from (

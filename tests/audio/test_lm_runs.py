@@ -30,7 +30,6 @@ from stillhouse.cards.references import resolve
 from stillhouse.config.compose import compose
 from stillhouse.config.unused_keys import unused_keys
 from stillhouse.exporting.folder import export
-from stillhouse.models.musicgen.network import Conditions
 
 TUNING = ["solver=musicgen", *SHORT_AUDIO, "optim.updates_per_epoch=2", "autocast=false"]
 TUNING += ["dataset.valid.segment_duration=null", "optim.accumulate=1"]
@@ -61,7 +60,8 @@ def assert_same_logits(reference, theirs, tokenizer):
     )
     if melody := frames and [torch.arange(frames)[None] % 12]:
         inputs["input_features"] = torch.nn.functional.one_hot(melody[0], 12).float()
-    ours = pipe.model(tokens, Conditions(pipe._preprocessor.text(["a red tone"]), *melody or []))[0]
+    cond = pipe._preprocessor.text(["a red tone"])
+    ours = pipe.model(tokens, cond.replace(melody=melody[0]) if melody else cond)[0]
     with torch.no_grad():
         expected = theirs(**inputs, decoder_input_ids=tokens[0]).logits[:, -11:]
         codes = theirs.audio_encoder.encode(wav := 0.3 * torch.randn(1, 1, 3000)).audio_codes[0]

@@ -195,7 +195,7 @@ def test_fixed_noise_belongs_to_the_index(pipeline, tmp_path):
 def test_dummy_data_is_shaped_by_the_model(pipeline, kind, x, cond):
     cfg = compose(["dset=dummy", f"continue_from=//pretrained/{pipeline(kind)}"]).cfg
     (batch,) = next(assemble(cfg, World(), "test").data)
-    assert (batch.x.shape, batch.cond.shape) == ((4, *x), (4, *cond))
+    assert (batch.x.shape, batch.cond["text"].shape) == ((4, *x), (4, *cond))
 
 
 def test_dummy_data_is_a_seeded_pool_that_any_solver_takes():
@@ -228,6 +228,7 @@ for kind in ("images", "latents", "parquet"):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.slow
 def test_ten_times_the_rows_take_no_more_memory(start, tmp_path):
     """Each large set is about 200 MB, which is half of what the process itself takes."""
     for name, count in [("small", 40), ("large", 400)]:

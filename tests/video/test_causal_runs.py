@@ -22,6 +22,7 @@ from support import (
 from torch.utils.flop_counter import FlopCounterMode
 
 import stillhouse
+from stillhouse.base.condition import Condition
 from stillhouse.base.errors import UserError
 from stillhouse.base.rng import Rng
 from stillhouse.builders.denoiser_context import DenoiserContext as BuildContext
@@ -61,15 +62,18 @@ def test_a_trajectory_ends_at_the_guided_teachers_sample(ode, video_teacher, out
         load_file(cache / "0000005.safetensors"),
         stillhouse.load(video_teacher, device="cpu"),
     )
-    pipe.model.null = lambda: pipe._embed("")
+    cond, empty = Condition.of_text(stored["text"][None]), pipe._encoders.embed([""])
     rng = Rng("trajectory", rows=range(5, 6))
-    end = FlowSampler("euler", 4, 5.0, 1.5)(pipe.model, stored["text"][None], rng.fork())
+    end = FlowSampler("euler", 4, 5.0, 1.5)(
+        pipe.model, (1, 6, 12, 12), cond, rng.fork(), lambda _: empty
+    )
     assert_identical(stored["states"][:1], rng.normal(1, 6, 12, 12))
     torch.testing.assert_close(stored["states"][2:], end, atol=1e-5, rtol=0)
     assert stored["sigmas"].tolist() == pytest.approx([1, 5 / 6])
     assert json.loads((cache / "complete.json").read_text())["count"] == len(contents(cache))
 
 
+@pytest.mark.slow
 def test_the_cache_is_keyed_on_what_determines_it(ode, video_teacher, finished, outputs):
     train(*ode)
     train(*ode, "seed=1", "optim.lr=1e-2", "causal.chunk_size=3")
@@ -120,6 +124,7 @@ def test_sharded_ranks_fill_the_same_cache(ode, finished, train_on, outputs):
     torch.testing.assert_close(contents(cache), contents(alone), atol=1e-5, rtol=0)
 
 
+@pytest.mark.slow
 def test_self_forcing_trains_the_chain_before_it(home, text_encoder):
     (home / "config/dset/brief.yaml").write_text(
         "# @package _global_\ndefaults: [moving_digits, _self_]\nscore: {features: null}\n"
@@ -194,6 +199,7 @@ def test_a_stream_is_the_video_in_parts(causal, wan):
         stillhouse.load(wan).stream("a cat")
 
 
+@pytest.mark.slow
 def test_ten_times_the_length_costs_the_same_for_each_chunk(causal, monkeypatch):
     commit, held, flops = KVCache.commit, [], []
 
