@@ -48,12 +48,17 @@ API_METHODS = {
     Generator: "__call__ velocity solve",
     Learner: "update for_inference frozen",
 }
+INTERNAL, INTERNAL_ROWS = ("train", "baseline", "reference", "output"), ("noise", "sigma")
 API_CALLS = ("Condition", "FewStepSampler", "FlowSampler", "Rows")
 
 
-def _call(name, function):
+def _call(name, function, internal=()):
     """One line for each parameter, so that a new one with a default breaks none."""
-    own = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    own = [
+        p
+        for p in inspect.signature(function).parameters.values()
+        if p.name not in ("self", *internal)
+    ]
     yield f"call {name} needs {sum(p.default is p.empty for p in own)}"
     for place, p in enumerate(own):
         where = "by name" if p.kind is p.KEYWORD_ONLY else place
@@ -76,11 +81,11 @@ def _parts():
     for name in api.__all__:
         yield f"name stillhouse.api.{name}"
         if name in API_CALLS or name.startswith("register_"):
-            yield from _call(f"stillhouse.api.{name}", getattr(api, name))
+            yield from _call(f"stillhouse.api.{name}", getattr(api, name), INTERNAL_ROWS)
     for kind, methods in API_METHODS.items():
         owner = "BuildContext" if kind is api.BuildContext else kind.__name__
         for method in methods.split():
-            yield from _call(f"api.{owner}.{method}", getattr(kind, method))
+            yield from _call(f"api.{owner}.{method}", getattr(kind, method), INTERNAL)
     for name, kind in PIPELINES.items():
         for method in ("generate", "stream", "encode", "decode"):
             yield from (
@@ -115,4 +120,10 @@ if __name__ == "__main__":
     before = PINNED.read_text().splitlines() if PINNED.exists() else []
     if gone := each_part(before) - each_part(now := surface()):
         raise SystemExit(f"Users rely on these, which are gone: {gone}")
-    PINNED.write_text("".join(f"{line}\n" for line in sorted(now)))
+    # Lines are only added. A key that a new solver shares gets a second line.
+    new, owners = each_part(now) - each_part(before), defaultdict(list)
+    for key, solver in sorted(part for part in new if isinstance(part, tuple)):
+        owners[key].append(solver)
+    added = [part for part in new if isinstance(part, str)]
+    added += [f"key {key} {' '.join(solvers)}" for key, solvers in owners.items()]
+    PINNED.write_text("".join(f"{line}\n" for line in sorted([*before, *added])))

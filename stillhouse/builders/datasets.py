@@ -37,7 +37,7 @@ _VIDEO_SIZE = ("dataset.height", "dataset.width", "dataset.latent_frames")
 
 
 def register_dataset(
-    name: str, schema: type[DatasourceConfig] = DatasourceConfig, reads_paths: bool = False
+    name: str, schema: type[DatasourceConfig] | None = None, reads_paths: bool = False
 ) -> Callable[[Read], Read]:
     """Decorate `read(datasource, split)`, which returns a `Dataset`, as `datasource.kind=NAME`.
 
@@ -50,7 +50,7 @@ def register_dataset(
                 _refuse_paths(cfg)
             return {split: read(cfg.datasource, split) for split in SPLITS}
 
-        DATA_KINDS.register(name, DataKind(splits, schema, _TEXT), read)
+        DATA_KINDS.register(name, DataKind(splits, schema or DatasourceConfig, _TEXT), read)
         return read
 
     return register
