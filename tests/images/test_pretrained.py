@@ -19,7 +19,7 @@ from stillhouse.base import hub
 from stillhouse.base.errors import UserError
 from stillhouse.builders.solvers import assemble
 from stillhouse.config.compose import compose
-from stillhouse.data.batch import padded
+from stillhouse.data.conditions import of_texts
 from stillhouse.engine.world import World
 from stillhouse.metrics.features import dinov2_features
 from stillhouse.models.encoders import Encoders, link_to
@@ -84,7 +84,7 @@ def test_qwen_image_matches_its_pipeline(pipeline):
 def test_qwen_image_does_not_feel_padding(pipeline):
     model, x, sigma = load(pipeline("qwen")).model, torch.randn(2, 16, 4, 6), torch.rand(2)
     short, long = torch.randn(3, 32), torch.randn(9, 32)
-    together = model(x, sigma, padded([short, long]))
+    together = model(x, sigma, of_texts([short, long]))
     torch.testing.assert_close(together[:1], model(x[:1], sigma[:1], short[None]))
 
 
