@@ -16,7 +16,6 @@ logger = logging.getLogger(__name__)
 
 INDEX = "model_index.json"  # marks a diffusers pipeline
 LORA_FILE = "pytorch_lora_weights.safetensors"
-MUSICGEN = ("musicgen", "musicgen_melody")  # whose one file holds a codec and a text encoder too
 OPTIONAL_PARTS = ("safety_checker", "feature_extractor", "image_encoder")
 
 # In order of preference. `.bin` files are read with weights_only=True. huggingface_hub's

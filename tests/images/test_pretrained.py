@@ -85,7 +85,7 @@ def test_qwen_image_does_not_feel_padding(pipeline):
     model, x, sigma = load(pipeline("qwen")).model, torch.randn(2, 16, 4, 6), torch.rand(2)
     short, long = torch.randn(3, 32), torch.randn(9, 32)
     together = model(x, sigma, of_texts([short, long]))
-    torch.testing.assert_close(together[:1], model(x[:1], sigma[:1], short[None]))
+    torch.testing.assert_close(together[:1], model(x[:1], sigma[:1], of_texts([short])))
 
 
 @pytest.mark.parametrize("kind", ["ddpm", "ddpm_v"])
