@@ -1,4 +1,4 @@
-"""`make bench`. docs/performance.md has the method and the figures."""
+"""The benchmarks that `make bench` runs. docs/performance.md has the method and the figures."""
 
 import os
 

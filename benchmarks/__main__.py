@@ -1,4 +1,4 @@
-"""Runs ours and a baseline in turns. Use a quiet machine. The last line is JSON."""
+"""Times Stillhouse and a baseline alternately. Use a quiet machine. The last line is JSON."""
 
 import argparse
 import json

@@ -20,7 +20,7 @@ FRAMES, CHUNK = 24, 3
 
 
 def recomputed(model, text, rng, shape):
-    """With the finished frames at sigma = 0."""
+    """Sample a video with no cache, passing the finished frames again at sigma = 0."""
     channels, frames, *sides = shape
     video = text.new_zeros(len(text), channels, 0, *sides)
     for done in range(0, frames, CHUNK):

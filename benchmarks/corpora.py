@@ -1,4 +1,7 @@
-"""For each loader: writes so many examples into a folder, and returns what opens their stream."""
+"""Synthetic corpora, one for each data loader.
+
+Each function writes `count` examples into a folder, and returns a function that opens their stream.
+"""
 
 import json
 import pickle

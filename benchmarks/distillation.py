@@ -31,7 +31,7 @@ def from_data(student, batch, sigmas, k):
 
 
 def simulated(student, batch, sigmas, k):
-    """The whole trajectory, and then one of its inputs."""
+    """Simulate the student's whole trajectory, then denoise the input of step `k`."""
     inputs = [torch.randn_like(batch.x)]
     with torch.no_grad():
         for sigma, following in itertools.pairwise(sigmas):
@@ -53,7 +53,10 @@ def self_forced(student, batch, sigmas, k):
 
 
 def eager_loop(argv, rollout, device):
-    """With fused AdamW, clipping, an EMA and guidance in one pass, on our own batches."""
+    """Run the baseline's training loop on our own batches.
+
+    It has fused AdamW, clipping, an EMA, and guidance in one pass.
+    """
     cfg, parts = built(argv, device)
     data, null = parts.data, parts.data.examples.embedded(None).to(device)["text"][0]
     del parts
@@ -63,7 +66,7 @@ def eager_loop(argv, rollout, device):
     optimizers = {m: torch.optim.AdamW(m.parameters(), 1e-5, fused=True) for m in (student, critic)}
 
     def sample(batch):
-        """It leaves at the step that ours draws, so that no turn is luckier for one side."""
+        """Roll out to the step that our solver draws, so that both sides do the same work."""
         k = Rng(0, "train", step + 1, "student").shared_index(len(cfg.dmd.sigmas))
         return rollout(student, batch, cfg.dmd.sigmas, k)
 
@@ -126,7 +129,7 @@ def self_forcing():
 
 
 def lora_memory():
-    """Both sides are ours, with nothing else changed."""
+    """Compare the peak memory of our DMD2 with and without LoRA, all else being equal."""
 
     def measure(device, turns, peak):
         card = random_wan(heads=12, head_width=64, depth=10, ffn=3072)

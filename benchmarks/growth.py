@@ -90,7 +90,7 @@ def shards():
 
 
 def _long_runs(scratch, count):
-    """Copies of a short run, each with 100,000 logged updates."""
+    """Make `count` copies of a short run, each with 100,000 logged updates."""
     command = [sys.executable, "-m", "dora", "-P", "stillhouse", "run", "dset=debug"]
     own = os.environ | {"STILLHOUSE_DIR": str(scratch)}
     subprocess.run(command, env=own, check=True, capture_output=True)

@@ -37,7 +37,7 @@ def flops(work):
 
 
 def peak_bytes(work, device):
-    """Of all the tensors that `work` makes, as torch's allocator reports them."""
+    """Peak bytes of all the tensors that `work` makes, as torch's allocator reports them."""
     gc.collect()
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
@@ -53,7 +53,7 @@ def peak_bytes(work, device):
 
 
 def product_peak(device):
-    """FLOP/s of the best of some large products, in the precision that the benchmarks use."""
+    """The best FLOP/s of some large matrix products, in the benchmarks' precision."""
     side, dtype = (8192, torch.bfloat16) if device.type == "cuda" else (1536, torch.float32)
     x, out = torch.randn(2, side, side, device=device, dtype=dtype)
     ways = [lambda: torch.mm(x, x, out=out)]

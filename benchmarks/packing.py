@@ -60,7 +60,7 @@ def padded_loss(model, documents, device):
 
 
 def training(loss_of, device):
-    """Each turn of either side covers the same documents."""
+    """Train on packed or padded batches. Both cover the same documents in each timed round."""
     model, tokenizer = build_model_and_tokenizer(
         {"n_q": CODEBOOKS, "card": SIZE, "device": str(device)}
     )

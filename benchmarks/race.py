@@ -1,4 +1,4 @@
-"""Ours and a baseline, taking turns."""
+"""Times our implementation and a baseline in alternating rounds."""
 
 import statistics
 from collections import deque
@@ -75,7 +75,7 @@ class Race:
         return Result(ratios("ours"), notes)
 
     def _flops(self, side):
-        """Of a step, on the CPU: a GPU's FlexAttention does not show what it skips."""
+        """Count a step's FLOPs, on the CPU: a GPU's FlexAttention does not show what it skips."""
         with torch.compiler.set_stance("force_eager"):
             next(loop := side(CPU))
         return flops(lambda: advance(loop, self.steps)) / self.steps

@@ -20,7 +20,7 @@ SCRATCH = Path(_SCRATCH.name)
 
 
 def built(argv, device):
-    """On a GPU, everything runs under bfloat16 autocast."""
+    """Compose a config and build its training setup, under bfloat16 autocast on a GPU."""
     cfg = compose([*argv, "recipe=none", f"autocast={device.type == 'cuda'}"]).cfg
     return cfg, assemble(cfg, World(device), "benchmark")
 

@@ -13,7 +13,7 @@ GRID = (16, 32, 32)  # 16,384 tokens
 
 
 def passes(grid, sparsity, device):
-    """Of two heads of 64. With no sparsity, it is dense."""
+    """Run attention forward and backward on two heads of 64, densely if `sparsity` is None."""
     shape = (1, grid[0] * grid[1] * grid[2], 2, 64)
     dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
     inputs = [torch.randn(shape, device=device, dtype=dtype, requires_grad=True) for _ in range(4)]

@@ -58,7 +58,7 @@ class StockMasked(Stock):
         self.wan.set_attn_processor({name: Remembering() for name in self.wan.attn_processors})
 
     def forward(self, x, sigmas, text, chunk_size):
-        """Under the block-causal mask, with `sigmas` [B, frames]."""
+        """Predict the velocity under the block-causal mask, with `sigmas` [B, frames]."""
         tokens = x[0, 0, 0].numel() // 4
         chunks = torch.arange(x.shape[2] * tokens, device=x.device) // (chunk_size * tokens)
         mask = chunks[:, None] >= chunks

@@ -22,7 +22,7 @@ _SAMPLE_EVERY_BYTES = 8 << 20
 
 
 def outputs_dir() -> Path:
-    """Dora's folder."""
+    """Dora's output folder: `$STILLHOUSE_DIR`, or else `./outputs`."""
     return Path(os.environ.get("STILLHOUSE_DIR") or "outputs").expanduser().absolute()
 
 
@@ -72,7 +72,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def finite(value: Any) -> Any:
-    """`value` with None for each NaN or infinity, which JSON cannot hold."""
+    """Replace each NaN or infinity in `value` by None, since JSON cannot hold them."""
     if isinstance(value, dict):
         return {key: finite(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -85,7 +85,10 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def visible_files(folder: Path, suffixes: Collection[str] | None = None) -> list[Path]:
-    """At any depth and in any case, sorted. Links to folders are followed, but not in circles."""
+    """List a folder's visible files at any depth, sorted. Suffixes match in any case.
+
+    Links to folders are followed, but not in circles.
+    """
 
     def walk(here: Path, above: frozenset[Path]) -> Iterator[Path]:
         if (real := here.resolve()) in above:
@@ -111,7 +114,7 @@ def sha256(path: Path) -> str:
 
 
 def digest(paths: Sequence[Path]) -> str:
-    """Of the files' content, in order. Beyond a gigabyte in all, of sizes and samples of it."""
+    """Hash the files' content in order, or beyond a gigabyte in all, their sizes and samples."""
     sizes, result = [path.stat().st_size for path in paths], hashlib.sha256()
     whole = sum(sizes) <= _READ_WHOLE_BYTES
     for path, size in zip(paths, sizes, strict=True):

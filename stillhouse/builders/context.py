@@ -1,4 +1,4 @@
-"""The parts that every solver's builder draws on."""
+"""The build context that every solver's builder shares."""
 
 import hashlib
 from collections.abc import Collection, Iterator, Mapping
@@ -82,7 +82,7 @@ class BuildContext(Generic[C]):
 
     @staticmethod
     def downloads(cfg: C, named: Collection[SavedModel]) -> Iterator[str | Link]:
-        """The models that a run needs beside those it names. The data need not be here."""
+        """The models that a run needs beside those it names. The data need not be present."""
         raise NotImplementedError
 
     def learner(self, module: M, optim: OptimizerConfig, total_updates: int) -> Learner[M]:

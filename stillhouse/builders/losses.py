@@ -1,4 +1,4 @@
-"""Losses by name."""
+"""Builds a loss from its name."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ LOSSES: dict[str, tuple[Any, Any]] = {  # each one's settings, and its module
 
 
 def get_loss(name: str, cfg: Node | None = None) -> Any:
-    """A module from (estimate, target) to a mean. A loss's settings are under `cfg[name]`.
+    """Build a loss module, from (estimate, target) to a mean. Its settings are `cfg[name]`.
 
     Those that need the audio's rate take `sample_rate` from there, or else from `cfg`.
     """

@@ -32,7 +32,7 @@ def get_optim_parameter_groups(model: nn.Module) -> list[dict[str, Any]]:
 def get_optimizer(
     params: nn.Module | Iterable[Tensor] | Iterable[dict[str, Any]], cfg: Node | OptimizerConfig
 ) -> Optimizer:
-    """`cfg` is the config's `optim` section."""
+    """Build the optimizer. `cfg` is the config's `optim` section."""
     optim = cfg if isinstance(cfg, OptimizerConfig) else section(OptimConfig, cfg, "optim")
     given: list[Any] = parameter_groups(params) if isinstance(params, nn.Module) else list(params)
     groups = given if given and isinstance(given[0], dict) else [{"params": given}]
@@ -70,7 +70,10 @@ def _dadam(groups: list[Any], tensors: list[Tensor], settings: dict[str, Any]) -
 def get_lr_scheduler(
     optimizer: Optimizer, cfg: Node | ScheduleConfig, total_updates: int
 ) -> Schedule | None:
-    """`cfg` is the config's `schedule` section. Call the result's `step` after each update."""
+    """Build the learning rate schedule, if any. Call its `step` after each update.
+
+    `cfg` is the config's `schedule` section.
+    """
     schedule = section(ScheduleConfig, cfg, "schedule")
     if schedule.lr_scheduler is None:
         return None
@@ -80,7 +83,10 @@ def get_lr_scheduler(
 def get_ema(
     module_dict: Mapping[str, nn.Module] | nn.ModuleDict, cfg: Node | EMAConfig
 ) -> EMA | None:
-    """`cfg` is the config's `optim.ema` section. Call the result's `step` after each update."""
+    """Build the EMA of the weights, if any. Call its `step` after each update.
+
+    `cfg` is the config's `optim.ema` section.
+    """
     ema = section(EMAConfig, cfg, "optim.ema")
     if not ema.use:
         return None

@@ -21,7 +21,10 @@ _DENOISERS = ("unet", "transformer")
 
 
 def with_copies(card: ModelCard, needs: Mapping[str, SavedModel | None], run: Path) -> ModelCard:
-    """The card, linked to copies under `run/parents`. A model on the hub is pinned instead."""
+    """Copy a card's small dependencies to `run/parents`, and return the card linked to them.
+
+    A model on the hub is pinned instead.
+    """
 
     def kept(link: Link, name: str, nbytes: int, write: Callable[[Path], None]) -> Link:
         folder = run / "parents" / f"{name}_{(link.digest or '')[:8]}"

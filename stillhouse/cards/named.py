@@ -1,4 +1,4 @@
-"""Cards by name: those added in Python, then the files in `$STILLHOUSE_HOME/cards`."""
+"""Finds cards by name: those added in Python, then the files in `$STILLHOUSE_HOME/cards`."""
 
 from pathlib import Path
 
@@ -26,5 +26,5 @@ def find_card(name: str) -> ModelCard | Path | None:
         return ADDED[name]
     paths = card_files().get(name, [])
     if len(paths) > 1:
-        raise UserError(f"Both {paths[0]} and {paths[1]} are named {name!r}. Rename one.")
+        raise UserError(f"The cards {paths[0]} and {paths[1]} are both named {name!r}. Rename one.")
     return paths[0] if paths else None

@@ -1,4 +1,4 @@
-"""From the ways to name a model to its card and weights."""
+"""Resolves each way of naming a model to its card and weights."""
 
 import os
 from collections.abc import Mapping

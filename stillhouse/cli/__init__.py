@@ -21,7 +21,7 @@ Ref = Annotated[
     str, typer.Argument(help="A run's folder, a checkpoint, a card, //sig/SIG or //pretrained/ID.")
 ]
 Step = Annotated[int | None, typer.Option(help="A checkpoint other than the best.")]
-Overrides = Annotated[list[str] | None, typer.Argument(help="As for `dora run`.")]
+Overrides = Annotated[list[str] | None, typer.Argument(help="Overrides, as for `dora run`.")]
 _CARDS = "Default: the card's."
 
 
@@ -62,9 +62,11 @@ def sample(
     top_p: Annotated[float | None, typer.Option("--top-p", "--top_p", help=_CARDS)] = None,
     voice: Annotated[Path | None, typer.Option(help="A recording whose voice to take.")] = None,
     voice_text: Annotated[
-        str | None, typer.Option("--voice-text", "--voice_text", help="What that says.")
+        str | None, typer.Option("--voice-text", "--voice_text", help="The words of --voice.")
     ] = None,
-    language: Annotated[str | None, typer.Option(help="As the training data named it.")] = None,
+    language: Annotated[
+        str | None, typer.Option(help="A language id of the training data.")
+    ] = None,
     instruct: Annotated[str | None, typer.Option(help="How to speak.")] = None,
     speed: Annotated[float | None, typer.Option(help="2 is twice as fast.")] = None,
 ) -> None:
@@ -189,14 +191,17 @@ def fetch(overrides: Overrides = None) -> None:
     run = compose(overrides or [])
     with logging_to(None):
         found = dict(item for each in (run, *parents_of(run).values()) for item in fetch(each.cfg))
-    print("\n".join(f"{name}: {folder}" for name, folder in found.items()) or "It needs no model.")
+    print(
+        "\n".join(f"{name}: {folder}" for name, folder in found.items())
+        or "This run needs no model."
+    )
 
 
 @app.command()
 def plan(
     overrides: Overrides = None,
     gpus: Annotated[int, typer.Option(min=1)] = 1,
-    gpu_memory: Annotated[float, typer.Option(min=1e-6, help="Of each, in GB.")] = 80,
+    gpu_memory: Annotated[float, typer.Option(min=1e-6, help="Each GPU's memory, in GB.")] = 80,
 ) -> None:
     """Predict a run's memory and FLOPs, with no weights and no GPU."""
     from ..planning.advice import describe
@@ -227,7 +232,7 @@ def grid(
 ) -> None:
     """Run a sweep to its end without SLURM."""
     if not local:
-        raise UserError(f"Add --local to run here, or use `dora grid {name}` for SLURM.")
+        raise UserError(f"A grid needs --local to run here. For SLURM, use `dora grid {name}`.")
     from ..launch.local import run_locally
 
     raise typer.Exit(run_locally(name, jobs))

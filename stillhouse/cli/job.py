@@ -1,4 +1,4 @@
-"""`stillhouse job`."""
+"""`stillhouse job`: runs a workload's description as a Dora run."""
 
 import logging
 import os
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 def run_job(path: Path, dry_run: bool, slurm: bool, output_dir: Path | None) -> None:
-    """Unless it is a dry run, this process becomes Dora's."""
+    """Run a job by replacing this process with Dora, or on a dry run, print Dora's command."""
     env = {"STILLHOUSE_DIR": str(output_dir.expanduser().absolute())} if output_dir else {}
     os.environ.update(env)
     with logging_to(None):
@@ -50,7 +50,7 @@ def run_job(path: Path, dry_run: bool, slurm: bool, output_dir: Path | None) -> 
 
 
 def _read(path: Path) -> Any:
-    """A relative path that is not in the working folder may be beside the file."""
+    """Read a job's file. A relative path that is not in the working folder may be beside it."""
     if path.suffix.lower() not in (".json", *files.YAML_SUFFIXES):
         raise UserError(f"A job's file must end in .json or .yaml, which {path} does not.")
     parse = reading.parse_json if path.suffix.lower() == ".json" else reading.parse_yaml

@@ -1,4 +1,4 @@
-"""`stillhouse prepare`."""
+"""`stillhouse prepare`: turns a user's files into training data."""
 
 import logging
 import re

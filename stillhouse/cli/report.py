@@ -1,4 +1,4 @@
-"""`stillhouse report`."""
+"""`stillhouse report`: writes an HTML page that compares runs."""
 
 from pathlib import Path
 
@@ -15,9 +15,9 @@ from ..reports.runs import Run
 
 def write_report(references: list[str], grid: str | None, output: Path) -> None:
     if not (references or grid):
-        raise UserError("Name some runs, or a sweep with --grid.")
+        raise UserError("The report has no runs. Name some runs, or a sweep with --grid.")
     if output.suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"{output} must end in .html.")
+        raise UserError(f"{output} must end in .html, since a report is an HTML page.")
     runs = [_run(reference) for reference in references]
     if grid:
         herd, _ = explored(Main(), find_explorer(grid))
@@ -31,7 +31,7 @@ def write_report(references: list[str], grid: str | None, output: Path) -> None:
 
 
 def _run(reference: str) -> Run:
-    """Anything in a run's folder means that run. Any other model has only its card to show."""
+    """Find the run whose folder holds a reference. Any other model has only its card to show."""
     if (path := path_of(reference)).joinpath(RECORD).is_file():
         return Run.at(path)
     saved = resolve(reference)

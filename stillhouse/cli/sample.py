@@ -1,4 +1,4 @@
-"""`stillhouse sample`."""
+"""`stillhouse sample`: writes a saved model's samples to files."""
 
 from pathlib import Path
 from typing import Any

@@ -132,7 +132,7 @@ class AudioRun(RunConfig):
         return not self.dataset.train.get("shuffle")
 
     def downloads(self) -> list[str]:
-        """The models that it names, but not as references."""
+        """The models that the config names outside its references, such as a metric's."""
         return [self.metrics.wer.model] * self.evaluate.metrics.wer
 
 

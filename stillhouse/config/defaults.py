@@ -42,7 +42,7 @@ def shipped(name: str) -> dict[str, Any]:
 
 
 def section(schema: type[T], node: Node | T, key: str, file: str = "config") -> T:
-    """`node` as the section `key` of a shipped file, checked."""
+    """Complete `node` from the section `key` of a shipped YAML file, and check it."""
     if isinstance(node, schema):
         return node
     assert isinstance(node, Mapping), f"{key} must be a mapping"

@@ -89,12 +89,12 @@ def read_job(description: Mapping[str, Any]) -> Job:
 
 
 def applying(job: Job) -> set[str]:
-    """Of the keys that only some workloads have, this job's."""
+    """The workload-specific keys that apply to this job."""
     return {key for key, workloads in _ONLY_FOR.items() if job.workload_type in workloads}
 
 
 def _converted(key: str, value: Any) -> Any:
-    """What cannot be converted stays as it is, for the schema to name."""
+    """Convert a job's value to its key's type, or else leave it for the schema to report."""
     if key in PATHS or key == "workload_type":
         return os.fspath(value) if isinstance(value, os.PathLike) else value
     if key == "dmd_use_vsa":

@@ -1,4 +1,4 @@
-"""What a job needs to know of a model that it names, without downloading its weights."""
+"""Describes a model that a job names, without downloading its weights."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A flat description of a video workload, as the overrides of a `dora run`."""
+"""Translates a flat description of a video workload into the overrides of a `dora run`."""
 
 import importlib.util
 import logging
@@ -35,7 +35,7 @@ def build_training_config(job: Mapping[str, Any], output_dir: str | PathLike[str
 
 
 def _literal(value: Any) -> Any:
-    """Users' text stays text: OmegaConf would take `${` for a reference."""
+    """Escape `${` in users' text, which OmegaConf would take for an interpolation."""
     if isinstance(value, dict):
         return {key: _literal(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -44,7 +44,10 @@ def _literal(value: Any) -> Any:
 
 
 def job_overrides(job: Job) -> list[str]:
-    """`recipe=job` holds the fixed defaults. The job's own `overrides` win over all the rest."""
+    """Translate a job into the overrides of a `dora run`.
+
+    `recipe=job` holds the fixed defaults. The job's own `overrides` win over all the rest.
+    """
     model = describe("model_id", job.model_id) if job.model_id else None
     if model is None and job.real_score_model_path and "real_score_model_path" in applying(job):
         model = describe(
@@ -70,14 +73,14 @@ def job_overrides(job: Job) -> list[str]:
 
 
 def _text(value: Any) -> str:
-    """Paths and names need no quotes of Hydra's."""
+    """Format a value for an override. Paths and names need no Hydra quotes."""
     if not isinstance(value, str):
         return written(value)
     return written(_literal(value)) if value[0] in "'\"" else str(_literal(value))
 
 
 def _data(job: Job, model: Wan | None) -> Settings:
-    """Sizes that are left out are the data's own, where it has any."""
+    """A job's data settings. Sizes that are left out are the data's own, where it has any."""
     if job.data_path is None and not (model and model.has_vae):
         for key, usual in _SIZE.items():
             if getattr(job, key) not in (None, usual, 6 if "num" in key else 12):
@@ -126,7 +129,10 @@ def _vsa(job: Job, model: Wan | None) -> Settings:
 
 
 def _roles(job: Job, model: Wan | None) -> Settings:
-    """`model_id` starts the student. If it is a student already, its teacher teaches again."""
+    """Choose a job's teacher and student.
+
+    `model_id` starts the student. If it is a student already, its teacher teaches again.
+    """
     teacher = model and (model.teacher or model.reference)
     if job.real_score_model_path:
         teacher = describe("real_score_model_path", job.real_score_model_path).reference

@@ -44,7 +44,7 @@ _ELSEWHERE = {
 
 
 def by_key(argv: Sequence[str]) -> dict[str, str]:
-    """Each key's last value. `+` changes nothing, since the schema alone says what a key is."""
+    """Map each overridden key to its last value. A `+` is ignored: the schema defines the keys."""
     overrides: dict[str, str] = {}
     for argument in argv:
         key, equals, text = argument.partition("=")

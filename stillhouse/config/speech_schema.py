@@ -66,7 +66,10 @@ class TTSRun(CodedRun):
         return self.datasource.kind == "letters" or super().counts_samples  # it makes so many
 
     def brought(self) -> tuple[str, ...]:
-        """Tokens need no `auto` codec: they name theirs, and have no audio to train one on."""
+        """The parent keys that need no `auto` run, which for stored tokens include the codec.
+
+        Stored tokens name their codec, and have no audio to train one on.
+        """
         return (CODEC,) if self.datasource.kind == "speech" else super().brought()
 
     def downloads(self) -> list[str]:

@@ -48,7 +48,7 @@ class FastVideoRows(Dataset):
         self.read([0])
 
     def _choose(self, frames: int | None) -> None:
-        """The commonest size, at the length that half of its rows reach or at `frames`."""
+        """Keep the rows of the commonest size, cut to the length that half reach or to `frames`."""
         shapes = [(where, tuple(s or ())) for where, s in self.rows.column(f"{_LATENT}_shape")]
         sizes = Counter(s[:1] + s[2:] for _, s in shapes if len(s) == 4)
         if not sizes:
@@ -91,7 +91,10 @@ class FastVideoRows(Dataset):
 
 
 def _tensor(row: dict[str, Any], name: str, ndim: int, where: str) -> Tensor:
-    """The size of a value tells its type, since writers have stored float32 under other names."""
+    """Decode a tensor from a row's bytes.
+
+    The size of a value tells its type, since writers have stored float32 under other names.
+    """
     data, shape = row[f"{name}_bytes"] or b"", row[f"{name}_shape"] or []
     half = torch.bfloat16 if "bfloat" in str(row[f"{name}_dtype"]) else torch.float16
     types = {2: half, 4: torch.float32, 8: torch.float64}

@@ -21,7 +21,7 @@ class LatentFiles(Dataset):
     latent = True
 
     def __init__(self, folder: Path, allow_missing_text: bool, text_width: int = 0) -> None:
-        """`text_width` is the model's, if it is known to take a text."""
+        """Open a folder of latents. `text_width` is the model's, if it is known to take a text."""
         self.folder, self.allow_missing_text = folder, allow_missing_text
         paths = files.visible_files(folder, (".pth", ".pt"))
         self.names = [str(path.relative_to(folder)) for path in paths]

@@ -29,7 +29,7 @@ class ParquetPairs(Dataset):
     def __init__(
         self, source: Path, size: tuple[int, int] | None, timestep_scale: float | None
     ) -> None:
-        """`size` is the latents' height and width, twice the tokens' if they are packed."""
+        """Open the pairs. `size` is the latents' height and width, twice the tokens' if packed."""
         self.rows = ParquetRows(source, COLUMNS)
         where, (x, _, _, text) = self._cells(0)
         self.tokens, self.text_width = x.shape, text.shape[1]

@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 
 class Experiment(flashy.BaseSolver):  # type: ignore[misc]
-    """An epoch trains, saves, and only then validates, so a failing stage loses no training.
+    """The training loop. An epoch saves before it validates, so a failed stage loses no training.
 
     Flashy's own `commit` and `restore` lose work in several ways, and are both replaced.
     """
@@ -90,7 +90,7 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
             )
 
     def run_only(self, stage: str, restore: bool) -> None:
-        """One stage, on the best checkpoint or else the weights as built. It saves nothing."""
+        """Run one stage, on the best checkpoint or else the weights as built, and save nothing."""
         step = 0
         if restore:
             step = self.archive.best(read_history(self.folder))
@@ -139,7 +139,7 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
         return Profiler(steps, path, self.world.device)
 
     def _score_start(self) -> None:
-        """An entry for step 0. The first checkpoint keeps it."""
+        """Score the starting weights, as the history's step 0. The first checkpoint keeps it."""
         self.run_stage("train", lambda: {"step": 0})
         with self.trained_model.for_inference():
             scores = self.run_stage("valid", self._evaluate, "valid")
@@ -244,7 +244,7 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
         return {"samples": str(path.relative_to(self.folder))}
 
     def log_metrics(self, stage_name: str, metrics: dict[str, Any], formatter: Any = None) -> None:
-        """Flashy would count the scores of the starting weights as an epoch."""
+        """Log a stage's metrics. Flashy would count the starting weights' scores as an epoch."""
         self._pending_metrics[stage_name] = metrics
         epoch = math.ceil(self.step / self.timetable.updates_per_epoch)
         self.result_logger.log_metrics(

@@ -25,9 +25,9 @@ class Windows(Protocol):
 
 
 class PackedStream(Stream):
-    """A stream in which each of a batch's B rows, a lane, reads every B-th window.
+    """A stream in which each of a batch's B rows reads every B-th window.
 
-    A window is a function of its number. So a lane's whole state, shuffling and packing included,
+    A window is a function of its number. So a row's whole state, shuffling and packing included,
     is its window and its place in that, and no layout of ranks or workers changes what is seen.
     """
 
@@ -43,7 +43,7 @@ class PackedStream(Stream):
         num_workers: int = 0,
         replicate: bool = False,
     ) -> None:
-        """Set up the lanes. `form` is JSON for whatever else decides where items begin."""
+        """Set up the rows. `form` is JSON for whatever else decides where items begin."""
         super().__init__(examples, batch_size, 0, world, accumulate, num_workers, replicate)
         self.windows, self.collate, self.form = windows, collate, form
         self.lanes = {row: [row, 0, 0] for row in self.rows}  # window, place, examples skipped

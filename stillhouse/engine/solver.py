@@ -1,4 +1,4 @@
-"""What the engine asks of an algorithm, and what it lends it."""
+"""The protocol that a solver implements, and the `Stage` that the engine passes to it."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence

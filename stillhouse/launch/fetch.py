@@ -1,4 +1,4 @@
-"""Every model that a run takes from the hub."""
+"""Downloads every model that a run takes from the hub."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,7 +13,7 @@ from ..models.encoders import folder_of
 
 
 def fetch(cfg: RunConfig) -> Iterator[tuple[str, Path]]:
-    """Bring each into the cache, and yield its name and folder. The data need not be here."""
+    """Cache each model that a run needs, and yield its name and folder. No data is needed."""
     named = list(named_models(cfg).values())
     others = [*context_of(cfg).downloads(cfg, named), *(s.card.encoders for s in named)]
     while named:

@@ -1,4 +1,4 @@
-"""What Dora is given in place of its `hydra_main`.
+"""The entry point that Dora is given in place of its `hydra_main`.
 
 That one prints tracebacks for typos, accepts any `+key`, gives one config several signatures, and
 after a failed comparison computes every later signature wrongly.

@@ -1,4 +1,4 @@
-"""The runs behind references that are `auto`."""
+"""The parent runs that train the models for references set to `auto`."""
 
 from ..base.errors import UserError
 from ..builders.context import named_models
@@ -14,7 +14,7 @@ _SETTING = ("device", "num_threads", "activation_checkpointing", "fsdp.*", "allo
 
 
 def parents_of(child: Composed) -> dict[str, Composed]:
-    """By the key that names them. So little is inherited that a sweep shares one parent."""
+    """Compose a run's `auto` parents, by key. They inherit so little that a sweep shares one."""
     inherited = [f"dset={child.delta['dset']}"] + [
         f"{key}={text}"
         for key, text in child.overrides.items()
@@ -33,7 +33,7 @@ def parents_of(child: Composed) -> dict[str, Composed]:
 
 
 def check_size(key: str, parent: Composed) -> None:
-    """`auto` trains only small models. This needs the parent's own references to exist."""
+    """Refuse an `auto` parent that is not small. The parent's own references must exist."""
     if any(saved.nbytes > SMALL_BYTES for saved in named_models(parent.cfg).values()):
         raise _too_large(key, parent.cfg.solver)
 

@@ -26,7 +26,7 @@ _PRIOR = 0.5  # the count that the unigram model adds to each code's
 
 @dataclass(frozen=True)
 class AudioLMEvaluator:
-    """A clip that is longer than the training window is cut to it."""
+    """Evaluates a language model of audio. Clips longer than the training window are cut to it."""
 
     splits: Mapping[str, Described]
     batch_sizes: Mapping[str, int]
@@ -38,7 +38,7 @@ class AudioLMEvaluator:
     def likelihood(
         self, stage: Stage, errors: Callable[[Tensor, Condition], Tensor], unigram: Tensor
     ) -> Scores:
-        """Cross-entropy in nats. The baseline knows how often training has seen each code."""
+        """Score cross-entropy in nats, beside a baseline of each code's frequency in training."""
         surprise = -((unigram + _PRIOR) / (unigram + _PRIOR).sum(dim=1, keepdim=True)).log()
 
         def sums(rows: range) -> list[Tensor]:
@@ -58,7 +58,7 @@ class AudioLMEvaluator:
         return scores | ({"unigram/ce": float((baseline / frames).mean())} if unigram.any() else {})
 
     def scores(self, stage: Stage, model: AudioLM, unigram: Tensor) -> Scores:
-        """Of a sample for each real clip's caption and melody.
+        """Generate and score a sample for each real clip's caption and melody.
 
         `shuffled` pairs each with another clip and caption, `unigram` draws codes by their
         frequency, and `codec` is the real clip through the codec.
@@ -95,7 +95,7 @@ class AudioLMEvaluator:
         return scores
 
     def samples(self, stage: Stage, model: AudioLM, folder: Path) -> Path:
-        """For each caption: its text, a sample, any real clip of it, and a picture."""
+        """Write each caption's text, a sample, any real clip of it, and a spectrogram."""
         folder.mkdir(exist_ok=True)
         rate, silence, metadata = (
             self.preprocessor.codec.sample_rate,
@@ -133,7 +133,7 @@ class AudioLMEvaluator:
         return wav, replace(info, n_frames=wav.shape[1])
 
     def _clip(self, stage: Stage, row: int) -> Clip:
-        """Never empty."""
+        """A row's real clip with its caption. An empty one becomes one sample of silence."""
         wav, info = self._real(stage, row)
         wav = wav if wav.numel() else torch.zeros(len(wav), 1)
         return Clip(wav, wav, info.sample_rate, info.description)

@@ -27,7 +27,7 @@ Player = Callable[[Tensor, Rng], Played]
 
 @dataclass(frozen=True)
 class ReconstructionEvaluator:
-    """Clips are played one at a time and without their padding, so no batch changes a score."""
+    """Evaluates reconstructions, one unpadded clip at a time, so that no batch changes a score."""
 
     splits: Mapping[str, Segments]
     measures: Mapping[str, Sequence[Measure]]  # by stage
@@ -36,7 +36,10 @@ class ReconstructionEvaluator:
     def scores(
         self, stage: Stage, player: Player, baseline: str | None = None, mismatched: bool = False
     ) -> Scores:
-        """With `mismatched`, the player is given the next clip, repeated or cut to the length."""
+        """Score `player`'s reconstructions of the stage's clips.
+
+        With `mismatched`, the player is given the next clip, repeated or cut to the length.
+        """
         segments = self.splits[stage.name]
         measures = self.measures["valid" if baseline else stage.name]
         used: list[Tensor] = []
@@ -61,7 +64,7 @@ class ReconstructionEvaluator:
         return scores
 
     def samples(self, stage: Stage, player: Player, folder: Path) -> Path:
-        """For each clip: the original, the reconstruction, and a picture of both."""
+        """Write each clip's original, its reconstruction, and a spectrogram of both."""
         segments, metadata = self.splits[stage.name], SampleMetadata()
         folder.mkdir(exist_ok=True)
 

@@ -19,7 +19,7 @@ from ..reports.sample_metadata import SampleMetadata
 
 @dataclass(frozen=True)
 class TTSEvaluator:
-    """Each text is spoken at its real length, in its language, with no instruction."""
+    """Evaluates TTS, speaking each text at its real length, in its language, uninstructed."""
 
     speaker: Speaker
     measures: Sequence[Measure]
@@ -30,7 +30,9 @@ class TTSEvaluator:
     batch_size: int
 
     def scores(self, stage: Stage) -> Scores:
-        """`shuffled` says another utterance's text, `prompted` has that utterance as its voice,
+        """Score generated speech, beside its baselines.
+
+        `shuffled` says another utterance's text, `prompted` has that utterance as its voice,
         and `codec` is the real tokens. `recall` is of texts that the model was trained on.
         """
         scores: Scores = {}
@@ -72,7 +74,7 @@ class TTSEvaluator:
         return scores_of(self.measures, stage.add_up(sums, len(utterances), self.batch_size), name)
 
     def samples(self, stage: Stage, folder: Path) -> Path:
-        """For each text: a sample, any real clip of it, and a picture. With no codec, tokens."""
+        """Write each text's sample, any real clip, and a spectrogram; with no codec, tokens."""
         folder.mkdir(exist_ok=True)
         metadata = SampleMetadata()
         speaker, lines = self.speaker, [self._line(stage, *each) for each in enumerate(self.shown)]

@@ -1,4 +1,4 @@
-"""What the networks on diffusers' classes share.
+"""Helpers for the networks that are built on diffusers' classes.
 
 Each subclasses the class that it adapts, so that its parameters keep their released names.
 """
@@ -23,7 +23,7 @@ class AdaptedConfig:
 
 
 def arguments(kind: type, config: Mapping[str, Any]) -> dict[str, Any]:
-    """The entries that a constructor takes. Released configs hold obsolete ones too."""
+    """Keep the config entries that a constructor takes. Released configs hold obsolete ones too."""
     names = inspect.signature(kind).parameters
     for key in config.keys() - names.keys():
         for guess in difflib.get_close_matches(key, names.keys() - config.keys(), 1, cutoff=0.92):

@@ -38,7 +38,7 @@ def load_audio_model(
 
 
 class CodesPipeline:
-    """What a codec and a decoder share: the codec's rates, and its encoder."""
+    """The base of the codec and decoder pipelines: the codec's rates, and its encoder."""
 
     def __init__(self, codec: Codec, card: ModelCard, device: torch.device) -> None:
         self.codec, self.card, self.device = codec, card, device
@@ -48,7 +48,7 @@ class CodesPipeline:
 
     @torch.no_grad()
     def encode(self, wav: Tensor) -> Tensor:
-        """Floats [B, C, T] at `sample_rate`, of any length -> codes [B, K, frames]."""
+        """Encode floats [B, C, T] at `sample_rate`, of any length, into codes [B, K, frames]."""
         wav = torch.as_tensor(wav)
         if wav.ndim != 3 or wav.shape[1] != self.channels or not wav.is_floating_point():
             raise UserError(
@@ -72,7 +72,7 @@ class CodesPipeline:
             )
         codes = codes.to(self.device, torch.int64)
         if ((codes < 0) | (codes >= self.cardinality)).any():
-            raise UserError(f"This codec's codes are from 0 to {self.cardinality - 1}.")
+            raise UserError(f"A code is out of range: codes are from 0 to {self.cardinality - 1}.")
         return codes
 
     def _nothing(self, codes: Tensor) -> Tensor:
@@ -83,7 +83,7 @@ class CodesPipeline:
 class CodecPipeline(CodesPipeline):
     @torch.no_grad()
     def decode(self, codes: Tensor) -> Tensor:
-        """The first K codebooks' codes [B, K, frames] -> whole frames [B, C, T] in [-1, 1]."""
+        """Decode the first K codebooks [B, K, frames] into whole frames [B, C, T] in [-1, 1]."""
         codes = self._checked(codes)
         return self.codec.decode(codes).clamp(-1, 1) if codes.numel() else self._nothing(codes)
 
@@ -98,7 +98,7 @@ class DecoderPipeline(CodesPipeline):
 
     @torch.no_grad()
     def decode(self, codes: Tensor, seed: int = 0, steps: int | None = None) -> Tensor:
-        """As a codec's `decode`. None means the card's setting."""
+        """Decode codes [B, K, frames] into [B, C, T] by diffusion. None is the card's setting."""
         if steps is not None and not is_count(steps):
             raise UserError(f"steps={steps!r} must be a whole number of at least 1.")
         if not (codes := self._checked(codes)).numel():
@@ -111,7 +111,10 @@ class DecoderPipeline(CodesPipeline):
 def decode_by_diffusion(
     bands: Sequence[Band], codec: Codec, codes: Tensor, rng: Rng, match: bool = True
 ) -> Tensor:
-    """The sum of the bands. With `match`, it gets the spectrum that the codec gives those bands."""
+    """Decode codes by sampling each band and summing them.
+
+    With `match`, the sum gets the spectrum that the codec gives those bands.
+    """
     filters = need("..models.audio.bands", __package__)
     latents, length = codec.quantizer.decode(codes), codes.shape[2] * codec.hop
     parts = [
@@ -130,7 +133,7 @@ def decode_by_diffusion(
 def load_audio(
     models: Sequence[SavedModel], device: torch.device, dtype: torch.dtype
 ) -> CodecPipeline | DecoderPipeline:
-    """A codec, or every band of one decoder."""
+    """Load the pipeline of a codec, or of every band of one diffusion decoder."""
     first = models[0]
     if len(models) == 1 and first.card.family.task in CODECS:
         return CodecPipeline(load_audio_model(first, device, dtype), first.card, device)

@@ -1,4 +1,4 @@
-"""What the calls that generate audio share."""
+"""Argument handling that the audio pipelines' `generate` methods share."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,20 +13,20 @@ MAX_DURATION_S = 3600
 
 
 def number(value: object) -> object:
-    """NumPy's as Python's."""
+    """Convert a NumPy number to Python's int or float. Anything else is returned as it is."""
     if isinstance(value, Integral):
         return int(value)
     return float(value) if isinstance(value, Real) else value
 
 
 def changed(sampler: S, **given: object) -> S:
-    """Checked. None keeps the card's setting."""
+    """Copy a sampler with the `given` settings, and check it. None keeps the card's setting."""
     changes = {key: number(value) for key, value in given.items() if value is not None}
     return parse(type(sampler), plain(sampler) | changes)
 
 
 def keys_of(prompts: Sequence[str], seed: int) -> Iterator[tuple[int, str, int]]:
-    """Of each one's randomness. Other prompts change none, and a repeated one gets a new one."""
+    """Yield each prompt's RNG key. Other prompts do not change it, and a repeat gets a new one."""
     seen = Counter[str]()
     for prompt in prompts:
         seen[prompt] += 1

@@ -1,4 +1,4 @@
-"""Passes through a frozen codec, on its own device and in its own precision."""
+"""Encodes and decodes with a frozen codec, on its own device and in its own precision."""
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ _SAMPLES_PER_PASS = 1 << 21  # a SEANet holds a kilobyte for each that it encode
 
 
 def encoded(codec: Codec, wav: Tensor, codebooks: int | None = None) -> Tensor:
-    """[B, C, T] -> [B, K, frames]"""
+    """Encode waveforms [B, C, T] into codes [B, K, frames]."""
     weight = next(codec.parameters())
     wav = send(wav, weight.device).to(weight.dtype)
     if not wav.numel():
@@ -22,7 +22,7 @@ def encoded(codec: Codec, wav: Tensor, codebooks: int | None = None) -> Tensor:
 
 
 def decoded(codec: Codec, codes: Tensor) -> Tensor:
-    """[K, frames] -> [C, T] in [-1, 1]"""
+    """Decode codes [K, frames] into a waveform [C, T] in [-1, 1]."""
     device = next(codec.parameters()).device
     with frozen_pass(device):
         return codec.decode(codes[None].to(device).long())[0].clamp(-1, 1)

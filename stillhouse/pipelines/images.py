@@ -21,7 +21,7 @@ class ImagePipeline(Pipeline):
         width: int | None = None,
         negative_prompt: str | None = None,
     ) -> Tensor:
-        """An image for each caption or class name, as floats in [-1, 1], [B, C, H, W].
+        """Generate an image for each caption or class name: floats [B, C, H, W] in [-1, 1].
 
         An unconditional model takes a count. None means the card's setting. On the architectures
         of diffusers, a seed gives the noise that it gives in their pipelines.

@@ -1,4 +1,4 @@
-"""Between what a dataset stores and what a model takes."""
+"""Converts between what a dataset stores and what a model takes."""
 
 from dataclasses import dataclass
 

@@ -52,7 +52,7 @@ class LMPipeline:
         top_k: int | None = None,
         top_p: float | None = None,
     ) -> list[Tensor]:
-        """A clip [C, T] for each caption, or for a count, that many without one.
+        """Generate a clip [C, T] for each caption, or given a count, that many uncaptioned.
 
         A clip depends on the seed, its own inputs, and how often its caption came before.
         `duration` is in seconds, and includes the audio prompt.
@@ -118,5 +118,5 @@ def _captions(prompts: str | Sequence[str] | int) -> list[str]:
         given = [prompts] if isinstance(prompts, str) or prompts is None else prompts
         captions = [str(each or "") for each in given]
     if not captions:
-        raise UserError("Give at least one prompt.")
+        raise UserError("There is nothing to generate. Give at least one prompt.")
     return captions

@@ -1,4 +1,4 @@
-"""The frozen models before a language model of audio: from waveforms and words to its inputs."""
+"""Turns waveforms and captions into an audio language model's inputs, with frozen models."""
 
 import math
 from collections.abc import Sequence
@@ -41,7 +41,10 @@ class AudioLMPreprocessor:
         return max(math.ceil(round(seconds * self.codec.sample_rate) / self.codec.hop), 1)
 
     def inputs(self, rows: Rows) -> Rows:
-        """Codes [B, K, frames], which are the special token past a clip's end, and conditions."""
+        """Encode a batch into codes [B, K, frames] and conditions.
+
+        Past a clip's end, the codes are the special token.
+        """
         wavs, infos, hop = rows.x, cast("list[SoundInfo]", rows.cond), self.codec.hop
         shape = (len(wavs), self.config.codebooks, -(-wavs.shape[2] // hop))
         codes = torch.full(shape, self.config.cardinality, device=self.encoders.device)
@@ -104,7 +107,7 @@ class AudioLMPreprocessor:
         uniform: Tensor,
         prompt: Tensor | None = None,
     ) -> Tensor:
-        """Codes of the shape of `uniform`. `melodies` are waveforms; an empty one means none."""
+        """Sample codes shaped like `uniform`. `melodies` are waveforms; an empty one is none."""
         text, pitches = self.text(captions), self.pitches(melodies)
         return sampler(
             model,

@@ -1,4 +1,4 @@
-"""From a reference to a pipeline."""
+"""Loads the inference pipeline for a model reference."""
 
 from collections.abc import Sequence
 
@@ -46,7 +46,7 @@ def load(
     """
     refs = [ref] if isinstance(ref, str) or not isinstance(ref, Sequence) else ref
     if not refs:
-        raise UserError("Name at least one model.")
+        raise UserError("load was given an empty list. Name at least one model.")
     models, target = [resolve(each, step) for each in refs], pick_device(device)
     dtype_name = str(dtype or "float32").removeprefix("torch.")
     if dtype_name not in _DTYPES:

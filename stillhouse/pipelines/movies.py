@@ -1,4 +1,4 @@
-"""Tensors in [-1, 1] as MP4 files."""
+"""Writes tensors in [-1, 1] as MP4 files."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -14,14 +14,14 @@ from .pictures import tile
 
 
 def tiled_frames(chunks: Iterable[Tensor]) -> Iterator[Image.Image]:
-    """Successive parts [B, C, T, H, W] of some videos, as the frames of one grid."""
+    """Tile successive parts [B, C, T, H, W] of some videos into the frames of one grid."""
     for chunk in chunks:
         for frame in chunk.unbind(dim=2):
             yield tile(frame, columns=math.ceil(math.sqrt(len(frame))))
 
 
 def write_mp4(frames: Iterable[Image.Image], path: Path, fps: float) -> None:
-    """H.264 that browsers play. Its sides must be even, so an odd one gains a line."""
+    """Write H.264 that browsers play. Its sides must be even, so an odd one gains a line."""
     av = need("av")
     with (
         files.replacing(path) as partial,

@@ -1,4 +1,4 @@
-"""From packs of documents to what a model of speech trains on."""
+"""Collates packs of documents into a TTS model's training batches."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ def collate(
     packs: Sequence[list[Document]],
     rows: range,
 ) -> SpeechBatch:
-    """Some packs, as one row."""
+    """Collate packs of documents into a batch of one row."""
     documents = sorted((each for pack in packs for each in pack), key=lambda each: each.length)
     inputs = packed(documents, config, device, batch_tokens * len(packs))
     codes, masked = (np.hstack(own) for own in list(zip(*documents, strict=True))[1:])

@@ -1,4 +1,4 @@
-"""Tensors in [-1, 1] as pictures."""
+"""Draws tensors in [-1, 1] as pictures."""
 
 import math
 import textwrap
@@ -35,7 +35,7 @@ def row_name(caption: str, row: int) -> str:
 
 
 def side_by_side(panels: Mapping[str, Tensor], row_names: Sequence[str]) -> Image.Image:
-    """Titled grids, each of [rows * columns, C, H, W], with the rows' names on the left."""
+    """Draw titled grids, each of [rows * columns, C, H, W], with the rows' names on the left."""
     font, grids = ImageFont.load_default(_TEXT), {}
     for title, images in panels.items():
         zoom = max(1, round(_CELL / images.shape[-1]))

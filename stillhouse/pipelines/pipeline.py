@@ -1,4 +1,4 @@
-"""What inference with any denoiser shares: checking a call, and sampling it in batches."""
+"""The base of every denoiser's pipeline: it checks a call, and samples it in batches."""
 
 import math
 from collections.abc import Sequence
@@ -86,7 +86,7 @@ class Pipeline:
             raise UserError(f"This model takes {wanted}, not a count.")
         names = [prompts] if isinstance(prompts, str) else list(prompts)
         if not names:
-            raise UserError("Give at least one prompt.")
+            raise UserError("The list of prompts is empty. Give at least one prompt.")
         if takes == "classes":
             return Condition(label=class_labels(names, self.card.classes))
         if self._encoders is None:

@@ -1,4 +1,4 @@
-"""From a size in pixels and frames to the shape of a model's samples."""
+"""Converts a size in pixels and frames to the shape of a model's samples."""
 
 from numbers import Integral
 

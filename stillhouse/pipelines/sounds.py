@@ -1,4 +1,4 @@
-"""Waveforms in [-1, 1]: from what users give, and as files and pictures."""
+"""Reads waveforms in [-1, 1] from users' inputs, and writes them as files and spectrograms."""
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -28,7 +28,7 @@ _RANGE_DB = 70
 def for_each(
     sounds: Sounds | None, what: str, count: int, sample_rate: int, channels: int
 ) -> list[Tensor]:
-    """`count` waveforms [C, T] from one sound, or from as many. None is an empty one."""
+    """Read `count` waveforms [C, T] from one sound, or from as many. None gives an empty one."""
     several = isinstance(sounds, list | tuple) or getattr(sounds, "ndim", 0) == 3
     given: list[Any] = list(cast(Any, sounds)) if several else [sounds]
     if len(given) not in (1, count):
@@ -37,7 +37,7 @@ def for_each(
 
 
 def waveform(sound: Sound | None, what: str, sample_rate: int, channels: int) -> Tensor:
-    """[C, T], from a file at any rate, or from floats [T] or [C, T] at `sample_rate`."""
+    """Read a waveform [C, T] from a file at any rate, or floats [T] or [C, T] at `sample_rate`."""
     if sound is None:
         return torch.zeros(channels, 0)
     if isinstance(sound, str | PathLike):
@@ -59,7 +59,7 @@ def waveform(sound: Sound | None, what: str, sample_rate: int, channels: int) ->
 def write_clips(
     clips: Mapping[str, Tensor], stem: Path, sample_rate: int, caption: str | None = None
 ) -> None:
-    """`stem`_NAME.wav for each, a picture of them all, and any caption."""
+    """Write `stem`_NAME.wav for each clip, one picture of their spectrograms, and any caption."""
     for name, wav in clips.items():
         write_wav(wav, stem.with_name(f"{stem.name}_{name}.wav"), sample_rate)
     with files.replacing(stem.with_suffix(".png")) as partial:
@@ -69,7 +69,7 @@ def write_clips(
 
 
 def write_wav(wav: Tensor, path: Path, sample_rate: int) -> None:
-    """[C, T], in 16 bits."""
+    """Write a waveform [C, T] as a 16-bit WAV file."""
     samples = wav.detach().float().cpu().nan_to_num().clamp(-1, 1).T.numpy()
     with files.replacing(path) as partial, partial.open("wb") as file:
         need("soundfile").write(file, samples, sample_rate, "PCM_16", format="WAV")

@@ -1,4 +1,4 @@
-"""From lines of text to a codec's tokens, and from those to sound."""
+"""Turns lines of text into a codec's tokens, and those into sound."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class SpeechSampler(Speaking):
 
 @dataclass(frozen=True)
 class Line:
-    """Something to say."""
+    """A text to speak, with its length, language, instruction and voice."""
 
     text: str
     key: object  # of its randomness
@@ -62,11 +62,11 @@ class Speaker:
         return self.sampler(self.model, requests)
 
     def frames(self, text: str, voice: np.ndarray | None = None, voice_text: str = "") -> float:
-        """At the voice's pace, or else at the training data's."""
+        """Estimate a text's length in frames, at the voice's pace or else the training data's."""
         pace = self.sampler.pace if voice is None else voice.shape[1] / weight_of(voice_text)
         return pace * weight_of(text)
 
     def decode(self, codes: np.ndarray) -> Tensor:
-        """[C, T] in [-1, 1]."""
+        """Decode codes into a waveform [C, T] in [-1, 1]."""
         assert self.codec
         return decoded(self.codec, torch.tensor(codes))

@@ -64,7 +64,7 @@ class SpeechPipeline:
         duration: float | None = None,
         temperature: float | None = None,
     ) -> list[Tensor]:
-        """A clip [C, T] for each text. It does not depend on the other texts."""
+        """Generate a clip [C, T] for each text. No clip depends on the other texts."""
         texts = [prompts] if isinstance(prompts, str) else prompts
         if (
             not isinstance(texts, Sequence)
@@ -100,7 +100,7 @@ class SpeechPipeline:
             frames = rate * parse(Positive, number(duration), "duration")
         if frames > MAX_DURATION_S * rate:
             raise UserError(
-                f"That would last {frames / rate:.0f} s, and the limit is {MAX_DURATION_S}."
+                f"The speech would last {frames / rate:.0f} s, and the limit is {MAX_DURATION_S} s."
             )
         return max(round(frames), 1)
 
@@ -114,7 +114,7 @@ class SpeechPipeline:
         return encoded(self._codec, wav[None], self.model.config.codebooks)[0].cpu().numpy()
 
     def _script(self, line: Line) -> list[Line]:
-        """A long one in chunks, which share out its frames."""
+        """Split a long line into chunks, which share out its frames."""
         sampler, seconds = self._speaker.sampler, line.frames / self._codec.frame_rate
         if seconds <= sampler.longest_s:
             return [line]
@@ -134,7 +134,7 @@ class SpeechPipeline:
 
 
 def _spoken(speaker: Speaker, scripts: list[list[Line]]) -> list[Tensor]:
-    """Where there is no voice, the first chunk is that of the others."""
+    """Speak each script's chunks and join them. With no voice, the first chunk voices the rest."""
     said: list[list[np.ndarray]] = [[] for _ in scripts]
     for turn in range(max(map(len, scripts))):
         rows = [row for row, script in enumerate(scripts) if turn < len(script)]

@@ -14,7 +14,7 @@ _MOST_GPUS = 1024
 
 
 def count(number: float) -> str:
-    """As 14.3B."""
+    """Format a count briefly, such as 14.3B."""
     for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "K")):
         if number >= 0.99995 * size:
             return f"{number / size:.1f}{letter}"
@@ -35,7 +35,7 @@ def laid_out(argv: Sequence[str], gpus: int) -> list[str]:
 
 
 def describe(argv: Sequence[str], gpus: int, memory_gb: float) -> Iterator[str]:
-    """Line by line, since each setting that it tries takes some seconds."""
+    """Yield a run's plan line by line, since each setting that it tries takes some seconds."""
     if not math.isfinite(memory_gb):
         raise UserError(f"--gpu-memory must be a number of GB, not {memory_gb}.")
     if needed := laid_out(argv, gpus):
@@ -66,7 +66,7 @@ def describe(argv: Sequence[str], gpus: int, memory_gb: float) -> Iterator[str]:
 
 
 def _remedies(argv: Sequence[str], plan: Forecast, room: float) -> Iterator[str]:
-    """First all that changes no result."""
+    """Yield the settings that would make a run fit, starting with those that change no result."""
     for candidates in (_harmless, _changing):
         note = "  (changes the result)" * (candidates is _changing)
         for settings in candidates(plan):
@@ -122,7 +122,7 @@ def _changing(plan: Forecast) -> Iterator[list[str]]:
 
 
 def _sharding(plan: Forecast) -> list[str]:
-    """A model too small for LoRA is not sharded either."""
+    """The overrides that would shard a run further. A model too small for LoRA has none."""
     if not hasattr(plan.cfg, "lora") or plan.shards == plan.gpus:
         return []
     return ["fsdp.use=true", *["fsdp.shard_size=null"] * bool(plan.cfg.fsdp.shard_size)]

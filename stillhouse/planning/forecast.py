@@ -1,4 +1,4 @@
-"""What one GPU holds and computes in an update."""
+"""Predicts one GPU's memory and FLOPs in an update."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -47,7 +47,7 @@ class Memory:
 
 
 class _Fixed(Rng):
-    """Each choice that steers the step is the first, or the last."""
+    """An `Rng` whose every choice that steers the step is the first option, or the last."""
 
     def __init__(self, last: bool, asked: list[int], rows: range = range(0)) -> None:
         super().__init__(rows=rows)
@@ -72,7 +72,10 @@ def batch_size_of(cfg: Any) -> int:
 
 
 def meta_setup(run: Composed, cfg: Any, world: World, mode: FakeTensorMode | None) -> MetaSetup:
-    """`cfg` takes the place of the run's own. With no `mode`, use the meta device."""
+    """Build a run's solver without weights, from `cfg` in place of the run's own config.
+
+    With no `mode`, use the meta device.
+    """
     if isinstance(cfg, DenoiserRun):
         return meta_denoisers(cfg, world, mode)
     with mode or ExitStack():
@@ -80,7 +83,10 @@ def meta_setup(run: Composed, cfg: Any, world: World, mode: FakeTensorMode | Non
 
 
 class Forecast:
-    """The busiest rank takes a real step, on two of its micro-batches at most, unsharded."""
+    """A prediction of a run's memory and FLOPs.
+
+    It takes the busiest rank's real step, unsharded, on two of its micro-batches at most.
+    """
 
     def __init__(self, run: Composed, gpus: int) -> None:
         cfg: Any = run.cfg
@@ -145,7 +151,7 @@ class Forecast:
 
     @cached_property
     def flops(self) -> float:
-        """Over all GPUs: the mean over the kinds of update, and over the exits of a rollout."""
+        """FLOPs per update on all GPUs, averaged over the kinds of update and a rollout's exits."""
         interval, fullest = getattr(self.meta_setup.solver, "interval", 1), self._fullest.flops
         usual = self._step(updates=1).flops if interval > 1 else fullest
         longest = self._step(updates=1, last=True).flops if max([1, *self._asked]) > 1 else usual
@@ -164,7 +170,7 @@ class Forecast:
         return ledger
 
     def _step(self, updates: int, last: bool = False) -> Ledger:
-        """As after so many updates. The optimizer's own arithmetic is left out."""
+        """Trace a step as if after `updates` updates, without the optimizer's own arithmetic."""
         flops = 0
 
         def before(optimizer: Any, *_: Any) -> None:
@@ -194,13 +200,13 @@ def _slots(optimizer: Any) -> Iterator[Tensor]:
 
 
 def _nbytes(tensors: Iterable[Tensor]) -> float:
-    """Roles may share their frozen weights."""
+    """The bytes of some tensors, counting each storage once: roles may share frozen weights."""
     storages = {id(storage := t.untyped_storage()): storage for t in tensors}
     return sum(storage.nbytes() for storage in storages.values())
 
 
 def _blocks(module: nn.Module) -> list[nn.Module]:
-    """None, of a model that every rank holds whole."""
+    """A module's shardable blocks. A model that every rank holds whole has none."""
     return [u for m in module.modules() if isinstance(m, Network) for u in m.repeated_blocks()]
 
 

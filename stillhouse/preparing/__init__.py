@@ -1,1 +1,1 @@
-"""From users' files, or a teacher, to stored data that a run trains on."""
+"""Turns users' files, or a teacher's outputs, into stored data that a run trains on."""

@@ -22,7 +22,7 @@ def fingerprint(source: Path, pictures: list[Labelled]) -> str:
 
 
 def claim(out: Path, index: Any, own: Sequence[str]) -> None:
-    """Begin in an empty folder, or go on in one that was begun in the same way.
+    """Claim an output folder: an empty one, or one that was begun with the same settings.
 
     Other jobs may be at work, so it clears up only after files whose names begin as in `own`.
     """

@@ -1,4 +1,4 @@
-"""From a folder of pictures to prepared data, a shard at a time, so that a kill loses one."""
+"""Prepares a folder of pictures a shard at a time, so that a kill loses at most one shard."""
 
 import logging
 from collections.abc import Callable, Iterator

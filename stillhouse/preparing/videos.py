@@ -1,4 +1,4 @@
-"""From clips or prompts to prepared data. Jobs share out the shards, and a kill loses one."""
+"""Prepares clips or prompts. Jobs share out the shards, and a kill loses at most one shard."""
 
 import logging
 import math
@@ -36,7 +36,7 @@ SHARD_PROMPTS = 256
 
 @dataclass(frozen=True)
 class Prepared:
-    """What one job did, or found done."""
+    """The result of one preparing job, which counts the shards that it found already written."""
 
     index: VideoIndex
     kept: int

@@ -1,4 +1,4 @@
-"""A denoiser with all else that it takes to make samples."""
+"""A denoiser, bundled with everything it needs to make samples."""
 
 from dataclasses import dataclass
 

@@ -25,5 +25,5 @@ def guided(
 
 
 def in_place_of_text(prompt: Callable[[], Condition]) -> Callable[[Condition], Condition]:
-    """Steer away from one encoded prompt. It is asked for only when it is needed."""
+    """Make a `Negative` of one encoded prompt, which is computed only when it is needed."""
     return lambda cond: cond.replace(**prompt().expand(len(cond)).tensors)

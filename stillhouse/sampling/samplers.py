@@ -95,7 +95,7 @@ class FewStepSampler:
 
     @torch.no_grad()
     def input_at(self, k: int, model: Denoiser, shape: Shape, cond: Condition, rng: Rng) -> Tensor:
-        """What step `k` is given at inference, after `k` passes."""
+        """The input of step `k` at inference, after `k` passes."""
         x = model.start(rng.normal(*shape), self.sigmas[0])
         for i, (sigma, following) in enumerate(pairwise(self.sigmas[: k + 1])):
             clean = self.jump(model, x, i, cond)

@@ -1,1 +1,1 @@
-"""One algorithm to a file. Solvers share functions and parts, never a parent class."""
+"""The training algorithms, one to a file. They share functions and parts, never a parent class."""

@@ -82,7 +82,7 @@ class CompressionSolver:
         parts = {b.rows: (v, g) for b, v, g in zip(coded, values, balanced, strict=True)}
 
         def loss(batch: Coded, rng: Rng) -> Loss:
-            """Its value is the weighted sum of the losses, and its gradient the balanced one."""
+            """A loss whose value is the weighted sum, and whose gradient is the balanced one."""
             out = codec(batch.x, codebooks) if again else batch.out
             terms, gradient = parts[batch.rows]
             pull = (out.wav * gradient).sum() / len(batch.x)

@@ -43,7 +43,7 @@ class ConsistencySolver:
         return self.student.update(self.loss, next(data), rng).metrics
 
     def loss(self, batch: Batch, rng: Rng) -> Loss:
-        """Neighbours on one trajectory of the teacher should give one clean estimate."""
+        """The consistency loss: neighbours on a teacher's trajectory should give one estimate."""
         n = (rng.uniform() * (len(self.levels) - 1)).long()
         p = Noised.between(batch.x, rng.normal(*batch.x.shape[1:]), self.levels[n])
         lower = self.levels[n + 1]

@@ -54,7 +54,7 @@ class DiffusionSolver:
         return Loss.from_mean(error.mean(), len(x))
 
     def evaluate(self, stage: Stage) -> Scores:
-        """The controls are another clip's codes, and the codec's own decoder."""
+        """Score the band's decoding. The controls are another clip's codes and the codec itself."""
         scores = self.evaluator.scores(stage, self.play)
         if stage.name == "evaluate":
             raw = partial(self.play, match=False)

@@ -43,14 +43,20 @@ class LMSolver:
         return self.model.update(partial(self.loss, frames), batches, rng).metrics
 
     def loss(self, frames: Tensor, batch: Batch, rng: Rng) -> Loss:
-        """`frames` is the mean count of real ones in a micro-batch, so that all weigh the same."""
+        """The cross-entropy of the next tokens, averaged over the codebooks.
+
+        `frames` is the mean count of real frames in a micro-batch, so that all weigh the same.
+        """
         drops = rng.uniform() < self.condition_dropout, rng.uniform() < self.melody_dropout
         cond = dropped(batch.cond, *drops)
         ce = self.summed_errors(batch.x, cond) / frames
         return Loss.from_mean(ce.mean(), 1, **{f"ce_q{k}": x for k, x in enumerate(ce, start=1)})
 
     def summed_errors(self, codes: Tensor, cond: Condition) -> Tensor:
-        """[K]. Each place of the delay pattern predicts the next; padding is not scored."""
+        """Each codebook's summed cross-entropy, [K].
+
+        Each place of the delay pattern predicts the next; padding is not scored.
+        """
         model = self.model.module
         sequence = delayed(codes, model.special)
         return cross_entropies(model(sequence[..., :-1], cond), sequence[..., 1:])

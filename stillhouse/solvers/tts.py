@@ -48,13 +48,16 @@ class TTSSolver:
         return metrics | {"padding": 1 - real / room, "overlong": skipped}
 
     def loss(self, cells: Tensor, batch: SpeechBatch, rng: Rng) -> Loss:
-        """`cells` is each codebook's mean count in a micro-batch, so that all weigh the same."""
+        """The cross-entropy of the masked cells, weighted by codebook.
+
+        `cells` is each codebook's mean count in a micro-batch, so that all weigh the same.
+        """
         ce = self.summed_errors(batch) / cells
         terms = {f"ce_q{k}": x for k, x in enumerate(ce, start=1)}
         return Loss.from_mean((self.weights * ce).sum(), 1, **terms)
 
     def summed_errors(self, batch: SpeechBatch) -> Tensor:
-        """[K]: the cross-entropy of the masked cells."""
+        """Each codebook's cross-entropy, summed over its masked cells: [K]."""
         pairs = zip(self.model.module(batch.inputs), batch.targets, strict=True)
         return torch.stack([F.cross_entropy(*pair, reduction="sum") for pair in pairs])
 

@@ -1,1 +1,1 @@
-"""From config to the objects of the audio solvers."""
+"""Builds the audio solvers' objects from the config."""

@@ -1,4 +1,4 @@
-"""Between the config's `model` and `rvq` sections and the `model_config` of a codec's card."""
+"""Converts between the config's `model` and `rvq` sections and a codec card's `model_config`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +13,7 @@ def architecture(model: Mapping[str, Any]) -> Any:
 
 
 def codec_keys(family: str, config: Mapping[str, Any]) -> dict[str, Any]:
-    """What a config would say of a saved codec."""
+    """The config keys and values that describe a saved codec."""
     codec, own = FAMILIES[family].build(config), FAMILIES[family].model_keys(config)
     return {f"model.{key}": value for key, value in (own | {"family": family}).items()} | {
         "sample_rate": codec.sample_rate,

@@ -1,4 +1,4 @@
-"""`solver=compression`. `config/solver/compression.yaml` explains the keys."""
+"""Builds `solver=compression`. `config/solver/compression.yaml` explains the keys."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The parts that the audio solvers' builders draw on."""
+"""The build context that the audio solvers' builders share."""
 
 import logging
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -72,7 +72,7 @@ class AudioContext(BuildContext[AudioRun]):
 
     @property
     def format(self) -> tuple[int, int]:
-        """The rate and the channels of a fresh model."""
+        """The sample rate and the channel count of a fresh model."""
         return self.cfg.sample_rate or DEFAULT_SAMPLE_RATE, self.cfg.channels or 1
 
     def saved(self, key: str, tasks: Collection[Task], what: str) -> SavedModel | None:

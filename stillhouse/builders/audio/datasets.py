@@ -40,7 +40,7 @@ class DatasetType(Enum):
 def get_audio_datasets(
     cfg: Node, dataset_type: DatasetType | str = DatasetType.AUDIO
 ) -> dict[str, AudioLoader]:
-    """By split; under `execute_only`, that one alone.
+    """Build an audio loader for each split, or under `execute_only`, for that split alone.
 
     It reads `sample_rate`, `channels`, `seed`, `datasource`, `dataset`, `execute_only` and
     `optim.updates_per_epoch`.
@@ -76,7 +76,10 @@ def get_splits(
     seed: int,
     kind: Kind | None,
 ) -> dict[str, Segments]:
-    """At the rate and with the channels of `form`. With a `kind`, they are `Described`."""
+    """Build each split's segments, at the sample rate and channel count in `form`.
+
+    With a `kind`, the splits are `Described`.
+    """
     for key, value in zip(("sample_rate", "channels"), form, strict=True):
         if value > (most := getattr(source, f"max_{key}") or value):
             raise UserError(f"{key}={value} is more than the data's datasource.max_{key}={most}.")
@@ -91,7 +94,7 @@ def get_splits(
 
 
 def _as_an_epoch(train: AudioSplitConfig, updates: int) -> AudioSplitConfig:
-    """Unless it says otherwise, the training split holds an epoch's segments."""
+    """Size the training split to one epoch's segments, unless its config sets another size."""
     if not train.segment_duration or (train.num_samples and not train.permutation_on_files):
         return train
     return replace(train, num_samples=train.batch_size * updates)
@@ -126,7 +129,10 @@ def refuse_unread(source: AudioSourceConfig, read: Sequence[str]) -> None:
 
 
 def _manifest(source: AudioSourceConfig, name: str, given: list[str]) -> Path:
-    """A split with no path takes that of the split before it, and of prepared data its own part."""
+    """Find a split's manifest.
+
+    A split with no path takes that of the split before it, and of prepared data its own part.
+    """
     if not (earlier := [split for split in given if SPLITS.index(split) <= SPLITS.index(name)]):
         raise UserError(f"dset=audio needs its files. Set datasource.{name}=PATH.")
     key, text = f"datasource.{earlier[-1]}", getattr(source, earlier[-1])

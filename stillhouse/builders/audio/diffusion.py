@@ -1,4 +1,4 @@
-"""`solver=diffusion`. `config/solver/diffusion.yaml` explains the keys."""
+"""Builds `solver=diffusion`. `config/solver/diffusion.yaml` explains the keys."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

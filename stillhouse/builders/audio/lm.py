@@ -1,4 +1,4 @@
-"""`solver=musicgen` and `solver=audiogen`. `config/solver/musicgen.yaml` explains the keys."""
+"""Builds `solver=musicgen` and `solver=audiogen`. See `config/solver/musicgen.yaml` for keys."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -45,7 +45,7 @@ class BalancerConfig:
 
 
 def get_adversary(name: str, cfg: Node | None = None) -> networks.Adversary:
-    """A module from waveforms to each of its networks' logits and features.
+    """Build an adversary, which maps waveforms to each of its networks' logits and features.
 
     It reads `cfg[name]`, `cfg.channels` and `cfg.seed`.
     """
@@ -60,7 +60,10 @@ def get_adversary(name: str, cfg: Node | None = None) -> networks.Adversary:
 
 
 def get_adversarial_losses(cfg: Node) -> dict[str, AdversarialLoss]:
-    """For each of `cfg.adversarial.adversaries`: a Learner under `cfg.optim`, and the criteria."""
+    """Build a Learner under `cfg.optim`, with its criteria, for each adversary.
+
+    `cfg.adversarial.adversaries` names them.
+    """
     data = as_dict(cfg)
     own = section(
         AdversarialConfig, data.get("adversarial") or {}, "adversarial", "solver/compression"
@@ -76,7 +79,7 @@ def get_adversarial_losses(cfg: Node) -> dict[str, AdversarialLoss]:
 def get_balancer(
     weights: Mapping[str, float], cfg: Node | BalancerConfig | None = None
 ) -> Balancer:
-    """`cfg` is the config's `balancer` section."""
+    """Build the loss balancer. `cfg` is the config's `balancer` section."""
     checked = parse(dict[str, NonNegative], dict(weights), "losses.")
     if not any(checked.values()):
         raise UserError("At least one of the losses needs a weight above 0.")

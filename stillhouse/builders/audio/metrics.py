@@ -23,12 +23,15 @@ _AST = "audio-spectrogram-transformer"
 
 
 def get_visqol(cfg: Node | ViSQOLConfig | None = None) -> ViSQOL:
-    """`cfg` is the config's `metrics.visqol` section."""
+    """Build the ViSQOL metric. `cfg` is the config's `metrics.visqol` section."""
     return ViSQOL(section(ViSQOLConfig, cfg or {}, "metrics.visqol", "domain/audio"))
 
 
 def get_measures(cfg: AudioRun, device: torch.device) -> dict[str, list[Measure]]:
-    """By stage. The slow ones are for `evaluate`, but fail now if they cannot be had."""
+    """Build the reconstruction metrics of each stage.
+
+    The slow ones are for `evaluate`, but fail now if they are unavailable.
+    """
     wanted, quick = cfg.evaluate.metrics, [SISNR(), MelDistance()]
     quick += [STOI()] if wanted.stoi else []
     slow: list[Measure] = [get_visqol(cfg.metrics.visqol)] if wanted.visqol else []
@@ -39,31 +42,34 @@ def get_measures(cfg: AudioRun, device: torch.device) -> dict[str, list[Measure]
 
 
 def get_fad(cfg: Node | PretrainedConfig | None = None, device: Device = None) -> FAD:
-    """`cfg` is the config's `metrics.fad` section. Its model is a CLAP or a Whisper."""
+    """Build the FAD metric, on a CLAP or a Whisper. `cfg` is the config's `metrics.fad` section."""
     return FAD(_embedder(_model_of(cfg, "fad"), pick_device(device), ("clap", "whisper")))
 
 
 def get_kldiv(cfg: Node | PretrainedConfig | None = None, device: Device = None) -> KLDivergence:
-    """`cfg` is the config's `metrics.kld` section."""
+    """Build the KL divergence metric. `cfg` is the config's `metrics.kld` section."""
     return KLDivergence(_embedder(_model_of(cfg, "kld"), pick_device(device), (_AST,)))
 
 
 def get_text_consistency(
     cfg: Node | PretrainedConfig | None = None, device: Device = None
 ) -> TextConsistency:
-    """`cfg` is the config's `metrics.text_consistency` section."""
+    """Build the text consistency metric from `cfg`, the `metrics.text_consistency` section."""
     name = _model_of(cfg, "text_consistency")
     return TextConsistency(_embedder(name, pick_device(device), ("clap",)))
 
 
 def get_chroma_cosine_similarity(cfg: Node | NoConfig | None = None) -> ChromaCosine:
-    """`cfg` is the config's `metrics.chroma_cosine` section, which has no keys."""
+    """Build the chroma cosine metric. `cfg`, the `metrics.chroma_cosine` section, has no keys."""
     section(NoConfig, cfg or {}, "metrics.chroma_cosine", "domain/audio")
     return ChromaCosine()
 
 
 def get_generation_measures(cfg: AudioRun, melody: bool, device: torch.device) -> list[Measure]:
-    """For `evaluate`. Their models load now, so that none fails after training."""
+    """Build the metrics of generated audio, for the `evaluate` stage.
+
+    Their models load now, so that none fails after training.
+    """
     wanted = cfg.evaluate.metrics
     builders = {"fad": get_fad, "kld": get_kldiv, "text_consistency": get_text_consistency}
     measures: list[Measure] = [FollowsCaption()] if cfg.datasource.kind == "tones" else []

@@ -31,7 +31,10 @@ def stored_in(cfg: TTSRun, split: str = "train") -> Path:
 def get_corpora(
     cfg: TTSRun, tokens: Tokens, codec: Codec | None, world: World
 ) -> dict[str, Corpus]:
-    """By split, where all but `train` are dev. With no codec, built-in ones are empty."""
+    """Open each split's corpus. All but `train` are the dev data.
+
+    With no codec, built-in corpora are empty.
+    """
     known: Sequence[str | None] = (None, None)
     shards: tuple[list[Shard], list[Shard]] = ([], [])
     if cfg.datasource.kind == "speech":

@@ -18,8 +18,9 @@ from .tts import USUAL_TOKENS, SpeechContext
 
 
 def build_model_and_tokenizer(cfg: Node) -> tuple[Any, Any]:
-    """From `model.backbone` or `continue_from`, whole on `device`.
+    """Build the TTS model, unsharded on `device`, and its tokenizer.
 
+    They come from `model.backbone` or `continue_from`.
     Where nothing names a codec or its size, the tokens are OmniVoice's: 8 codebooks of 1,024.
     """
     ctx = _workshop(cfg, shared=False)

@@ -1,4 +1,4 @@
-"""`solver=tts`. `config/solver/tts.yaml` explains the keys."""
+"""Builds `solver=tts`. `config/solver/tts.yaml` explains the keys."""
 
 import logging
 from dataclasses import replace
@@ -63,7 +63,7 @@ class SpeechContext(AudioContext):
 
     @cached_property
     def frozen(self) -> FrozenCodec | None:
-        """None for tokens that come without one."""
+        """The frozen codec, or None for stored tokens that come without one."""
         built_in = self.cfg.datasource.kind != "speech"
         if built_in and self.begun and not self.has_codec:
             raise UserError(f"{self.begun.reference} has no codec for this data. Set {CODEC}.")
@@ -71,7 +71,7 @@ class SpeechContext(AudioContext):
 
     @cached_property
     def tokens(self) -> Tokens:
-        """As the shards have them."""
+        """The tokens' format (codebooks, their size, and codec), as the shards store them."""
         cfg, own = self.cfg, self.begun.card.model_config if self.begun else {}
         count, size = cfg.n_q or own.get("codebooks"), cfg.card or own.get("cardinality")
         if self.frozen:
@@ -91,7 +91,7 @@ class SpeechContext(AudioContext):
 
     @cached_property
     def backbone(self) -> Link | None:
-        """Where the tokenizer is, too."""
+        """The link to the text backbone, which also holds the tokenizer."""
         if self.begun:
             return self.begun.card.tokenizer
         return link_to(self.cfg.model.backbone) if self.cfg.model.backbone else None
@@ -147,13 +147,13 @@ class SpeechContext(AudioContext):
         )
 
     def dev_packs(self) -> list[list[Document]]:
-        """No seed or step changes their masks."""
+        """Pack the dev utterances, with masks that no seed or step changes."""
         packs, overlong = self.packer(
             self.corpora["valid"].some(self.cfg.dataset.of("valid").num_samples), "dev"
         )
         if overlong:
             logger.warning(
-                "Skipping %d of dev that are longer than batch_tokens, such as %s.",
+                "Skipping %d dev utterances that are longer than batch_tokens, such as %s.",
                 len(overlong),
                 overlong[0],
             )
@@ -221,7 +221,11 @@ def build(cfg: TTSRun, ctx: SpeechContext) -> TrainingSetup:
 
 
 def _warn_of_padding(cfg: TTSRun, packer: Packer, utterances: list[Utterance]) -> None:
-    """From their lengths, and the half pack that each buffer leaves empty at its end."""
+    """Warn if much of each pack will be padding.
+
+    The estimate counts the utterances' lengths, and the half pack that each buffer leaves empty at
+    its end.
+    """
     *packs, _ = packer(islice(cycle(utterances), _MEASURED), "padding")[0] or [[]]
     if not packs:
         return
@@ -233,10 +237,12 @@ def _warn_of_padding(cfg: TTSRun, packer: Packer, utterances: list[Utterance]) -
 
 
 def _weights(cfg: TTSRun, count: int, known: bool) -> torch.Tensor:
-    """The count is not known while the codec is yet to be trained."""
+    """Normalise the codebooks' loss weights. `count` is not known until the codec is trained."""
     weights = torch.tensor(cfg.codebook_weights or [(count - k + 1) // 2 for k in range(count)])
     if (known and len(weights) != count) or not weights.any():
-        raise UserError(f"codebook_weights needs one for each of the {count} codebooks, not all 0.")
+        raise UserError(
+            f"codebook_weights needs a weight for each of the {count} codebooks, not all 0."
+        )
     return weights / weights.sum()
 
 
@@ -246,7 +252,7 @@ def _measures(cfg: TTSRun, ctx: SpeechContext) -> list[Measure]:
     )
     if cfg.evaluate.metrics.wer:
         if not ctx.frozen:
-            raise UserError(f"evaluate.metrics.wer needs audio, and so {CODEC}.")
+            raise UserError(f"evaluate.metrics.wer needs audio, and so a codec. Set {CODEC}.")
         whisper = get_whisper(cfg.metrics.wer.model, ctx.world.device)
         measures += [WordErrors(whisper), ExactMatch(whisper)]
     return measures

@@ -21,7 +21,7 @@ class NoiseSchedule:
     num_steps: Count
 
     def alpha_bars(self) -> Tensor:
-        """[num_steps], in float64: the share of the signal's power that is left at each step."""
+        """The share of the signal's power that is left at each step: [num_steps], in float64."""
         low, high = (beta ** (1 / self.beta_exp) for beta in (self.beta_t0, self.beta_t1))
         betas = torch.linspace(low, high, self.num_steps, dtype=torch.float64) ** self.beta_exp
         return (1 - betas).cumprod(dim=0)
@@ -101,12 +101,12 @@ class BandUNet(nn.Module):
         return self.equaliser.inverse(band) if self.equaliser else band
 
     def powers(self, t: Tensor) -> tuple[Tensor, Tensor]:
-        """Those of the data and of the noise at the steps `t` [B], each [B, 1, 1]."""
+        """The powers of the data and of the noise at the steps `t` [B], each [B, 1, 1]."""
         alpha_bar = self.alpha_bars[t].view(-1, 1, 1)
         return alpha_bar.float() * self.deviation.square(), (1 - alpha_bar).float()
 
     def forward(self, x: Tensor, t: Tensor, latents: Tensor) -> Tensor:
-        """`x` is [B, C, T], and `latents` [B, D, frames].
+        """Predict the noise in `x` [B, C, T], given the codec's `latents` [B, D, frames].
 
         The network sees an input of unit size, and corrects the best linear guess by an output of
         unit size (Karras et al., 2022, arXiv:2206.00364).

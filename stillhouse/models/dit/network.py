@@ -63,7 +63,7 @@ class Block(nn.Module):
         self.down = nn.Linear(4 * width, width)
 
     def forward(self, x: Tensor, c: Tensor) -> Tensor:
-        """Tokens `x` [B, L, D] under the condition `c` [B, 1, D]."""
+        """Transform tokens `x` [B, L, D] under the condition `c` [B, 1, D]."""
         shift1, scale1, gate1, shift2, scale2, gate2 = self.modulation(c).chunk(6, dim=-1)
         qkv = self.qkv(modulated_norm(x, shift1, scale1))
         q, k, v = qkv.unflatten(-1, (3, self.heads, -1)).unbind(2)

@@ -13,7 +13,7 @@ from ..seanet.network import SEANetConfig  # noqa: E402
 
 
 class Higgs(HiggsAudioV2TokenizerModel):
-    """With the members of a `Codec` that a model of its tokens needs."""
+    """Higgs Audio's tokenizer, with the members of a `Codec` that a model of its tokens needs."""
 
     Settings = SEANetConfig
 

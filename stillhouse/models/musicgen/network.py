@@ -53,7 +53,7 @@ def dropped(cond: Condition, everything: Tensor, melody: Tensor) -> Condition:
 
 
 class Cache:
-    """For one sequence of `steps` positions: first any number of them, then one at a time."""
+    """A KV cache for a sequence of `steps` positions: any number at first, then one at a time."""
 
     def __init__(self, steps: int) -> None:
         self.steps, self.done = steps, 0
@@ -77,7 +77,7 @@ class Projection(nn.Linear):
         super().__init__(inputs, outputs, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        """For the few rows of sampling, a CPU computes the transpose twice as fast."""
+        """Project `x`. For sampling's few rows, a CPU computes the transpose twice as fast."""
         if x.is_cpu and x.shape[1] == 1 and len(x) <= _FEW_ROWS:
             return torch.mm(self.weight, x[:, 0].T).T.contiguous()[:, None]
         return F.linear(x, self.weight)
@@ -97,7 +97,7 @@ class Attention(nn.Module):
     def forward(
         self, x: Tensor, mask: Tensor | None, cache: Cache | None, text: Tensor | None = None
     ) -> Tensor:
-        """To `text`, or else causally to itself."""
+        """Attend from `x` to `text`, or else causally to `x` itself."""
         if cache and cache.done and text is not None:
             k, v = cache.held[self]
         else:
@@ -124,7 +124,7 @@ class Block(nn.Module):
         self.fc2 = Projection(c.ffn, c.width)
 
     def forward(self, x: Tensor, text: Tensor | None, mask: Tensor, cache: Cache | None) -> Tensor:
-        """The mask is over `text`, or with none over the sequence itself."""
+        """Apply the block. The mask is over `text`, or with none over the sequence itself."""
         x = x + self.self_attn(self.self_attn_layer_norm(x), mask if text is None else None, cache)
         if text is not None:
             x = x + self.encoder_attn(self.encoder_attn_layer_norm(x), mask, cache, text)
@@ -139,7 +139,11 @@ def _sinusoids(positions: Tensor, width: int) -> Tensor:
 
 
 class AudioLM(Network):
-    """The text is attended to, or in a melody model stands after the melody, before the tokens."""
+    """MusicGen's language model of codec tokens.
+
+    It cross-attends to the text. In a melody model, the text instead stands after the melody,
+    before the tokens.
+    """
 
     Settings = LMConfig
     lora_targets = ("q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2")
@@ -178,7 +182,10 @@ class AudioLM(Network):
             yield name, value
 
     def forward(self, tokens: Tensor, cond: Condition, cache: Cache | None = None) -> Tensor:
-        """[B, K, S] -> float32 logits [B, K, S, cardinality]; with a cache, of the last alone."""
+        """Map tokens [B, K, S] to float32 logits [B, K, S, cardinality].
+
+        With a cache, only the last position's logits are returned.
+        """
         trunk, steps = self.decoder.model.decoder, tokens.shape[2]
         rows = zip(trunk.embed_tokens, tokens.unbind(1), strict=True)
         x = torch.stack([table(own) for table, own in rows]).sum(dim=0)
@@ -204,7 +211,7 @@ class AudioLM(Network):
         return torch.stack([head(x) for head in self.decoder.lm_heads], dim=1).float()
 
     def _embedded(self, cond: Condition) -> tuple[Tensor, Tensor]:
-        """[B, L, width], and where it is real. No text is one token of zeros."""
+        """Embed the conditions as [B, L, width], with their mask. No text is one zero token."""
         real, dtype = cond["text_mask"], self.decoder.model.decoder.layer_norm.weight.dtype
         text = self.enc_to_dec_proj(cond["text"].to(dtype)) * real[..., None]
         real = F.pad(real[:, 1:], (1, 0), value=True)

@@ -16,7 +16,10 @@ _UNKNOWN = -1
 
 
 def delayed(codes: Tensor, special: float) -> Tensor:
-    """[B, K, T] -> [B, K, T + K]. Place s of row k holds frame s - 1 - k, or else `special`."""
+    """Apply the delay pattern: [B, K, T] -> [B, K, T + K].
+
+    Place s of row k holds frame s - 1 - k, or else `special`.
+    """
     count = codes.shape[1]
     rows = (F.pad(codes[:, k], (k + 1, count - 1 - k), value=special) for k in range(count))
     return torch.stack(list(rows), dim=1)
@@ -28,7 +31,7 @@ def undelayed(sequence: Tensor) -> Tensor:
 
 
 def drawn(probabilities: Tensor, uniform: Tensor) -> Tensor:
-    """From weights [..., N], by the inverse of their distribution at `uniform` [...]."""
+    """Draw indices from weights [..., N], by inverting their CDF at `uniform` [...]."""
     cumulative = probabilities.cumsum(dim=-1)
     below = cumulative < (1 - uniform[..., None]) * cumulative[..., -1:]
     return below.sum(dim=-1)
@@ -42,7 +45,7 @@ class Choice:
     top_p: Fraction = 0.0  # 0: all
 
     def probabilities(self, logits: Tensor) -> Tensor:
-        """Not normalised. Top-p is of what top-k leaves."""
+        """Unnormalised probabilities after temperature, top-k, and top-p of what top-k leaves."""
         top_k = self.top_k if self.temperature else 1
         if 0 < top_k < logits.shape[-1]:
             least = logits.topk(top_k, sorted=False).values.amin(dim=-1, keepdim=True)
@@ -67,7 +70,7 @@ class TokenSampler(Choice):
         uniform: Tensor,
         window: int,
     ) -> Tensor:
-        """Codes [B, K, T] that begin with `prompt`, one for each of `uniform` [B, K, T].
+        """Sample codes [B, K, T] that begin with `prompt`, one for each of `uniform` [B, K, T].
 
         `conditions(frame)` are those of a window of `window` frames that begins there.
         """

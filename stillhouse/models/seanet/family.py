@@ -1,4 +1,4 @@
-"""The family `seanet`: EnCodec, fresh or as transformers has it."""
+"""The family `seanet`: EnCodec, fresh or in transformers' layout."""
 
 import math
 from collections.abc import Mapping

@@ -17,7 +17,7 @@ class SEANetConfig:
 
 
 class Conv(stock.EncodecConv1d):
-    """With its sizes as integers. As buffers, each padding would wait for the device."""
+    """EnCodec's convolution with integer sizes. As buffers, each padding would sync the device."""
 
     def _get_extra_padding_for_conv1d(self, hidden_states: Tensor) -> Any:
         return -hidden_states.shape[-1] % self.stride

@@ -38,12 +38,15 @@ class SpectralConfig:
 
 
 def _window(hop: int, device: torch.device) -> Tensor:
-    """A sine, whose squares add up to 1 at half overlap."""
+    """A sine window, whose squares add up to 1 at half overlap."""
     return torch.sin((torch.arange(2 * hop, device=device) + 0.5) * torch.pi / (2 * hop))
 
 
 def analyse(wav: Tensor, hop: int) -> Tensor:
-    """[B, C, T] -> [B, C, ceil(T / hop), hop + 1, 2]. Each window is centred on its frame."""
+    """The compressed STFT: [B, C, T] -> [B, C, ceil(T / hop), hop + 1, 2].
+
+    Each window is centred on its frame.
+    """
     padded = F.pad(wav.float(), (hop // 2, hop - hop // 2 + -wav.shape[-1] % hop))
     frames = padded.unfold(-1, 2 * hop, hop) * _window(hop, wav.device)
     spectrum = torch.fft.rfft(frames, norm="ortho")
@@ -74,7 +77,7 @@ class Block(nn.Module):
         nn.init.zeros_(self.down.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        """[B, frames, width]"""
+        """Apply the ConvNeXt block to `x` [B, frames, width]."""
         out: Tensor = self.down(F.gelu(self.up(self.norm(self.mix(x.mT).mT))))
         return x + out
 

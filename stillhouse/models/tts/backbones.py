@@ -19,7 +19,10 @@ _EMBEDDINGS = "embed_tokens.weight"
 
 
 def load_tokenizer(link: Link | None, token_ids: dict[str, int] | None = None) -> Any:
-    """With the special tokens and a pad token, at `token_ids` if given. None reads bytes."""
+    """Load a tokenizer, with the special tokens and a pad token, at `token_ids` if given.
+
+    With no `link`, the tokenizer reads bytes.
+    """
     library = need("transformers", extra="audio")
     if link:
         with loading(folder := folder_of(link)):
@@ -56,7 +59,10 @@ def network_of(folder: Path) -> dict[str, Any]:
 
 
 def with_backbone(folder: Path, fresh: Weights) -> Iterator[tuple[str, Tensor]]:
-    """Its weights in place of the fresh `llm`'s. A new token starts at the mean of the others."""
+    """Put the backbone's weights in place of the fresh `llm`'s.
+
+    A new token's embedding starts at the mean of the others.
+    """
     stored = {
         name.removeprefix("model."): tensor
         for path in hub.weight_files(folder)

@@ -11,7 +11,7 @@ from ..flex import span_mask
 
 
 class Documents:
-    """Their lengths, in their order. Those of one length are quickest side by side."""
+    """The documents of one row, by their lengths in order. Equal lengths are quickest adjacent."""
 
     def __init__(self, lengths: Sequence[int], device: torch.device, by_flex: bool = False) -> None:
         self.runs = [(length, len(list(run))) for length, run in itertools.groupby(lengths)]

@@ -67,7 +67,7 @@ class SpeechModel(Network):
             yield name, value
 
     def forward(self, x: Packed) -> list[Tensor]:
-        """For each codebook, float32 logits [its masked cells, cardinality], in the row's order."""
+        """Predict each codebook's float32 logits [masked cells, cardinality], in row order."""
         tables = zip(self.audio_embeddings, x.codes.unbind(1), strict=True)
         audio = torch.stack([table(own) for table, own in tables]).sum(dim=0)
         embedded = self.llm.embed_tokens(x.text).index_copy(0, x.frames, audio)

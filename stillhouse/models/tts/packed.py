@@ -1,4 +1,4 @@
-"""What a model of speech is made for, and its input: documents in one row."""
+"""The TTS model's config, and its input: documents packed into one row."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class TTSConfig:
 
 @dataclass(frozen=True)
 class Packed:
-    """N positions in one row. Each document is a text, then frames."""
+    """Documents packed into one row of N positions. Each is a text, then frames."""
 
     text: Tensor  # [N]; the pad token at frames
     codes: Tensor  # [frames, K], with the mask's id in the masked cells
@@ -39,7 +39,10 @@ def packed(
     device: torch.device,
     length: int = 0,
 ) -> Packed:
-    """From each one's text [L], codes [K, T] and masked cells [K, T]; padded up to `length`."""
+    """Pack documents into one row, padded up to `length`.
+
+    Each document is a text [L], codes [K, T] and masked cells [K, T].
+    """
     pad, lengths = config.token_ids["pad"], [len(text) + x.shape[1] for text, x, _ in documents]
     spare = max(length - sum(lengths), 0)
     ids = [np.pad(text, (0, x.shape[1]), constant_values=-1) for text, x, _ in documents]

@@ -19,7 +19,7 @@ _ROPE_BASE = 10_000.0
 
 @dataclass(frozen=True)
 class Pattern:
-    """Who attends to whom in self-attention. By default all do."""
+    """The self-attention pattern: which keys each query sees. By default it sees all."""
 
     grid: Grid  # of the queries
     rope: Tensor  # RoPE, for the cached keys and then the new ones
