@@ -53,13 +53,13 @@ def eager_loop(argv, device):
     weights, rule = parts.solver.balancer.weights, parts.solver.codebook_rule
     stock, quantizer = EncodecModel(ours.config).to(device), ours.quantizer
     stock.load_state_dict(ours.state_dict())
-    judges = nn.ModuleList(Discriminator(n, cfg.msstftd.filters) for n in cfg.msstftd.n_ffts)
+    adversaries = nn.ModuleList(Discriminator(n, cfg.msstftd.filters) for n in cfg.msstftd.n_ffts)
     theirs = parts.solver.adversaries["msstftd"].learner.module.networks
-    judges.to(device).load_state_dict(theirs.state_dict())
+    adversaries.to(device).load_state_dict(theirs.state_dict())
     del ours, parts, theirs, stock.quantizer
     for_codec, for_judges = (
         torch.optim.Adam(module.parameters(), cfg.optim.lr, cfg.optim.adam.betas, fused=True)
-        for module in (stock, judges)
+        for module in (stock, adversaries)
     )
     norms, count = dict.fromkeys(weights, 0), 0
 
@@ -78,14 +78,14 @@ def eager_loop(argv, device):
             quantised, penalty = quantizer(latents)
             y = stock.decoder(quantised)[..., : x.shape[-1]].float()
             hinge = mean(
-                F.relu(1 - judge(x)[0]).mean() + F.relu(1 + judge(y.detach())[0]).mean()
-                for judge in judges
+                F.relu(1 - adversary(x)[0]).mean() + F.relu(1 + adversary(y.detach())[0]).mean()
+                for adversary in adversaries
             )
         descend(for_judges, hinge, None)
 
-        judges.requires_grad_(False)
+        adversaries.requires_grad_(False)
         with autocast(device):
-            real, fake = ([judge(wav) for judge in judges] for wav in (x, y))
+            real, fake = ([adversary(wav) for adversary in adversaries] for wav in (x, y))
             pairs = zip(fake, real, strict=True)
             losses = {
                 "l1": F.l1_loss(y, x),
@@ -93,7 +93,7 @@ def eager_loop(argv, device):
                 "adv_msstftd": mean(-logits.mean() for logits, _ in fake),
                 "feat_msstftd": mean(mean(map(F.l1_loss, a[1], b[1])) for a, b in pairs),
             }
-        judges.requires_grad_(True)
+        adversaries.requires_grad_(True)
         balanced, count = 0, cfg.balancer.ema_decay * count + 1
         for name, loss in losses.items():
             (gradient,) = torch.autograd.grad(loss, y, retain_graph=True)

@@ -28,7 +28,7 @@ class Remembering:
         def heads(t):
             return t.unflatten(2, (attention.heads, -1))
 
-        def turned(t):
+        def rotated(t):
             (a, b), cos, sin = t.unflatten(-1, (-1, 2)).unbind(-1), *(r[..., ::2] for r in rope)
             return torch.stack([a * cos - b * sin, a * sin + b * cos], -1).flatten(-2).type_as(t)
 
@@ -38,7 +38,7 @@ class Remembering:
         q = heads(attention.norm_q(attention.to_q(x)))
         if text is None:
             k, v = project(x)
-            q, k = turned(q), turned(k)
+            q, k = rotated(q), rotated(k)
             if self.kept:
                 k, v = torch.cat([self.kept[0], k], 1), torch.cat([self.kept[1], v], 1)
             self.kept = (k, v) if self.keeps else self.kept

@@ -22,13 +22,13 @@ class Registry(Mapping[str, T]):
     _imported: ClassVar[dict[str, Path] | None] = None  # the user's plug-ins, once they are in
 
     def __init__(self, kind: str, built_in: str) -> None:
-        """`built_in` is a glob for our own modules that register here."""
+        """Make a registry. `built_in` is a glob for our own modules that register in it."""
         self.kind, self._built_in = kind, [built_in]
         self._entries: dict[str, tuple[T, str]] = {}  # each with the module that defines it
         self._all.append(self)
 
     def register(self, name: str, value: T, defined_by: object) -> None:
-        """`defined_by` is a function or a class of the module that brings `value`."""
+        """Add an entry. `defined_by` is a function or a class of the module that brings it."""
         module = getattr(defined_by, "func", defined_by).__module__
         if plugins.plugin_path(module):
             self._import_built_in()

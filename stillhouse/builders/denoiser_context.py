@@ -42,7 +42,7 @@ logger = logging.getLogger(__name__)
 
 
 class DenoiserContext(BuildContext[DenoiserRun]):
-    """What `build(cfg, ctx)` is given. docs/adding-a-method.md lists its public members."""
+    """The `ctx` of `build(cfg, ctx)`. docs/adding-a-method.md lists its public members."""
 
     def __init__(self, cfg: DenoiserRun, world: World, name: str, pins: Pins = None) -> None:
         super().__init__(cfg, world, name, pins)

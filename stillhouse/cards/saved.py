@@ -52,7 +52,7 @@ class SavedModel:
 
     @cached_property
     def encoders(self) -> Encoders | None:
-        """Its encoders on the CPU, for their sizes. Their networks load only if they are used."""
+        """The model's encoders on the CPU, for their sizes. They load only if they are used."""
         return Encoders(self.card.encoders, CPU) if self.card.encoders else None
 
     @cached_property

@@ -76,7 +76,7 @@ def new_groups() -> set[str]:
 
 
 def overrides_in(group: str, choice: str, sections: Container[str]) -> dict[str, str]:
-    """What a choice of a new group sets: in the section of the group's name, if there is one."""
+    """The overrides that a choice of a new group stands for, in any section of its name."""
     if not (path := own_files().get(name := f"{group}/{choice}")):
         raise unknown(group, choice, options(group))
     values = reading.parse_yaml(text := clean_text(name, path), path) or {}

@@ -14,7 +14,7 @@ SPLITS = ("train", "valid", "evaluate", "generate")
 
 
 class Rule(NamedTuple):
-    """Some keys that another setting may leave without effect."""
+    """A rule for keys that another setting may leave without effect."""
 
     keys: str  # shell-style patterns, with spaces between them
     setting: str
@@ -176,7 +176,7 @@ class RunConfig:
         return not (self.continue_from or self.resume_from)
 
     def brought(self) -> tuple[str, ...]:
-        """The parents that need no `auto`: a model that the run starts from is, or names, them."""
+        """The parent keys that need no `auto` run, because the starting model supplies them."""
         return () if self.is_fresh else ("student", "compression_model_checkpoint")
 
     @classmethod

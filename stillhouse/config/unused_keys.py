@@ -6,7 +6,7 @@ from .overrides import written
 
 
 def unused_keys(run: Composed) -> dict[str, str]:
-    """Each override that has no effect, with the setting to blame. The schemas have the rules."""
+    """Find the overrides that have no effect, each with the setting to blame."""
     values, unused = flatten(plain(run.cfg)), dict[str, str]()
     for patterns, setting, in_effect in run.cfg.rules():
         if setting in values and not (values[setting] if in_effect is None else in_effect):

@@ -46,33 +46,33 @@ class PackedStream(Stream):
         """Set up the rows. `form` is JSON for whatever else decides where items begin."""
         super().__init__(examples, batch_size, 0, world, accumulate, num_workers, replicate)
         self.windows, self.collate, self.form = windows, collate, form
-        self.lanes = {row: [row, 0, 0] for row in self.rows}  # window, place, examples skipped
+        self.cursors = {row: [row, 0, 0] for row in self.rows}  # window, place, examples skipped
         self._ready: dict[int, deque[Any]] = {}
         self._named: set[str] = set()
 
     @property
     def skipped(self) -> int:
         """The number of overlong examples that this rank has skipped so far."""
-        return sum(skipped for _, _, skipped in self.lanes.values())
+        return sum(skipped for _, _, skipped in self.cursors.values())
 
     def _batches(self) -> list[Batch]:
         return [self.collate(list(map(self._item, rows)), rows) for rows in self.micro_batches]
 
     def _item(self, row: int) -> Any:
-        lane, ready = self.lanes[row], self._ready.setdefault(row, deque())
+        cursor, ready = self.cursors[row], self._ready.setdefault(row, deque())
         while not ready:
             if self.num_workers:
                 number, window = self._read()
                 self._ready.setdefault(number, deque()).append(window)
             else:
-                ready.append(self.windows[lane[0]])
+                ready.append(self.windows[cursor[0]])
         items, overlong = ready[0]
-        if not lane[1]:
-            lane[2] += len(overlong)
+        if not cursor[1]:
+            cursor[2] += len(overlong)
             self._report(overlong)
-        item, lane[1] = items[lane[1] % len(items)], lane[1] + 1
-        if lane[1] >= len(items):
-            lane[:2] = lane[0] + self.batch_size, 0
+        item, cursor[1] = items[cursor[1] % len(items)], cursor[1] + 1
+        if cursor[1] >= len(items):
+            cursor[:2] = cursor[0] + self.batch_size, 0
             ready.popleft()
         return item
 
@@ -86,7 +86,7 @@ class PackedStream(Stream):
             )
 
     def _open(self) -> Iterator[Any]:
-        firsts = {row: lane[0] for row, lane in self.lanes.items()}
+        firsts = {row: cursor[0] for row, cursor in self.cursors.items()}
         steps = itertools.count(0, self.batch_size)
         order = ((row, first + step) for step in steps for row, first in firsts.items())
         return self._in_workers(_Fetch(self.windows), order, ahead=1)
@@ -96,9 +96,11 @@ class PackedStream(Stream):
         self._ready.clear()
 
     def state(self) -> Any:
-        lanes = {row: lane for own in self.world.gather(self.lanes) for row, lane in own.items()}
+        cursors = {
+            row: cursor for own in self.world.gather(self.cursors) for row, cursor in own.items()
+        }
         return {
-            "lanes": [lanes[row] for row in range(self.batch_size)],
+            "lanes": [cursors[row] for row in range(self.batch_size)],
             "window": self.windows.size,
             "form": self.form,
             "ranks": self.world.size,
@@ -106,15 +108,19 @@ class PackedStream(Stream):
 
     def seek(self, position: Any) -> None:
         self.close()
-        lanes, size = position["lanes"], position["window"]
-        if (len(lanes), size, position["form"]) != (self.batch_size, self.windows.size, self.form):
+        cursors, size = position["lanes"], position["window"]
+        if (len(cursors), size, position["form"]) != (
+            self.batch_size,
+            self.windows.size,
+            self.form,
+        ):
             logger.warning("The batches have another shape, so the data is reshuffled from here.")
-            first = -(-(max(lane[0] for lane in lanes) + 1) * size // self.windows.size)
-            skipped = sum(lane[2] for lane in lanes)
-            lanes = [[first + row, 0, 0 if row else skipped] for row in range(self.batch_size)]
+            first = -(-(max(cursor[0] for cursor in cursors) + 1) * size // self.windows.size)
+            skipped = sum(cursor[2] for cursor in cursors)
+            cursors = [[first + row, 0, 0 if row else skipped] for row in range(self.batch_size)]
         elif position["ranks"] != self.world.size:
             logger.info("The layout has changed. The data goes on as it was, with no reshuffle.")
-        self.lanes = {row: list(lanes[row]) for row in self.rows}
+        self.cursors = {row: list(cursors[row]) for row in self.rows}
 
 
 class _Fetch:

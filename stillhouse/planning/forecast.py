@@ -214,10 +214,10 @@ def _in_flight(module: nn.Module) -> tuple[float, float]:
     """The bytes of weights, and of gradients, that FSDP holds whole at one time."""
 
     def most(copies: int, trained: bool) -> float:
-        whole, *units = (
+        whole, *blocks = (
             _nbytes(p for p in each.parameters() if p.requires_grad or not trained)
             for each in (module, *_blocks(module))
         )
-        return whole - sum(units) + copies * max(units)
+        return whole - sum(blocks) + copies * max(blocks)
 
     return most(_GATHERED_BLOCKS, trained=False), most(2, trained=True)

@@ -23,13 +23,13 @@ def build_model_and_tokenizer(cfg: Node) -> tuple[Any, Any]:
     They come from `model.backbone` or `continue_from`.
     Where nothing names a codec or its size, the tokens are OmniVoice's: 8 codebooks of 1,024.
     """
-    ctx = _workshop(cfg, shared=False)
+    ctx = _context(cfg, shared=False)
     return ctx.large_network(ctx.source, ctx.cfg.lora)[0], ctx.tokenizer
 
 
 def build_dataloaders(cfg: Node, tokenizer: Any) -> tuple[Iterator[Any], list[SpeechBatch] | None]:
     """This rank's endless training batches, and all those of dev, if there is one."""
-    ctx = _workshop(cfg, shared=True)
+    ctx = _context(cfg, shared=True)
     if ctx.frozen and not ctx.frozen.saved:
         raise UserError(f"{CODEC}=auto needs `dora run`, which trains it. Here, name a codec.")
     ctx.tokenizer = tokenizer
@@ -38,7 +38,7 @@ def build_dataloaders(cfg: Node, tokenizer: Any) -> tuple[Iterator[Any], list[Sp
     return (batch for batches in ctx.packed_stream() for batch in batches), dev or None
 
 
-def _workshop(cfg: Node, shared: bool) -> SpeechContext:
+def _context(cfg: Node, shared: bool) -> SpeechContext:
     run = check_config({k: v for k, v in as_dict(cfg).items() if k != "dora"} | {"solver": "tts"})
     assert isinstance(run, TTSRun)
     ranks = (dist.get_rank(), dist.get_world_size()) if shared and dist.is_initialized() else (0, 1)
