@@ -4,10 +4,11 @@ from .base.condition import Condition
 from .base.errors import UserError
 from .base.rng import Rng
 from .base.schema import Count
-from .builders.datasets import register_dataset
 from .builders.denoiser_context import DenoiserContext as BuildContext
+from .builders.plugin_data import register_dataset
 from .config.data_kinds import DatasourceConfig
 from .config.denoiser_schema import DenoiserRun, DistillationRun
+from .config.schema import OptimizerConfig
 from .config.solvers import register_solver
 from .data.batch import Dataset, Rows
 from .engine.learner import Loss
@@ -29,6 +30,7 @@ __all__ = [
     "Loss",
     "ModelConfig",
     "ModelFamily",
+    "OptimizerConfig",
     "Rng",
     "Rows",
     "UserError",

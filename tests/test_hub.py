@@ -83,6 +83,14 @@ def test_a_complete_cache_needs_no_download(tmp_path, monkeypatch):
         hub.locate("some/model")
 
 
+def test_a_second_tokenizer_needs_no_weights(tmp_path):
+    (tmp_path / hub.INDEX).write_text('{"tokenizer_2": ["transformers", "T5Tokenizer"]}')
+    (tmp_path / "tokenizer_2").mkdir()
+    assert not hub._is_complete(tmp_path)
+    (tmp_path / "tokenizer_2" / "tokenizer.json").write_text("{}")
+    assert hub._is_complete(tmp_path)
+
+
 def test_paths_and_ids_are_told_apart_without_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     assert hub.locate(str(tmp_path)) == (tmp_path, None)

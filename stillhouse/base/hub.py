@@ -163,7 +163,7 @@ def _is_complete(folder: Path) -> bool:
 
     def whole(name: str) -> bool:
         here = part(folder, name)
-        if name == "tokenizer":
+        if name.startswith("tokenizer"):
             return has_vocabulary(here)
         return any(here.glob("*config.json")) and (name == "scheduler" or has_weights(here))
 

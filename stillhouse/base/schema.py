@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import os
 import typing
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeVar
@@ -61,7 +62,7 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
 
 def plain(instance: Any) -> dict[str, Any]:
     """A dataclass as dictionaries and lists, ready for YAML or JSON."""
-    return dict(json.loads(json.dumps(dataclasses.asdict(instance))))
+    return dict(json.loads(json.dumps(dataclasses.asdict(instance), default=os.fspath)))
 
 
 def keys_of(schema: Any, prefix: str = "") -> Iterator[str]:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import torch
 
+from ..base.condition import Condition
 from ..base.errors import UserError
 from ..base.schema import plain
 from ..cards.saved import SavedModel
@@ -149,6 +150,9 @@ class DataModelBinding:
             )
         if model.takes == "text" and data.text_width not in (0, model.text_width):
             return f"it takes texts {model.text_width} wide, and the data's are {data.text_width}"
+        if model.other_conditions and isinstance(cond := data.read([0]).cond, Condition):
+            for name in model.other_conditions.keys() - cond.tensors.keys():
+                return f"it takes {name!r} beside a text, which the data's encoded texts lack"
         if model.takes == "text" and not data.text_width and not theirs:
             return "it takes embedded texts, and names no encoder for the data's labels"
         ours = data.encoders or (self.space.encoders and self.space.encoders.link)

@@ -67,6 +67,7 @@ class BuildContext(Generic[C]):
 
     def __init__(self, cfg: C, world: World, name: str, pins: Pins = None) -> None:
         self.cfg, self.world, self.name = cfg, world, name
+        self.learners: list[Learner[Any]] = []  # all that it has made
         if cfg.resume_from:  # which has taken those in
             starts: dict[str, Any] = {key: None for key in STARTS if key in cfg.REFERENCES}
             cfg = replace(cfg, **starts)
@@ -88,9 +89,12 @@ class BuildContext(Generic[C]):
     def learner(self, module: M, optim: OptimizerConfig, total_updates: int) -> Learner[M]:
         optimizer = get_optimizer(module, optim)
         schedule = get_lr_scheduler(optimizer, self.cfg.schedule, total_updates)
-        return Learner(
-            module, optimizer, self.world, schedule, None, optim.max_norm, self.cfg.autocast
+        self.learners.append(
+            Learner(
+                module, optimizer, self.world, schedule, None, optim.max_norm, self.cfg.autocast
+            )
         )
+        return self.learners[-1]
 
     def mesh(self) -> DeviceMesh | None:
         return sharding_mesh(self.world, self.cfg.fsdp.shard_size) if self.cfg.fsdp.use else None

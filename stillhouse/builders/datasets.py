@@ -3,14 +3,14 @@
 import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from ..base.errors import UserError
 from ..base.links import Link
 from ..cards.saved import SavedModel
-from ..config.data_kinds import DATA_KINDS, DataKind, Datasets, DatasourceConfig
+from ..config.data_kinds import DATA_KINDS, DataKind, Datasets
 from ..config.denoiser_schema import DenoiserRun
 from ..config.schema import SPLITS
 from ..data.batch import FORM, Dataset, fixed_order
@@ -26,7 +26,6 @@ from ..data.prepared_videos import VideoIndex
 from ..metrics.motion import MotionScorer
 from .videos import read_videos, wished_shape
 
-Read = TypeVar("Read", bound=Callable[[Any, str], Dataset])
 Splits = Callable[[DenoiserRun, SavedModel | None], Datasets]
 
 _HELD_OUT = 12  # one training image in this many validates, unless datasource.valid is set
@@ -34,26 +33,6 @@ _ENOUGH_TO_HOLD_OUT = 3000
 _DUMMY_TOKENS = 77
 _TEXT = ("model.text_encoder",)
 _VIDEO_SIZE = ("dataset.height", "dataset.width", "dataset.latent_frames")
-
-
-def register_dataset(
-    name: str, schema: type[DatasourceConfig] | None = None, reads_paths: bool = False
-) -> Callable[[Read], Read]:
-    """Decorate `read(datasource, split)`, which returns a `Dataset`, as `datasource.kind=NAME`.
-
-    `datasource` has the type `schema`. Its four paths are refused, unless `reads_paths`.
-    """
-
-    def register(read: Read) -> Read:
-        def splits(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
-            if not reads_paths:
-                _refuse_paths(cfg)
-            return {split: read(cfg.datasource, split) for split in SPLITS}
-
-        DATA_KINDS.register(name, DataKind(splits, schema or DatasourceConfig, _TEXT), read)
-        return read
-
-    return register
 
 
 def _kind(name: str, **traits: Any) -> Callable[[Splits], Splits]:
@@ -86,11 +65,11 @@ def get_datasets(cfg: DenoiserRun, lead: SavedModel | None = None) -> Datasets:
 
 
 def _built_in(cfg: DenoiserRun, examples: Dataset) -> Datasets:
-    _refuse_paths(cfg)
+    refuse_paths(cfg)
     return dict.fromkeys(SPLITS, examples)
 
 
-def _refuse_paths(cfg: DenoiserRun) -> None:
+def refuse_paths(cfg: DenoiserRun) -> None:
     for name in SPLITS:
         if getattr(cfg.datasource, name) is not None:
             raise UserError(

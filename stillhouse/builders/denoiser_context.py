@@ -10,7 +10,7 @@ import torch
 
 from ..base.errors import UserError
 from ..base.links import Link
-from ..base.schema import plain
+from ..base.schema import parse, plain
 from ..cards.card import ModelCard
 from ..cards.saved import SavedModel
 from ..config.data_kinds import Datasets
@@ -56,7 +56,7 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         cards = (saved.card for saved in guided)
         self.prompts = Prompts.of(cfg.negative_prompt, self.datasets["train"], cards, self.space)
         self.networks: NetworkBuilder[Denoiser] = NetworkBuilder(
-            cfg, world.device, self.mesh(), cfg.lora, cfg.lora.roles or cfg.ROLES
+            cfg, world.device, self.mesh(), cfg.lora, cfg.lora.roles
         )
         self.frozen: dict[str, Denoiser] = {}  # by role, those that stay throughout training
         self._trained: tuple[str, ModelSource, Learner[Denoiser]] | None = None
@@ -115,13 +115,8 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         self, solver: Solver, sampler: Sampler, train: Dataset | None = None
     ) -> TrainingSetup:
         """Finish the build. The card gets `sampler`; `train` replaces the training split."""
-        role, learner = next(iter(solver.learners.items()))
-        if not (self._trained and self._trained[2] is learner):
-            raise UserError(
-                f"The first learner of solver={self.cfg.solver}, {role!r}, must be the one that "
-                "the run is for, from ctx.model() or ctx.student()."
-            )
-        role, source, _ = self._trained
+        parse(type(sampler), plain(sampler), "sampler.")  # as its card will be read
+        role, source, learner = self._check_learners(solver)
         lora, encoders = self.networks.lora(role, learner.module), self.space.encoders
         base = source.saved if lora else None
         plugins = plugins_of(self.cfg, source.family)
@@ -145,12 +140,29 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         stream = self._stream(train or self.datasets["train"])
         return TrainingSetup(solver, stream, card, self.datasets, {"base": base})
 
+    def _check_learners(self, solver: Solver) -> tuple[str, ModelSource, Learner[Denoiser]]:
+        """Check that the engine will save all that trains, and return the trained model's part."""
+        listed, name = list(solver.learners.values()), f"solver={self.cfg.solver}"
+        if not (self._trained and listed[:1] == [self._trained[2]]):
+            raise UserError(
+                f"The first of the `learners` of {name} must be the one that the run is for, from "
+                "ctx.model() or ctx.student()."
+            )
+        if any(learner not in listed for learner in self.learners):
+            raise UserError(f"A learner of {name} is not in its `learners`, so would not be saved.")
+        return self._trained
+
     def source(self, key: str, otherwise: ModelSource | None = None) -> ModelSource:
         """The model that the config's `key` names; if none, `otherwise` or a fresh model.
 
         A parent that is still `auto` stands in as a fresh model, so that a run can be checked in
         full before the parent is trained.
         """
+        if key not in self.cfg.REFERENCES:
+            raise UserError(
+                f"solver={self.cfg.solver} has no {key}. Its schema must extend "
+                "api.DistillationRun."
+            )
         if source := self._sources.get(key, otherwise):
             return source
         return replace(self.binding.fresh, stand_in=getattr(self.cfg, key) == AUTO)

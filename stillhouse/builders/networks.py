@@ -52,12 +52,12 @@ class NetworkBuilder(Generic[N]):
     device: torch.device
     mesh: DeviceMesh | None
     adapters: LoraConfig
-    adapted: Collection[str]  # the roles that get them
+    adapted: Collection[str] | None  # the roles that get them; None: all that train
     shared: dict[str, dict[str, Tensor]] = field(default_factory=dict)  # frozen weights, by file
 
     def lora(self, role: str, model: N) -> Lora | None:
         cfg = self.adapters
-        if cfg.rank is None or role not in self.adapted:
+        if cfg.rank is None or (self.adapted and role not in self.adapted):
             return None
         if not (cfg.target_modules or model.lora_targets):
             raise UserError(
@@ -93,6 +93,12 @@ class NetworkBuilder(Generic[N]):
                 raise UserError(
                     "lora.rank adapts a trained model, and this run has none. Set continue_from."
                 )
+            for name, module in model.named_modules():
+                if getattr(module, "track_running_stats", False):
+                    raise UserError(
+                        f"lora.rank cannot adapt a model whose {name} keeps running statistics: "
+                        "they would train, and no adapter holds them."
+                    )
             lora.inject(model)
             for name in model.additions():  # which would stay at zero
                 if not hasattr(model.get_submodule(layer := name.rpartition(".")[0]), "lora_A"):

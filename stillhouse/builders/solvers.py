@@ -30,7 +30,9 @@ def context_of(cfg: RunConfig) -> type[BuildContext[Any]]:
 
 
 def assemble(cfg: RunConfig, world: World, name: str, pins: Pins = None) -> TrainingSetup:
-    setup: TrainingSetup = SOLVERS[cfg.solver].build(cfg, context_of(cfg)(cfg, world, name, pins))
+    setup = SOLVERS[cfg.solver].build(cfg, context_of(cfg)(cfg, world, name, pins))
+    if not isinstance(setup, TrainingSetup):
+        raise UserError(f"The builder of solver={cfg.solver} must return ctx.assemble(...).")
     return setup
 
 

@@ -1,12 +1,14 @@
 """Making, saving and registering cards from Python."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from os import fspath
 from pathlib import Path
 from typing import Any
 
 from ..base import files
 from ..base.errors import UserError
+from ..models.family import FAMILIES
 from . import named
 from .card import ModelCard
 from .references import Reference, complete_card, locate, resolve
@@ -26,6 +28,8 @@ def create_model_card(
     given = {"model_family": model_family, "model_config": config, **fields}
     data = {"name": Path(checkpoint).stem, "checkpoint": fspath(checkpoint)}
     card = complete_card(data | {k: v for k, v in given.items() if v is not None}, Path.cwd())
+    if plugin := FAMILIES.plugin(card.model_family):
+        card = replace(card, plugins=(card.plugins or {}) | {"family": plugin.name})
     saved = resolve(card)
     if card.family.task == "denoiser":
         saved.empty()

@@ -96,10 +96,10 @@ def compose(argv: Sequence[str]) -> Composed:
         if choices[group] != _compose_groups(others)[1][group]:
             delta[group] = choices[group]
 
-    tree, defaults = base, flatten(base)
+    tree, before = base, flatten(plain(check_config(base)))
     for key, text in overrides.items():
         if key not in GROUPS:
-            value = value_of(key, text, isinstance(defaults.get(key), list) or key in _LIST_KEYS)
+            value = value_of(key, text, isinstance(before.get(key), list) or key in _LIST_KEYS)
             for part in reversed(key.split(".")):
                 value = {part: value}
             tree = merged(tree, value)
@@ -114,7 +114,7 @@ def compose(argv: Sequence[str]) -> Composed:
             f"Set continue_from={PRETRAINED}{cfg.pretrained} (in a job, model_id), or "
             "model.pretrained=null."
         )
-    before, after = flatten(plain(check_config(base))), flatten(plain(cfg))
+    after = flatten(plain(cfg))
     delta |= {key: value for key, value in after.items() if value != before.get(key)}
     return Composed(cfg, overrides, delta, choices["recipe"])
 

@@ -77,6 +77,7 @@ class DenoiserRun(RunConfig):
     """The config of a run that trains a denoiser. A solver's own schema extends it."""
 
     DOMAIN: ClassVar[str] = "denoiser"
+    MODEL: ClassVar[str] = "dit/tiny"
     INHERITED: ClassVar[tuple[str, ...]] = ("model", "model.*", *_READING_KEYS)
     ROLES: ClassVar[tuple[str, ...]] = ("model",)  # that train
     CAUSAL: ClassVar[bool] = False  # the trained model is

@@ -70,7 +70,8 @@ class Dataset:
 
     def captions(self, indices: list[int]) -> list[str]:
         """The captions of some examples, which label the rows of a preview."""
-        return [""] * len(indices)
+        cond = self.read(indices).cond if self.captioned else None
+        return cond if isinstance(cond, list) else [""] * len(indices)
 
     def embedded(self, prompt: str | None) -> Condition | None:
         """The encoded negative prompt, or for None the empty one, if the data brings it."""

@@ -153,6 +153,10 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
         entry = {"train": self.run_stage("train", self._train)}
         with self.trained_model.for_inference():
             entry["valid"] = self.run_stage("valid", self._evaluate, "valid")
+            if (name := self.solver.best_by) and name not in entry["valid"]:
+                logger.warning(
+                    "best_by=%r is no score, so the last checkpoint counts as best.", name
+                )
             last, every = self.step == self.timetable.total_updates, self.timetable.generate_every
             if not last and every and self.step % (every * self.timetable.updates_per_epoch) == 0:
                 entry["generate"] = self.run_stage("generate", self._generate, self.step)
@@ -192,7 +196,11 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
         self._seed_torch("train", self.step)
         rng = Rng(self.timetable.seed, "train", self.step, device=self.world.device)
         with self.profiler.watching(self.step):
-            self.meter.add(self.solver.step(self.data, rng))
+            self.meter.add(own := self.solver.step(self.data, rng))
+        if "loss" not in own:
+            raise UserError(
+                f"The metrics of a solver's step must include `loss`, not only {list(own)}."
+            )
         metrics = None
         if self.step % self.timetable.log_every == 0 or self.step == self.timetable.total_updates:
             metrics, speed = self.meter.take_latest(), speedometer.take(self.step)

@@ -21,9 +21,10 @@ class Network(nn.Module):
     def repeated_blocks(self) -> Sequence[nn.Module]:
         """The modules that are each checkpointed, compiled and sharded on their own.
 
-        By default they are the members of this network's `nn.ModuleList`s.
+        By default they are the members of this network's `nn.ModuleList`s, which may nest.
         """
-        return [b for child in self.children() if isinstance(child, nn.ModuleList) for b in child]
+        lists = (child for child in self.children() if isinstance(child, nn.ModuleList))
+        return [block for each in lists for block in _members(each)]
 
     def initial_weights(self, seed: int) -> Weights | None:
         """Yield fresh weights one at a time, so that a sharded model never exists whole.
@@ -98,3 +99,10 @@ class Denoiser(Network):
     def later_noise(self, noise: Tensor) -> Tensor:
         """Reorder a sampler's second or later draw of noise as the stock pipeline would use it."""
         return noise
+
+
+def _members(module: nn.Module) -> list[nn.Module]:
+    """The modules inside a container, which has no `forward` of its own; or else the module."""
+    if not isinstance(module, nn.ModuleList | nn.ModuleDict):
+        return [module]
+    return [member for child in module.children() for member in _members(child)]

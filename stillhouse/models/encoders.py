@@ -27,7 +27,8 @@ def link_to(name: str, revision: str | None = None) -> Link:
     folder, commit = hub.locate(name, revision)
     parts = [folder]
     if _is_pipeline(folder):
-        parts = [folder / p for p in _owner(folder).encoder_parts if not p.startswith("tokenizer")]
+        names = filter(hub.components(folder).__contains__, _owner(folder).encoder_parts)
+        parts = [folder / part for part in names if not part.startswith("tokenizer")]
     weights = [hub.weight_files(part) for part in parts]
     paths = [path for part in weights for path in part]
     whole = paths and all(weights) and all(path.exists() for path in paths)
@@ -160,7 +161,7 @@ class Encoders:
     def reader(self) -> dict[str, Any]:
         """The tokenizers and text encoders, by their names in a pipeline."""
         if self._parts:
-            names = (name for name in self._family.encoder_parts if name != "vae")
+            names = (n for n in self._family.encoder_parts if n != "vae" and n in self._parts)
             return {name: self._load("transformers", name) for name in names}
         load_tokenizer = need("transformers").AutoTokenizer.from_pretrained
         with loading(self.folder), quiet_transformers():

@@ -74,8 +74,11 @@ class ModelFamily:
         raise NotImplementedError
 
     def empty(self, config: Mapping[str, Any]) -> Any:
-        """Build the network with its parameters on the meta device: shapes without memory."""
-        with self.explaining(ValueError), _meta_parameters():
+        """Build the network with its parameters on the meta device: shapes without memory.
+
+        The seed is fixed, so a random table that no checkpoint holds is the same in every process.
+        """
+        with self.explaining(ValueError), _meta_parameters(), _seeded(0):
             network = self.build(config)
         if len(list(network.named_parameters(remove_duplicate=False))) > len(
             list(network.parameters())
@@ -87,8 +90,7 @@ class ModelFamily:
         weights: Weights | None = self.empty(config).initial_weights(seed)
         if weights is not None:
             return weights
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with _seeded(seed):
             return list(self.build(config).state_dict().items())
 
     @contextmanager
@@ -161,6 +163,7 @@ class ModelFamily:
     Autoencoder: type[Autoencoder] = Autoencoder
     encoder_parts: tuple[str, ...] = ("vae", "text_encoder", "tokenizer")  # of a pipeline
     empty_prompt = ""
+    published_vae_factor = 8  # pixels to a latent, for a plan that has no VAE to ask
 
     def same_encoders(self, a: Link, b: Link) -> bool:
         """Whether two releases are known to share their encoders, whatever their files' hashes."""
@@ -202,6 +205,13 @@ def config_type(name: object, task: Task) -> Any:
 
 def family_of_release(folder: Path) -> ModelFamily | None:
     return next((family for family in FAMILIES.values() if family.recognises(folder)), None)
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 @contextmanager

@@ -22,7 +22,7 @@ from ..engine.world import World
 from ..pipelines.sizes import check_side
 from ..sampling.samplers import Sampler
 from .meta_models import MetaNetworkBuilder, MetaSetup, meta_models
-from .releases import VAE_FACTOR, released_card, text_width
+from .releases import released_card, text_width
 
 _EXAMPLES = 1024
 _CAPTION_TOKENS = 16
@@ -73,7 +73,8 @@ def _shape_for(cfg: DenoiserRun, lead: SavedModel) -> tuple[int, ...]:
         return model.shape[0], *(wish.latent_size or model.shape[1:])
     *shape, rows, columns = model.shape
     encoders = lead.encoders
-    factor = encoders.factor if encoders else VAE_FACTOR if released_card(lead.card.name) else 1
+    published = lead.card.family.published_vae_factor if released_card(lead.card.name) else 1
+    factor = encoders.factor if encoders else published
     height, width = wish.height or rows * factor, wish.width or columns * factor
     for name, side in (("dataset.height", height), ("dataset.width", width)):
         check_side(name, side, factor * (model.size_multiple or 1))

@@ -15,7 +15,6 @@ from ..models.audio_family import RVQConfig
 from ..models.family import FAMILIES
 from ..models.musicgen.network import LMConfig
 
-VAE_FACTOR = 8  # of Wan's and Qwen-Image's
 _TEXT_MODELS: dict[str, dict[str, Any]] = {  # as much of their config.json as bears on size
     "google-t5/t5-small": {"d_model": 512},
     "google-t5/t5-base": {"d_model": 768},

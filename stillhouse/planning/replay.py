@@ -22,7 +22,7 @@ Form = tuple[torch.Size, torch.dtype]
 @dataclass
 class _Trace:
     structure: Any  # of the result
-    results: list[Form]
+    results: list[Form | None]
     flops: int
     scratch: float  # bytes, at the most
     kept: float = 0  # for the backward pass
@@ -70,9 +70,11 @@ def _traced(
     inputs = [x.detach().requires_grad_(x.requires_grad) for x in inputs]
     with tally.apart() as ledger:
         results, structure = tree_flatten(run(inputs))
-        forms = [(x.shape, x.dtype) for x in results]
+        forms = [None if x is None else (x.shape, x.dtype) for x in results]
         trace = _Trace(structure, forms, ledger.flops, ledger.peak(activations=1))
-        ends = [(get_gradient_edge(x), x.shape, x.dtype) for x in results if x.grad_fn]
+        ends = [
+            (get_gradient_edge(x), x.shape, x.dtype) for x in results if x is not None and x.grad_fn
+        ]
         del results
         if ends:
             trace.kept = ledger.levels(activations=1)[-1]
@@ -100,7 +102,7 @@ class _Replayed(torch.autograd.Function):
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(_memory(trace.kept), *given[:count])
         ctx.trace, ctx.tally, ctx.parameters = trace, tally, given[count:]
-        return tuple(torch.empty(f[0], dtype=f[1]) for f in trace.results)
+        return tuple(f and torch.empty(f[0], dtype=f[1]) for f in trace.results)
 
     @staticmethod
     def backward(ctx: Any, *_: Tensor | None) -> tuple[Tensor | None, ...]:

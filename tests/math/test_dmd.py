@@ -94,6 +94,7 @@ class MLP(Denoiser):
         return self.net(torch.cat([x, 4 * sigma[:, None] - 2], dim=1))
 
 
+@pytest.mark.slow
 def test_a_student_of_an_exact_mixture_covers_every_mode():
     angles = torch.arange(6) * math.tau / 6
     means, updates = 2 * torch.stack([angles.cos(), angles.sin()], dim=1), 3000
