@@ -119,6 +119,7 @@ def test_a_comparison_has_only_what_differs_and_sorts(teacher, visit, start, hom
     assert dots.locator("visible=true").count() == 6 and page.locator("h3:visible").count() == 2
 
 
+@pytest.mark.slow
 def test_a_hundred_long_runs_make_a_small_page(student, visit, tmp_path, monkeypatch):
     rows = (
         f'{{"step": {n}, "loss": {1 + (n == 54_321) + 1 / n:.5f}}}\n' for n in range(1, 100_001)

@@ -21,7 +21,7 @@ def test_random_kills_change_nothing(args, tmp_path):
     kill_and_compare(args, 3, tmp_path / "soak", rng, stretch=5)
 
 
-@pytest.mark.slow_except(image_args=["flow"])
+@pytest.mark.slow
 def test_ctrl_c_saves_with_loader_workers_which_change_nothing(image_args, finished, start):
     image_args = [*image_args, "optim.epochs=5"]
     run, process = folder_of(*image_args), start(*DORA, "run", *image_args, "dataset.num_workers=1")

@@ -88,7 +88,7 @@ def test_torchrun(teacher, finished, start):
     assert_close_runs(folder_of(*args), finished(*args))
 
 
-@pytest.mark.slow_except(image_args=["flow"])
+@pytest.mark.slow
 def test_sharded_ranks_stop_together_and_resume_exactly(image_args, ranks, train_on, tmp_path):
     image_args = [*image_args, "fsdp.use=true"]
     run, (main, other) = folder_of(*image_args), ranks(2, *image_args)

@@ -80,6 +80,7 @@ def test_no_step_waits_for_its_device_or_leaves_it(args, on_meta):
         "dset=dummy continue_from=toy-wan dataset.height=32 dataset.width=32 vsa.sparsity=0.5",
     ],
 )
+@pytest.mark.slow
 def test_nor_does_that_of_another_network(argv, on_meta):
     assert on_meta(argv.split()) == {}
 

@@ -61,6 +61,7 @@ def test_memory_and_flops_are_those_of_real_steps(overrides):
         "solver=self_forcing teacher={} student=null causal.chunk_size=2 dmd.interval=1",
     ],
 )
+@pytest.mark.slow
 def test_those_of_videos_too(overrides):
     card = random_wan(depth=3, ffn=256, size=(4, 16, 16))
     assert_foretold([*overrides.format(card).split(), "dset=dummy", "dataset.batch_size=2"])
