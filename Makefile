@@ -29,6 +29,7 @@ pytest: install
 	$(PYTEST) -m 'not slow'
 
 # What CI runs.
+# What CI runs.
 test: lint pytest
 
 test-all: lint
@@ -61,6 +62,8 @@ reproduce: install
 	OMP_NUM_THREADS=1 $(BIN)/stillhouse grid dmd_ablation --local
 	OMP_NUM_THREADS=1 $(BIN)/stillhouse grid moving_digits --local
 	$(RUN) solver=consistency
+	STILLHOUSE_HOME=examples/home $(RUN) solver=reflow model=mlp dset=rings
+	STILLHOUSE_HOME=examples/home $(RUN) solver=dmd model=mlp dset=rings
 	$(RUN) solver=dmd dset=fashion_mnist
 	$(RUN) recipe=dmd_ddpm_cifar10
 	$(RUN) recipe=dmd_ddpm_cifar10 continue_from=$(CIFAR) execute_only=valid dataset.valid.num_samples=192

@@ -17,6 +17,7 @@ from support import assert_identical, logged, train
 from toys import write_pictures
 
 import stillhouse
+from stillhouse.base.condition import Condition
 from stillhouse.base.errors import UserError
 from stillhouse.base.tensors import unpickle_tensor
 from stillhouse.builders.solvers import assemble
@@ -183,7 +184,7 @@ def test_fixed_noise_belongs_to_the_index(pipeline, tmp_path):
     for index, path in enumerate(sorted(folder.iterdir())):
         (x, text), generator = torch.load(path).values(), torch.Generator().manual_seed(index)
         noise, sigma = torch.randn(x.shape, generator=generator), torch.rand(1, generator=generator)
-        velocity = model(torch.lerp(x, noise, sigma), sigma, text[None])
+        velocity = model(torch.lerp(x, noise, sigma), sigma, Condition.of_text(text[None]))
         losses.append(F.mse_loss(velocity, noise - x).item())
     assert [row["loss"] for row in logged(run)] == pytest.approx(losses * 2, rel=1e-5)
 
@@ -195,7 +196,7 @@ def test_fixed_noise_belongs_to_the_index(pipeline, tmp_path):
 def test_dummy_data_is_shaped_by_the_model(pipeline, kind, x, cond):
     cfg = compose(["dset=dummy", f"continue_from=//pretrained/{pipeline(kind)}"]).cfg
     (batch,) = next(assemble(cfg, World(), "test").data)
-    assert (batch.x.shape, batch.cond["text"].shape) == ((4, *x), (4, *cond))
+    assert (batch.x.shape, batch.cond["text" if cond else "label"].shape) == ((4, *x), (4, *cond))
 
 
 def test_dummy_data_is_a_seeded_pool_that_any_solver_takes():

@@ -19,6 +19,7 @@ from support import (
 )
 
 import stillhouse
+from stillhouse.base.condition import Condition
 from stillhouse.base.errors import UserError
 from stillhouse.base.files import sha256
 from stillhouse.base.layout import step_folder
@@ -53,7 +54,7 @@ def test_student_and_critic_are_two_adapters_on_one_teacher(adapted):
     )
     student, critic = solver.student.module, solver.critic.module.denoiser
     assert addresses(student) == addresses(critic) == addresses(solver.teacher)
-    inputs = (torch.randn(4, 1, 8, 8), torch.rand(4), torch.arange(4))
+    inputs = (torch.randn(4, 1, 8, 8), torch.rand(4), Condition(label=torch.arange(4)))
     assert torch.equal(student(*inputs), solver.teacher(*inputs))
     for step in range(7):
         solver.step(parts.data, Rng(step))
@@ -77,7 +78,7 @@ def test_merging_gives_what_peft_computes(brief, finished):
     argv = [*brief("flow", "sd"), *LORA, "lora.target_modules=to_q,conv1,conv_out", "optim.lr=0.1"]
     run, live = finished(*argv), built(argv).solver.model.module
     live.load_state_dict(weights(run), strict=False)
-    inputs = (torch.randn(2, 4, 8, 8), torch.rand(2), torch.randn(2, 77, 16))
+    inputs = (torch.randn(2, 4, 8, 8), torch.rand(2), Condition.of_text(torch.randn(2, 77, 16)))
     merged = stillhouse.load(run).model(*inputs)
     torch.testing.assert_close(merged, live(*inputs), atol=1e-4, rtol=1e-4)
     assert (merged - stillhouse.load(resolve(run).base.card).model(*inputs)).abs().max() > 1e-2
@@ -97,7 +98,7 @@ def test_an_adapted_run_is_a_parent_like_any_other(teacher, tmp_path):
     shutil.rmtree(parent)
     extended = train(*argv, "optim.epochs=3", f"resume_from={first}")
     child = train(*solver_arguments("dmd", first), *LORA, "optim.lr=0")
-    inputs = (torch.randn(4, 1, 8, 8), torch.rand(4), torch.arange(4))
+    inputs = (torch.randn(4, 1, 8, 8), torch.rand(4), Condition(label=torch.arange(4)))
     expected = stillhouse.load(first).model(*inputs)
     shutil.rmtree(first)
     assert logged(extended) == logged(longer)

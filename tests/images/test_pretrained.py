@@ -187,7 +187,8 @@ def test_a_run_takes_its_pipelines_guidance_and_a_low_rate(pipeline, prepared):
     for solver, key in [("flow", "continue_from"), ("dmd", "teacher")]:
         argv = [*data, f"solver={solver}", f"{key}=//pretrained/{reference}", "score.features=null"]
         built = assemble(cfg := compose(argv).cfg, World(), "test").solver
-        assert getattr(built, "sampler", built).guidance == 7.5 and cfg.optim.lr <= 2e-5
+        guided = built.generator.sampler if solver == "flow" else built
+        assert guided.guidance == 7.5 and cfg.optim.lr <= 2e-5
 
 
 def test_encoders_that_changed_are_refused(pipeline, tmp_path):

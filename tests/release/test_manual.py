@@ -142,6 +142,8 @@ def test_a_how_to_works_from_top_to_bottom(name, tiny, stand_ins, tmp_path, monk
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_every_command_is_one_that_we_take(page, home):
+    if "STILLHOUSE_HOME=$PWD/examples/home" in page.read_text():
+        shutil.copytree(REPO / "examples" / "home", home, dirs_exist_ok=True)
     for text in blocks(page, "yaml"):
         if named := re.search(r"# \$STILLHOUSE_HOME/(\S+yaml)", text):
             (home / named[1]).parent.mkdir()

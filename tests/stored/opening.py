@@ -33,7 +33,8 @@ def _tensors(folder):
         return [codec.decode(torch.tensor(each.codes)[None]) for each in utterances]
     if name == "caches":
         tokens = DiskCache(folder, "tokens", "a codec").get("a file", make=None)
-        return tokens, *Trajectories(folder / "trajectories", 1).read([0])[:2]
+        rows = Trajectories(folder / "trajectories", 1).read([0])
+        return tokens, rows.x, rows.cond["text"]
     pipe = stillhouse.load(folder, device="cpu")
     if hasattr(pipe, "decode"):
         return [pipe.decode(pipe.encode(torch.linspace(-1, 1, 40).view(1, 1, 40)))]
