@@ -29,7 +29,6 @@ pytest: install
 	$(PYTEST) -m 'not slow'
 
 # What CI runs.
-# What CI runs.
 test: lint pytest
 
 test-all: lint
