@@ -11,7 +11,7 @@ from stillhouse.models import empty_model
 from stillhouse.models.weights import fill, materialise
 from stillhouse.sampling.causal import CausalSampler
 
-from .race import Race
+from .comparison import Comparison
 from .solvers import autocast, random_wan
 from .stock_wan import StockMasked
 
@@ -59,4 +59,4 @@ def sampling(how, device, frames=FRAMES):
 
 def causal_sampling():
     others = {"our own model with no cache": partial(sampling, "recomputed")}
-    return Race(partial(sampling, "stock"), partial(sampling, "cached"), others=others)
+    return Comparison(partial(sampling, "stock"), partial(sampling, "cached"), others=others)

@@ -14,7 +14,7 @@ from transformers import EncodecModel
 
 from stillhouse.base.rng import Rng
 
-from .race import Race
+from .comparison import Comparison
 from .solvers import autocast, built, training
 
 ARGUMENTS = [
@@ -107,4 +107,4 @@ def eager_loop(argv, device):
 
 
 def codec():
-    return Race(partial(eager_loop, ARGUMENTS), partial(training, ARGUMENTS), warm_up=2)
+    return Comparison(partial(eager_loop, ARGUMENTS), partial(training, ARGUMENTS), warm_up=2)

@@ -9,8 +9,8 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from stillhouse.base.rng import Rng
 
+from .comparison import Comparison, Result, advance
 from .measuring import peak_bytes
-from .race import Race, Result, advance
 from .solvers import autocast, built, random_wan, training
 from .stock_wan import Stock, StockCausal
 
@@ -110,7 +110,7 @@ def _race(rollout, *own, steps):
     argv = [*own, *COMMON]
     ours = partial(training, [*argv, "compile=true"])
     baseline, eager = partial(eager_loop, argv, rollout), partial(training, argv)
-    return Race(baseline, ours, steps, warm_up=3 * INTERVAL + 1, eager=eager)
+    return Comparison(baseline, ours, steps, warm_up=3 * INTERVAL + 1, eager=eager)
 
 
 def dmd():

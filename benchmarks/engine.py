@@ -22,8 +22,8 @@ from stillhouse.engine.world import World
 from stillhouse.launch.main import Main
 from stillhouse.launch.run import launch
 
+from .comparison import Result, advance
 from .measuring import flops, peak_bytes, seconds
-from .race import Result, advance
 from .solvers import SCRATCH, training
 
 _EPOCHS, _TURN = 3, 20

@@ -24,9 +24,9 @@ from stillhouse.config.compose import compose
 from stillhouse.engine.world import World
 from stillhouse.planning.forecast import Forecast
 
+from .comparison import advance
 from .corpora import LOADERS
 from .measuring import peak_bytes, seconds
-from .race import advance
 from .solvers import random_wan, steps_of
 from .sparse_attention import passes
 

@@ -11,7 +11,7 @@ from stillhouse.models.musicgen.network import AudioLM, LMConfig
 from stillhouse.models.musicgen.tokens import TokenSampler
 from stillhouse.models.weights import fill
 
-from .race import Race
+from .comparison import Comparison
 
 CONFIG = LMConfig(32_000, 1, 2048, 4, 256, 6, 4, 1024, "none", 256, None)
 CLIPS, FRAMES, TEXT_LENGTH = 2, 250, 16
@@ -64,4 +64,4 @@ def stock(device, config=CONFIG, frames=FRAMES, top_k=250):
 
 
 def musicgen_generate():
-    return Race(stock, ours)
+    return Comparison(stock, ours)

@@ -20,7 +20,7 @@ from stillhouse.data.speech.shards import Utterance
 from stillhouse.models.tts.backbones import ids_of
 from stillhouse.pipelines.packs import collate
 
-from .race import Race
+from .comparison import Comparison
 from .solvers import autocast
 
 CODEBOOKS, SIZE, FRAME_RATE = 8, 256, 50
@@ -92,4 +92,4 @@ def training(loss_of, device):
 
 
 def packing():
-    return Race(partial(training, padded_loss), partial(training, packed_loss), STEPS, STEPS)
+    return Comparison(partial(training, padded_loss), partial(training, packed_loss), STEPS, STEPS)

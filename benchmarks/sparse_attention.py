@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from stillhouse.models import sparse
 
-from .race import Race
+from .comparison import Comparison
 
 GRID = (16, 32, 32)  # 16,384 tokens
 
@@ -26,4 +26,4 @@ def passes(grid, sparsity, device):
 
 
 def sparse_attention():
-    return Race(partial(passes, GRID, None), partial(passes, GRID, 0.8))
+    return Comparison(partial(passes, GRID, None), partial(passes, GRID, 0.8))

@@ -15,8 +15,8 @@ from stillhouse.models import empty_model
 from stillhouse.models.family import FAMILIES, DataSpec
 from stillhouse.models.weights import write_weights
 
+from .comparison import advance
 from .measuring import seconds
-from .race import advance
 from .solvers import steps_of
 
 CASES = {

@@ -7,9 +7,9 @@ import sys
 import pytest
 from commands import STILLHOUSE
 
+from benchmarks.comparison import advance
 from benchmarks.measuring import flops, peak_bytes
 from benchmarks.published import RECIPES
-from benchmarks.race import advance
 from benchmarks.solvers import random_wan, steps_of
 from stillhouse.base.errors import UserError
 from stillhouse.base.rng import CPU

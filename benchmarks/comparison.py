@@ -33,7 +33,7 @@ def advance(loop, steps):
 
 
 @dataclass(frozen=True)
-class Race:
+class Comparison:
     baseline: Side
     ours: Side
     steps: int = 1  # in a turn
