@@ -52,6 +52,8 @@ class Condition:
             if key not in self.tensors:
                 raise KeyError(f"This condition has no {key!r}. It has {list(self.tensors)}.")
             return self.tensors[key]
+        if isinstance(key, int):
+            raise TypeError(f"A condition keeps its batch axis: take a row with cond[[{key}]].")
         size = len(range(len(self))[key] if isinstance(key, slice) else key)
         return Condition(size, **{name: tensor[key] for name, tensor in self.tensors.items()})
 

@@ -90,6 +90,7 @@ def test_a_local_grid_survives_ctrl_c_and_skips_what_is_done(start, capsys):
     assert capsys.readouterr().err.count("has finished already") == 5
 
 
+@pytest.mark.slow
 def test_a_failing_run_is_shown_and_the_rest_go_on(home, capsys):
     bad = ["dset=debug", "freeze=[nothing]"]
     child = ["dset=debug", f"continue_from=//sig/{folder_of(*bad).name}"]

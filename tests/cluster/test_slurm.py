@@ -163,6 +163,7 @@ def test_an_interrupted_job_requeues_to_the_same_weights(grid, slurm, teacher, f
     assert_same_run(run, reference)
 
 
+@pytest.mark.slow
 def test_a_cancelled_job_saves_and_stays_cancelled(grid, slurm):
     argv = ["dset=debug", "device=cpu", "optim.updates_per_epoch=100000", "logging.every=1"]
     run = folder_of(*argv)

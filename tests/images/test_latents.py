@@ -196,7 +196,8 @@ def test_fixed_noise_belongs_to_the_index(pipeline, tmp_path):
 def test_dummy_data_is_shaped_by_the_model(pipeline, kind, x, cond):
     cfg = compose(["dset=dummy", f"continue_from=//pretrained/{pipeline(kind)}"]).cfg
     (batch,) = next(assemble(cfg, World(), "test").data)
-    assert (batch.x.shape, batch.cond["text" if cond else "label"].shape) == ((4, *x), (4, *cond))
+    text = batch.cond["text"].shape if "text" in batch.cond else (len(batch.cond),)
+    assert (batch.x.shape, text) == ((4, *x), (4, *cond))
 
 
 def test_dummy_data_is_a_seeded_pool_that_any_solver_takes():

@@ -34,6 +34,11 @@ def test_rows_are_chosen_whole_whatever_their_lengths():
     assert mixed["text"][0].equal(none["text"][0]) and not mixed["text"][1, 1:].any()
 
 
+def test_a_number_as_an_index_is_explained():
+    with pytest.raises(TypeError, match=r"cond\[\[1\]\]"):
+        Condition(label=torch.arange(3))[1]
+
+
 def test_an_empty_condition_has_a_batch_size():
     assert len(Condition.cat([Condition(2), Condition(5)[1:4]])) == 5
     with pytest.raises(ValueError, match="one batch size"):

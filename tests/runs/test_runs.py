@@ -182,6 +182,7 @@ def test_tensorboard_shows_each_step_once_after_a_resume(image_args, finished):
     assert [event.step for event in events.Scalars("update/loss")] == list(range(1, 21))
 
 
+@pytest.mark.slow
 def test_wandb_works_offline(start):
     pytest.importorskip("wandb")
     start(

@@ -42,6 +42,7 @@ def test_interleaving_is_dilation(frames, bins, d):
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.slow
 def test_products_by_onednn_are_torchs_own(monkeypatch):
     class Block(torch.nn.Linear):
         def forward(self, x):

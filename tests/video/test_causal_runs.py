@@ -25,7 +25,7 @@ import stillhouse
 from stillhouse.base.condition import Condition
 from stillhouse.base.errors import UserError
 from stillhouse.base.rng import Rng
-from stillhouse.builders.denoiser_context import DenoiserContext as BuildContext
+from stillhouse.builders.networks import NetworkBuilder
 from stillhouse.cards.references import resolve
 from stillhouse.config.compose import compose
 from stillhouse.data.trajectories import Trajectories
@@ -88,7 +88,7 @@ def test_the_cache_is_keyed_on_what_determines_it(ode, video_teacher, finished, 
 
 def test_tracing_resumes_and_then_frees_the_teacher(ode, finished, outputs, monkeypatch):
     reference, write, written, teachers = finished(*ode), Trajectories.write, [], []
-    frozen, step = BuildContext.frozen, ODEInitSolver.step
+    network, step = NetworkBuilder.network, ODEInitSolver.step
 
     def interrupted(self, index, *tensors):
         written.append(index)
@@ -96,8 +96,10 @@ def test_tracing_resumes_and_then_frees_the_teacher(ode, finished, outputs, monk
             signal.raise_signal(signal.SIGTERM)
         write(self, index, *tensors)
 
-    def watched(*arguments):
-        teachers.append(weakref.ref((model := frozen(*arguments)).proj_out.weight))
+    def watched(self, role, *arguments):
+        model = network(self, role, *arguments)
+        if role is None:
+            teachers.append(weakref.ref(model.proj_out.weight))
         return model
 
     def stepping(*arguments):
@@ -105,7 +107,7 @@ def test_tracing_resumes_and_then_frees_the_teacher(ode, finished, outputs, monk
         return step(*arguments)
 
     monkeypatch.setattr(Trajectories, "write", interrupted)
-    monkeypatch.setattr(BuildContext, "frozen", watched)
+    monkeypatch.setattr(NetworkBuilder, "network", watched)
     monkeypatch.setattr(ODEInitSolver, "step", stepping)
     with pytest.raises(SystemExit):
         train(*ode)
@@ -245,5 +247,6 @@ def test_a_model_with_no_vae_exports_for_diffusers_class(video_teacher, tmp_path
     )
     theirs = WanTransformer3DModel.from_pretrained(tmp_path / "out")
     torch.testing.assert_close(
-        theirs(x, torch.tensor([500.0]), text).sample, ours(x, torch.tensor([0.5]), text)
+        theirs(x, torch.tensor([500.0]), text).sample,
+        ours(x, torch.tensor([0.5]), Condition.of_text(text)),
     )

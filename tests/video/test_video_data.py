@@ -132,10 +132,11 @@ def test_what_is_stored_is_what_the_stock_pipeline_would_make(prepared, clips, s
     mean, deviation = (
         torch.tensor(config[k]).view(-1, 1, 1, 1) for k in ("latents_mean", "latents_std")
     )
-    x, text = data.read([1])[:2]
+    x, cond = data.read([1])[:2]
     torch.testing.assert_close(x * deviation + mean, stock.vae.encode(pixels).latent_dist.mean)
     pair = stock.encode_prompt("a green bar!", "blurry", max_sequence_length=512)
-    for ours, theirs in zip((text[0], data.embedded("blurry")), pair, strict=True):
+    for stored, theirs in zip((cond, data.embedded("blurry")), pair, strict=True):
+        (ours,) = stored["text"]
         torch.testing.assert_close(ours, theirs[0, : len(ours)])
         assert ours.std() > 0.1 and not theirs[0, len(ours) :].any()
 
@@ -207,8 +208,8 @@ def test_fastvideos_parquet_is_normalised_and_cut(wan, stock, tmp_path, caplog):
         torch.tensor(stock.vae.config[k]).view(-1, 1, 1, 1) for k in ("latents_mean", "latents_std")
     )
     torch.testing.assert_close(x, (latents[[0, 1, 3, 4], :, :3] - mean) / deviation)
-    assert_identical(cond[3], texts[4].half().float())
-    assert "row 2: it is [16, 2, 2, 4]" in caplog.text and not cond[1, 1:].any()
+    assert_identical(cond["text"][3], texts[4].half().float())
+    assert "row 2: it is [16, 2, 2, 4]" in caplog.text and not cond["text"][1, 1:].any()
     assert len(logged(train(*argv, f"continue_from={wan}", "sampler.steps=1"))) == 2
 
     only_text = [{k: v for k, v in row.items() if "vae" not in k} for row in rows]
