@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 from support import card, folder_of, logged, train
 
 import stillhouse
+from stillhouse.base.condition import Condition
 from stillhouse.base.layout import saved_steps
 from stillhouse.builders import build_training_config, get_solver
 from stillhouse.cards.references import resolve
@@ -230,8 +231,12 @@ def test_a_sparse_student_with_adapters_trains_its_gates(wan, prepared, caplog):
     job = job_for("dmd_t2v", wan, prepared, dmd_use_vsa=True, overrides=more)
     solver = get_solver(build_training_config(job, "out"))
     student, ramp = solver.student.module, []
+    student.register_forward_pre_hook(
+        lambda module, args, keywords: ramp.append(keywords["sparsity"]), with_kwargs=True
+    )
+    text = Condition.of_text(torch.randn(1, 2, student.config.text_dim))
     for solver.student.updates in range(4):
-        ramp.append(student.ramp())
+        student(torch.randn(1, *student.shape), torch.rand(1), text)
     assert ramp == [0, 0.3, 0.6, 0.8] and student.sparsity == 0.8
     assert "the ramp only reaches sparsity 0.30" in caplog.text
     assert solver.teacher.sparsity is None is solver.critic.module.denoiser.sparsity
