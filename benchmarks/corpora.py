@@ -41,14 +41,14 @@ def _shards(folder, count, index, tensors):
 
 
 def images(folder, count):
-    form = {"source": "", "size": 32, "pad": False, "labels": "captions", "classes": ()}
-    index = prepared.Index(**form, encoders=None, shard_rows=_ROWS, count=count)
+    form = {"size": 32, "pad": False, "labels": "captions", "classes": ()}
+    index = prepared.Index(**form, encoders=None, shard_rows=_ROWS, shards=count // _ROWS)
     _shards(folder, count, index, {"pixels": torch.zeros(_ROWS, 3, 32, 32, dtype=torch.uint8)})
     return _stream(prepared.PreparedImages, folder)
 
 
 def videos(folder, count):
-    form = {"source": "", "size": (5, 16, 16), "fps": 8, "pad": False, "negative_prompt": None}
+    form = {"size": (5, 16, 16), "fps": 8, "pad": False, "negative_prompt": None}
     clips = {f"clip.{row}": torch.zeros(3, 5, 16, 16, dtype=torch.uint8) for row in range(_ROWS)}
     _shards(folder, count, VideoIndex(**form, encoders=None, shards=count // _ROWS), clips)
     return _stream(PreparedVideos, folder)

@@ -1,6 +1,7 @@
 """The four splits of each kind of data that denoisers train on."""
 
 import functools
+import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -21,15 +22,18 @@ from ..data.images import LabelledImages
 from ..data.latents import LatentFiles
 from ..data.moving_digits import MovingDigits
 from ..data.parquet import ParquetPairs
-from ..data.prepared import Index, PreparedImages, is_prepared, read_index
+from ..data.prepared import Index, PreparedImages, is_prepared, read_index, split_folder
 from ..data.prepared_videos import VideoIndex
 from ..metrics.motion import MotionScorer
 from .videos import read_videos, wished_shape
+
+logger = logging.getLogger(__name__)
 
 Splits = Callable[[DenoiserRun, SavedModel | None], Datasets]
 
 _HELD_OUT = 12  # one training image in this many validates, unless datasource.valid is set
 _ENOUGH_TO_HOLD_OUT = 3000
+_HELD_OUT_FOR = {"valid": "valid", "evaluate": "test"}  # the split of a source that serves each
 _DUMMY_TOKENS = 77
 _TEXT = ("model.text_encoder",)
 _VIDEO_SIZE = ("dataset.height", "dataset.width", "dataset.latent_frames")
@@ -91,17 +95,36 @@ def _prepared_downloads(schema: Any, cfg: DenoiserRun, fresh: bool) -> Iterator[
 
 
 def _from_paths(cfg: DenoiserRun, read: Callable[[Path], Dataset]) -> Datasets:
-    """Read each split's path. A split that names none takes that of the split before it."""
+    """Read each split's path.
+
+    A split that names none takes what the prepared folder holds out for it, or else the path of
+    the split before it.
+    """
     if cfg.datasource.train is None:
         raise UserError(f"dset={cfg.datasource.kind} needs its files. Set datasource.train=PATH.")
     datasets: Datasets = {}
+    apart: Datasets = {}
     for name in SPLITS:
         if (text := getattr(cfg.datasource, name)) is not None:
             if not (path := Path(text).expanduser()).exists():
                 raise UserError(f"datasource.{name}={text} does not exist.")
             examples = read(path)
-        datasets[name] = examples
+            apart.pop(name, None)
+            apart |= _held_out(path, read)
+        datasets[name] = examples = apart.get(name, examples)
     return datasets
+
+
+def _held_out(path: Path, read: Callable[[Path], Dataset]) -> Datasets:
+    """The splits that a prepared folder keeps apart, if they are large enough to be scored."""
+    splits = {}
+    for name, split in _HELD_OUT_FOR.items() if is_prepared(path) else ():
+        if is_prepared(folder := split_folder(path, split)):
+            if len(examples := read(folder)) > 1:
+                splits[name] = examples
+            else:
+                logger.warning("%s has only one example, and goes unused.", folder)
+    return splits
 
 
 @_kind("digits")
@@ -135,7 +158,7 @@ def _fashion_mnist(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
 def _images(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
     datasets = _from_paths(cfg, PreparedImages)
     everything = datasets["train"]
-    if cfg.datasource.valid is None and len(everything) >= _ENOUGH_TO_HOLD_OUT:
+    if datasets["valid"] is everything and len(everything) >= _ENOUGH_TO_HOLD_OUT:
         order, count = fixed_order(len(everything)), len(everything) // _HELD_OUT
         held = everything.subset(order[:count].tolist())
         datasets = {name: held if each is everything else each for name, each in datasets.items()}

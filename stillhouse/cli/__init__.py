@@ -100,7 +100,7 @@ def sample(
 @app.command()
 def prepare(
     kind: Annotated[Literal["images", "videos", "audio", "speech"], typer.Argument()],
-    source: Annotated[Path, typer.Argument(help="A folder of your files, or a list.")],
+    source: Annotated[Path, typer.Argument(help="A folder, a table, a tar or a Parquet file.")],
     out: Annotated[Path, typer.Argument(help="A new folder, or one to go on with.")],
     size: Annotated[
         int | None, typer.Option(min=1, help="In pixels. Default: --encode's, or else 32.")
@@ -128,26 +128,39 @@ def prepare(
     part: Annotated[
         str | None, typer.Option(help="Videos. I/N does the I-th of N shares, from 0.")
     ] = None,
+    captions: Annotated[
+        str | None, typer.Option(help="Their table, their folder, or their suffix, such as .txt.")
+    ] = None,
+    file_column: Annotated[
+        str | None, typer.Option(help="The column that names the files: its name or number.")
+    ] = None,
+    text_column: Annotated[
+        str | None, typer.Option(help="The column of captions, or a JSON sidecar's key.")
+    ] = None,
 ) -> None:
     """Turn your own files into data for the `dset` of that name."""
+    from ..data.sources.media import Choices
     from .prepare import VideoOptions, write_audio, write_images, write_speech, write_videos
 
+    choices = Choices(labels, captions, file_column, text_column)
     options = VideoOptions(height, width, frames, fps, negative_prompt, part)
     if kind == "videos":
-        return write_videos(source, out, size, pad, labels, encode, device, options)
+        return write_videos(source, out, size, pad, choices, encode, device, options)
     unused = options._asdict()
     if kind != "images":
-        unused |= {"size": size, "pad": pad or None, "labels": labels}
+        unused |= {"size": size, "pad": pad or None}
+    if kind == "speech":
+        unused |= {"labels": labels}
     if kind == "audio":
         unused |= {"encode": encode}
     for name, value in unused.items():
         if value is not None:
             raise UserError(f"--{name.replace('_', '-')} does not apply to {kind}.")
     if kind == "audio":
-        return write_audio(source, out)
+        return write_audio(source, out, choices)
     if kind == "speech":
-        return write_speech(source, out, encode, device)
-    write_images(source, out, size, pad, labels, encode, device)
+        return write_speech(source, out, choices, encode, device)
+    write_images(source, out, size, pad, choices, encode, device)
 
 
 @app.command()

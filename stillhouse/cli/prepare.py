@@ -16,8 +16,7 @@ from ..base.devices import pick_device
 from ..base.errors import UserError
 from ..cards.references import resolve
 from ..cards.saved import SavedModel
-from ..data.prepared import Labels
-from ..data.prompts import SUFFIXES as PROMPT_LISTS
+from ..data.sources.media import Choices
 from ..engine.display import logging_to
 from ..models.audio_family import CODECS
 from ..models.encoders import Encoders
@@ -25,8 +24,9 @@ from ..pipelines.sizes import sized
 from ..pipelines.videos import DEFAULT_FPS
 from ..preparing.audio import prepare_audio
 from ..preparing.images import prepare_images
+from ..preparing.shards import Prepared
 from ..preparing.speech import prepare_speech
-from ..preparing.videos import prepare_videos
+from ..preparing.videos import find_videos, prepare_videos
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ def write_images(
     out: Path,
     size: int | None,
     pad: bool,
-    labels: Labels | None,
+    choices: Choices,
     encode: str | None,
     device: str,
 ) -> None:
@@ -50,15 +50,16 @@ def write_images(
             size = size or saved.empty().shape[-1] * encoders.factor
         with _progress("pictures") as progress:
             source, out = source.expanduser(), out.expanduser()
-            index = prepare_images(source, out, size or _CPU_SIZE, pad, labels, encoders, progress)
+            done = prepare_images(source, out, size or _CPU_SIZE, pad, choices, encoders, progress)
+    index = done.index
     kinds = {
         "classes": f"{len(index.classes)} classes",
         "captions": "captions",
         "none": "no labels",
     }
     print(
-        f"{out}: {index.count} images of {index.size}x{index.size}"
-        f"{'' if size else ' (--size changes that)'}, with {kinds[index.labels]}.\n"
+        f"{out}: {done.kept} images of {index.size}x{index.size}"
+        f"{'' if size else ' (--size changes that)'}, with {kinds[index.labels]}.{_news(done)}\n"
         "Train on them with dset=images, and that folder as datasource.train."
     )
 
@@ -77,20 +78,20 @@ def write_videos(
     out: Path,
     size: int | None,
     pad: bool,
-    labels: Labels | None,
+    choices: Choices,
     encode: str | None,
     device: str,
     options: VideoOptions,
 ) -> None:
     source, out, part = source.expanduser(), out.expanduser(), _part(options.part)
     height, width, (frames, fps) = options.height or size, options.width or size, options[2:4]
-    if not (source.is_dir() or (source.is_file() and source.suffix.lower() in PROMPT_LISTS)):
-        raise UserError(f"{source} is neither a folder of clips nor a list of prompts.")
-    if source.is_file() and any((height, width, frames, fps, pad, labels)):
-        raise UserError(
-            "A list of prompts has no size. Set dataset.height and the rest in training."
-        )
     with logging_to(None):
+        _, prompts_only = found = find_videos(source, out, choices)
+        if prompts_only and any((height, width, frames, fps, pad, choices.labels)):
+            raise UserError(
+                f"{source} names no clip that is there, and as a list of prompts it has no size. "
+                "Set dataset.height and the rest in training."
+            )
         encoders = None
         if encode:
             saved, encoders = _encoding(encode, device, video=True)
@@ -101,14 +102,14 @@ def write_videos(
             fps = fps or saved.card.fps or DEFAULT_FPS
         shape = (frames or _CPU_FRAMES, height or _CPU_SIZE, width or _CPU_SIZE)
         fps = fps or _CPU_FPS
-        with _progress("prompts" if source.is_file() else "clips") as progress:
+        with _progress("prompts" if prompts_only else "clips") as progress:
             done = prepare_videos(
                 source,
                 out,
                 shape,
                 fps,
                 pad,
-                labels,
+                found,
                 encoders,
                 options.negative_prompt,
                 part,
@@ -118,22 +119,34 @@ def write_videos(
     print(
         f"{out}{f', part {options.part}' if options.part else ''}: {done.kept} "
         f"{what if done.index.size else 'prompts'}, {done.skipped} skipped"
-        f"{'' if encode else ', not encoded (--encode does that once, and not at every step)'}.\n"
+        f"{'' if encode else ', not encoded (--encode does that once, and not at every step)'}."
+        f"{_news(done)}\n"
         f"{'Once all parts are done, train' if part[1] > 1 else 'Train'} on them with dset=videos, "
         "and that folder as datasource.train."
     )
 
 
-def write_audio(source: Path, out: Path) -> None:
+def _news(done: Prepared) -> str:
+    """The sentences on what is held out, and on how much is new in a folder that was there."""
+    apart = [f"{count} for {split}" for split, count in done.counts.items() if split != "train"]
+    stored = sum(done.counts.values()) - done.new
+    return (f" Held out: {', '.join(apart)}." if apart else "") + (
+        f" {done.new} are new, and {stored} were there already." if stored else ""
+    )
+
+
+def write_audio(source: Path, out: Path, choices: Choices) -> None:
     with logging_to(None), _progress("files") as progress:
-        splits = prepare_audio(source.expanduser(), out.expanduser(), progress)
+        splits = prepare_audio(source.expanduser(), out.expanduser(), choices, progress)
     for name in ("train", "valid", "evaluate"):
         minutes = sum(recording.duration for recording in splits[name]) / 60
         print(f"{out / name}: {len(splits[name])} files, {minutes:.1f} minutes")
     print(f"Train on them with dset=audio, and {out} as datasource.train.")
 
 
-def write_speech(source: Path, out: Path, reference: str | None, device: str) -> None:
+def write_speech(
+    source: Path, out: Path, choices: Choices, reference: str | None, device: str
+) -> None:
     if not reference:
         raise UserError(
             "Speech is stored as a codec's tokens. Name one with --codec: a solver=compression "
@@ -144,8 +157,9 @@ def write_speech(source: Path, out: Path, reference: str | None, device: str) ->
         if (codec := named.codec or named).card.family.task not in CODECS:
             raise UserError(f"{reference} is a {named.card.model_family} model, not a codec.")
         source, out = source.expanduser(), out.expanduser()
-        counts = prepare_speech(source, out, codec, pick_device(device), progress)
-    print(f"{out}: {counts['train']} utterances to train on, and {counts['dev']} for dev.")
+        counts = prepare_speech(source, out, codec, pick_device(device), choices, progress)
+    test = f" {counts['test']} are held out for test." if "test" in counts else ""
+    print(f"{out}: {counts['train']} utterances to train on, and {counts['dev']} for dev.{test}")
     print(f"Train on them with solver=tts dset=speech, and {out} as datasource.train.")
 
 

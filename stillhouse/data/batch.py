@@ -1,6 +1,7 @@
 """What a dataset gives, and what a solver's loss is given."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -54,6 +55,10 @@ class Dataset:
 
     def read(self, indices: list[int]) -> Rows:
         raise NotImplementedError
+
+    def draw(self, indices: list[int], keys: Sequence[object]) -> Rows:
+        """Read examples for training. Each key picks one of an example's several captions."""
+        return self.read(indices)
 
     def fingerprint(self) -> str:
         """A text that changes with the content. By default, a hash of some of the examples."""
@@ -118,8 +123,11 @@ class View(Dataset):
         return len(self.indices)
 
     def read(self, indices: list[int]) -> Rows:
+        return self.draw(indices, [None] * len(indices))
+
+    def draw(self, indices: list[int], keys: Sequence[object]) -> Rows:
         chosen = self.indices[indices].tolist()
-        rows = self.source.read(chosen)
+        rows = self.source.draw(chosen, keys)
         if not self.fixed_noise:
             return rows
         generators = [torch.Generator().manual_seed(index) for index in chosen]

@@ -32,6 +32,12 @@ def open_parquet(path: Path, columns: Sequence[str] = (), metadata: Any = None) 
     return file
 
 
+def holds_bytes(kind: Any) -> bool:
+    """Whether a column's type is that of a file's content, alone or as Hugging Face wraps it."""
+    inner = [field.name for field in getattr(kind, "fields", ())]
+    return "bytes" in inner or str(kind) in ("binary", "large_binary")
+
+
 class ParquetRows:
     """The rows of Parquet files, by index. It reads on from the last row, so in order is best."""
 

@@ -1,9 +1,12 @@
-"""The folder that `stillhouse prepare images` writes: `dataset.json` and shards of equal size."""
+"""The folder that `stillhouse prepare images` writes: `dataset.json` and numbered shards."""
 
+import bisect
+import itertools
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,15 +15,16 @@ from ..base import files, reading
 from ..base.condition import Condition
 from ..base.errors import UserError
 from ..base.links import Link
+from ..base.rng import seed_from
 from ..base.schema import Count, Natural, parse
 from ..base.tensors import write_tensors
-from .batch import Dataset, Rows, no_labels
+from .batch import Dataset, Rows
 from .conditions import read_condition
 from .shards import open_shard
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INDEX = "dataset.json"
 NULL = "null.safetensors"  # `text`, the embedded empty prompt; for videos, perhaps `negative`
 
@@ -31,14 +35,18 @@ Labels = Literal["classes", "captions", "none"]
 class Index:
     format_version: int = FORMAT_VERSION
     kind: Literal["images"] = "images"
-    source: str  # a fingerprint of the files and captions that it is made from
+    source: str | None = None  # in version 1, a fingerprint of the files and their captions
     size: Count  # in pixels
     pad: bool
     labels: Labels
     classes: tuple[str, ...]
     encoders: Link | None  # if set, the shards hold latents and embedded texts
     shard_rows: Count
-    count: Natural | None = None  # None until it is complete
+    count: Natural | None = None  # in version 1, whose shards are full; None until it is complete
+    shards: Natural = 0
+    held_out: tuple[
+        Literal["valid", "test"], ...
+    ] = ()  # splits, in prepared folders of those names
 
 
 class ShardMetadata(NamedTuple):
@@ -47,6 +55,13 @@ class ShardMetadata(NamedTuple):
     captions: list[str]  # or the names of classes
     skipped: list[str]  # a message for each file that could not be read
     next: int  # the place in the source where the next shard begins
+    others: dict[str, list[str]] | None = None  # the further captions of some rows, by number
+
+    def choice(self, row: int, key: object) -> tuple[int, str]:
+        """Draw one of a row's captions, with its number. With no `key`, it is the first."""
+        texts = [self.captions[row], *(self.others or {}).get(str(row), ())]
+        number = 0 if key is None else seed_from("caption", key) % len(texts)
+        return number, texts[number]
 
 
 def is_prepared(folder: Path) -> bool:
@@ -74,66 +89,104 @@ def shard_path(folder: Path, number: int) -> Path:
     return folder / f"shard_{number:06d}.safetensors"
 
 
+def split_folder(folder: Path, split: str) -> Path:
+    return folder if split == "train" else folder / split
+
+
+def text_key(row: int, choice: int) -> str:
+    """The name in a shard of a row's encoded caption. Its further ones are `text.ROW.1` and on."""
+    return f"text.{row}.{choice}" if choice else f"text.{row}"
+
+
 def write_shard(path: Path, tensors: dict[str, Tensor], metadata: ShardMetadata) -> None:
-    header = {"notes": json.dumps(metadata._asdict())}  # several keys would have no order
-    write_tensors(tensors, path, header)
+    notes = {key: value for key, value in metadata._asdict().items() if value or key != "others"}
+    write_tensors(tensors, path, {"notes": json.dumps(notes)})  # several keys would have no order
 
 
 def read_metadata(path: Path) -> ShardMetadata:
     with open_shard(path) as shard:
-        return ShardMetadata(**json.loads(shard.metadata()["notes"]))
+        return _metadata(shard)
 
 
-class PreparedImages(Dataset):
-    """Prepared images. Each read opens its shards anew, so memory does not grow with the data."""
+def _metadata(shard: Any) -> ShardMetadata:
+    return ShardMetadata(**json.loads(shard.metadata()["notes"]))
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.index = folder, read_index(folder, Index)
-        if self.index.count is None:
-            raise UserError(f"{folder} is unfinished. Run the same `stillhouse prepare` again.")
-        self.count, self.encoders = self.index.count, self.index.encoders
-        self.latent, self.classes = self.index.encoders is not None, self.index.classes
-        self._x = "latents" if self.latent else "pixels"
-        with open_shard(shard_path(folder, 0)) as shard:
-            self.shape = tuple(shard.get_slice(self._x).get_shape()[1:])
-            if self.latent:
-                self.text_width = shard.get_slice("text.0").get_shape()[1]
-        self.captioned = self.index.labels == "captions" and not self.latent
+
+class PreparedShards(Dataset):
+    """Prepared pictures or clips. Each read opens its shards anew, so memory does not grow."""
+
+    def __init__(self, folder: Path, shards: int, encoders: Link | None) -> None:
+        self.folder, self.encoders, self.latent = folder, encoders, encoders is not None
+        self.paths = [shard_path(folder, number) for number in range(max(shards, 1))]
+        needed = [*self.paths, *[folder / NULL] * self.latent]
+        if missing := [path.name for path in needed if not path.is_file()]:
+            raise UserError(
+                f"{folder} is unfinished: it lacks {len(missing)} files, such as {missing[0]}. "
+                "Run the same `stillhouse prepare` again, for any --part."
+            )
+        counts = [len(read_metadata(path).captions) for path in self.paths]
+        self.starts = [0, *itertools.accumulate(counts)]
+        if not len(self):
+            raise UserError(f"{folder} holds nothing: all of its files were skipped.")
 
     def __len__(self) -> int:
-        return self.count
+        return self.starts[-1]
+
+    def _place(self, index: int) -> tuple[Path, int]:
+        number = bisect.bisect_right(self.starts, index) - 1
+        return self.paths[number], index - self.starts[number]
+
+    def _sample(self, shard: Any, row: int) -> Tensor:
+        """A row's latents, or its uint8 pixels."""
+        raise NotImplementedError
 
     def read(self, indices: list[int]) -> Rows:
-        xs, texts, labels = [], [], []
-        for index in indices:
-            number, row = divmod(index, self.index.shard_rows)
-            with open_shard(shard_path(self.folder, number)) as shard:
-                xs.append(shard.get_slice(self._x)[row].clone())
-                if self.latent:
-                    texts.append(read_condition(shard, f"text.{row}"))
-                elif self.classes:
-                    labels.append(shard.get_slice("labels")[row].clone())
+        return self.draw(indices, [None] * len(indices))
+
+    def draw(self, indices: list[int], keys: Sequence[object]) -> Rows:
+        xs, conds = [], list[Any]()
+        for (path, row), key in zip(map(self._place, indices), keys, strict=True):
+            with open_shard(path) as shard:
+                xs.append(self._sample(shard, row).clone())
+                choice, caption = _metadata(shard).choice(row, key)
+                conds.append(
+                    read_condition(shard, text_key(row, choice)) if self.latent else caption
+                )
         if self.latent:
-            return Rows(torch.stack(xs).float(), Condition.cat(texts))
-        pixels = torch.stack(xs) * (2 / 255) - 1
-        if self.captioned:
-            return Rows(pixels, self.captions(indices))
-        return Rows(pixels, torch.stack(labels) if labels else no_labels(len(indices)))
+            return Rows(torch.stack(xs).float(), Condition.cat(conds))
+        return Rows(
+            torch.stack(xs) * (2 / 255) - 1, conds if self.captioned else self._labels(conds)
+        )
+
+    def _labels(self, names: list[str]) -> Tensor:
+        return torch.tensor([self.classes.index(name) if self.classes else 0 for name in names])
 
     def captions(self, indices: list[int]) -> list[str]:
-        places = (divmod(index, self.index.shard_rows) for index in indices)
-        return [read_metadata(shard_path(self.folder, n)).captions[row] for n, row in places]
+        return [read_metadata(path).captions[row] for path, row in map(self._place, indices)]
 
     def fingerprint(self) -> str:
-        shards = range(-(-self.count // self.index.shard_rows))
-        paths = [shard_path(self.folder, number) for number in shards]
-        for path in paths:
-            if not path.is_file():
-                raise UserError(f"{path} is missing. Run `stillhouse prepare` again.")
-        return files.digest(paths)
+        return files.digest(self.paths)
 
     def embedded(self, prompt: str | None) -> Condition | None:
-        if prompt is not None or not self.latent:
+        if not self.latent or prompt not in (None, self.negative_prompt):
             return None
         with open_shard(self.folder / NULL) as file:
-            return read_condition(file, "text")
+            return read_condition(file, "text" if prompt is None else "negative")
+
+
+class PreparedImages(PreparedShards):
+    def __init__(self, folder: Path) -> None:
+        self.index = index = read_index(folder, Index)
+        if index.format_version == 1 and index.count is None:
+            raise UserError(f"{folder} is unfinished. Run the same `stillhouse prepare` again.")
+        super().__init__(
+            folder, index.shards or -(-(index.count or 0) // index.shard_rows), index.encoders
+        )
+        self.classes, self.captioned = index.classes, index.labels == "captions" and not self.latent
+        x, cond = self.read([0])[:2]
+        self.shape = tuple(x.shape[1:])
+        self.text_width = cond["text"].shape[-1] if isinstance(cond, Condition) else 0
+
+    def _sample(self, shard: Any, row: int) -> Tensor:
+        sample: Tensor = shard.get_slice("latents" if self.latent else "pixels")[row]
+        return sample

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,20 @@ import torch
 
 from ..base import reading
 from ..base.errors import UserError
-from . import tables
 from .batch import Dataset, Rows
+from .delimited import Expected
+from .rows import OtherTable, Row, chosen_column, column_name, columns_of, is_total, tidy
+from .skips import Skips
+from .tables import KEY, read_rows
 
 logger = logging.getLogger(__name__)
 
-SUFFIXES = (".txt", ".json", ".jsonl", ".csv", ".tsv")
-_CAPTIONS = ("caption", "prompt", "text", "description")
+SUFFIXES = (".txt", ".json", ".jsonl", ".csv", ".tsv", ".parquet")
+_CAPTIONS = (
+    *("caption", "prompt", "text", "description", "prompts", "captions", "prompt_en"),
+    *("caption_en", "prompt_text", "text_prompt", "english_prompt", "positive_prompt"),
+)
+_FLAGS = re.compile(r"(?<=\S) --[a-z][\w-]*( .*)?$")  # as in `a cat --w 512 --n blurry`
 _SETTINGS = ("height", "width", "num_frames", "num_inference_steps")
 
 
@@ -31,38 +38,60 @@ class Prompt:
     width: int | None = None
     num_frames: int | None = None
     num_inference_steps: int | None = None
+    flags: str = field(default="", compare=False)  # another tool's, which were cut off its end
 
 
-def read_prompts(path: Path) -> list[Prompt]:
+def read_prompts(path: Path, column: str | None = None) -> list[Prompt]:
     """Read prompts from a text file with one to a line, or a table with a caption column."""
-    if path.suffix.lower() not in SUFFIXES:
-        raise UserError(f"{path} is not a list of prompts, which ends in {', '.join(SUFFIXES)}.")
-    rows: list[tables.Row]
-    if path.suffix.lower() == ".txt":
-        rows = [
-            (w, {"caption": line}) for w, line in reading.filled_lines(path) if tables.tidy(line)
-        ]
-    else:
-        rows = tables.read_rows(path, _CAPTIONS, least_columns=1)
-    if not rows:
-        raise UserError(f"Found no prompt in {path}.")
-    columns = tables.columns_of(rows)
-    column = tables.column(path, columns, _CAPTIONS)
-    used = (column, *_SETTINGS)
+    rows = _rows(path, column)
+    columns, skips, prompts = columns_of(rows), Skips(), []
+    column = chosen_column(path, columns, column) if column else _caption_column(path, columns)
+    used = (column, KEY, *_SETTINGS)
     if unused := [c for c in columns if c not in used and any(row.get(c) for _, row in rows)]:
         logger.warning("In %s, these go unused: %s.", path, ", ".join(unused))
-    prompts = []
+    if len(rows) > 1 and is_total(rows[-1][1]):
+        skips.add(rows.pop()[0], "it is a total, and no prompt")
     for where, row in rows:
-        if isinstance(caption := row.get(column), str) and not tables.tidy(caption):
-            logger.warning("Skipped %s: its %s is empty.", where, column)
-            continue
-        if not isinstance(caption, str):
+        if not isinstance(caption := row.get(column), str):
             raise UserError(f"{where}: {column} must be a text, not {caption!r:.60}.")
-        settings = (_count(row.get(name), name, where) for name in _SETTINGS)
-        prompts.append(Prompt(tables.tidy(caption), where, *settings))
+        if not (caption := tidy(caption)):
+            skips.add(where, f"its {column} is empty")
+            continue
+        flags = found[0] if (found := _FLAGS.search(caption)) else ""
+        settings = {name: _count(row.get(name), name, where) for name in _SETTINGS}
+        prompts.append(Prompt(caption.removesuffix(flags), where, **settings, flags=flags))
+    skips.report(None)
     if not prompts:
         raise UserError(f"Found no prompt in {path}.")
+    if flagged := [prompt for prompt in prompts if prompt.flags]:
+        logger.warning(
+            "%d prompt(s) end in another tool's flags, which are cut off and not applied, such as "
+            "%r in %s. A table's columns can set a prompt's %s.",
+            *(len(flagged), flagged[0].flags.strip(), flagged[0].where, ", ".join(_SETTINGS)),
+        )
     return prompts
+
+
+def _rows(path: Path, column: str | None) -> list[Row]:
+    if path.suffix.lower() not in SUFFIXES:
+        raise UserError(f"{path} is not a list of prompts, which ends in {', '.join(SUFFIXES)}.")
+    rows: list[Row]
+    if path.suffix.lower() == ".txt":
+        rows = [(w, {"caption": line}) for w, line in reading.filled_lines(path) if tidy(line)]
+    else:
+        rows = read_rows(path, Expected((*_CAPTIONS, *[column_name(column)] * bool(column))))
+    if not rows:
+        raise UserError(f"Found no prompt in {path}.")
+    return rows
+
+
+def _caption_column(path: Path, columns: list[str]) -> str:
+    like = [c for c in columns if re.search("prompt|caption", c) and "negative" not in c]
+    if found := [name for name in _CAPTIONS if name in columns] or like * (len(like) == 1):
+        return found[0]
+    raise OtherTable(
+        path, f"needs one of the columns {', '.join(_CAPTIONS[:4])}. It has: {', '.join(columns)}"
+    )
 
 
 def _count(value: Any, name: str, where: str) -> int | None:
@@ -79,7 +108,10 @@ class PromptList(Dataset):
     captioned = True
 
     def __init__(self, path: Path) -> None:
-        self.texts = [prompt.caption for prompt in read_captions(path)]
+        prompts = read_captions(path)
+        self.texts = [prompt.caption for prompt in prompts]
+        typed = ascii([prompt.caption + prompt.flags for prompt in prompts])
+        self._digest = hashlib.sha256(typed.encode()).hexdigest()
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -91,12 +123,12 @@ class PromptList(Dataset):
         return [self.texts[index] for index in indices]
 
     def fingerprint(self) -> str:
-        return hashlib.sha256(ascii(self.texts).encode()).hexdigest()
+        return self._digest
 
 
-def read_captions(path: Path) -> list[Prompt]:
+def read_captions(path: Path, column: str | None = None) -> list[Prompt]:
     """Read prompts for training, which has one size, and warn if they set sizes or steps."""
-    prompts = read_prompts(path)
+    prompts = read_prompts(path, column)
     if any(prompt != Prompt(prompt.caption, prompt.where) for prompt in prompts):
         logger.warning("The sizes and steps in %s apply to rendering, and not to training.", path)
     return prompts

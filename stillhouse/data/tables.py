@@ -1,138 +1,111 @@
-"""Users' tables, as CSV, JSON lines or JSON, with their columns' names in one spelling."""
+"""Reading a user's table into rows, whatever its format."""
 
-import csv
-import io
-import itertools
-import re
-import unicodedata
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ..base import reading
 from ..base.errors import UserError
+from .delimited import Expected, delimited_rows
+from .parquet_rows import holds_bytes, open_parquet
+from .rows import OtherTable, Row, column_name
 
-_TITLE_LINES = 20  # above a header, at most
-
-Row = tuple[str, dict[str, Any]]  # where it is, for messages, and its cells
-
-
-class OtherTable(UserError):
-    """Raised for a table that lacks the wanted columns, and so may be about something else."""
+KEY = "key"  # the column that holds the keys of a JSON object such as {"a.png": "a cat"}
 
 
-def read_rows(table: Path, key_columns: Sequence[str], least_columns: int = 2) -> list[Row]:
-    """Read a table's rows.
+def suffix_of(table: Path) -> str:
+    """A table's suffix in lower case, under any `.gz`."""
+    return Path(table.name.lower().removesuffix(".gz")).suffix
 
-    One of `key_columns` marks a CSV's header. The first names a bare text in JSON.
-    """
-    if (suffix := table.suffix.lower()) in (".csv", ".tsv"):
-        return list(_csv_rows(table, key_columns, least_columns))
-    whole = suffix == ".json"
-    records = _json_records(table) if whole else json_lines(table)
+
+def read_rows(table: Path, expected: Expected) -> list[Row]:
+    """Read a table's rows. A bare text in JSON is a row with the first expected column."""
+    if (suffix := suffix_of(table)) == ".parquet":
+        records = _parquet_records(table)
+    elif suffix == ".json" and not _has_json_lines(table):
+        records = _json_records(table, expected)
+    elif suffix in (".json", ".jsonl", ".ndjson"):
+        records = json_lines(table)
+    else:
+        return delimited_rows(table, expected)
     rows = []
     for where, record in records:
-        if isinstance(record, str) and least_columns == 1:
-            record = {key_columns[0]: record}
+        if isinstance(record, str):
+            record = {expected.columns[0]: record}
+        elif isinstance(record, list) and expected.names_file:
+            record = dict(enumerate(record, start=1))
         if not isinstance(record, dict):
             raise UserError(f"{where} is not one JSON object.")
         rows.append((where, {column_name(key): value for key, value in record.items()}))
     return rows
 
 
-def columns_of(rows: Sequence[Row]) -> list[str]:
-    return list(dict.fromkeys(name for _, row in rows for name in row))
-
-
-def column(table: Path, columns: Sequence[str], names: Sequence[str]) -> str:
-    for name in names:
-        if name in columns:
-            return name
-    if not columns:
-        raise OtherTable(f"{table} has no rows.")
-    raise OtherTable(
-        f"{table} needs one of the columns {', '.join(names)}. It has: {', '.join(columns)}."
-    )
-
-
-def column_name(text: object) -> str:
-    return re.sub(r"[\s-]+", "_", str(text).strip().lower())
-
-
-def tidy(text: str) -> str:
-    """Put a text on one line, and normalise how its accents are stored."""
-    text = re.sub("[\ud800-\udfff]", "\ufffd", text.replace("\ufeff", ""))  # as of a halved emoji
-    return unicodedata.normalize("NFC", " ".join(text.split()))
-
-
 def json_lines(table: Path) -> Iterator[tuple[str, Any]]:
     return ((where, reading.parse_json(line, where)) for where, line in reading.filled_lines(table))
 
 
-def _json_records(table: Path) -> Iterator[tuple[str, Any]]:
+def _parquet_records(table: Path) -> Iterator[tuple[str, Any]]:
+    """Yield each row, without the media files that it may hold."""
+    file = open_parquet(table)
+    names = []
+    for field in file.schema_arrow:
+        inner = [each.name for each in getattr(field.type, "fields", ())]
+        if not holds_bytes(field.type):
+            names.append(field.name)
+        elif "path" in inner:
+            names.append(f"{field.name}.path")
+    try:
+        records = file.read(names).to_pylist()
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read {table}: {error}") from None
+    records = records or [{} for _ in range(file.metadata.num_rows)]
+    return ((f"{table}, row {number}", record) for number, record in enumerate(records))
+
+
+def _has_json_lines(table: Path) -> bool:
+    """Whether a `.json` file has an object to a line, as NeMo's manifests do."""
+    lines = reading.read_text(table, reading.LIST_BYTES).strip().split("\n", 1)
+    return len(lines) > 1 and lines[0].startswith("{") and lines[1].lstrip().startswith("{")
+
+
+def _json_records(table: Path, expected: Expected) -> Iterator[tuple[str, Any]]:
     content = reading.read_json(table)
     if isinstance(content, dict):
-        sections = {column_name(key): value for key, value in content.items()}
-        content = sections.get("data", sections.get("prompts"))
+        content = _listed(content, expected)
     if not isinstance(content, list):
-        raise OtherTable(f'{table} must hold a list, alone or as {{"data": [...]}}.')
+        raise OtherTable(table, 'must hold a list, alone or as {"data": [...]}')
     return ((f"{table}, entry {n}", record) for n, record in enumerate(content, start=1))
 
 
-def _header(
-    table: Path, lines: list[str], keys: Sequence[str], least_columns: int
-) -> tuple[int, str, list[str]]:
-    """The index, delimiter and names of the first line that names a key column."""
-    filled = (
-        n for n, line in enumerate(lines) if line.strip() and len(line) < csv.field_size_limit()
-    )
-    for number, delimiter in itertools.product(itertools.islice(filled, _TITLE_LINES), ",;\t|"):
-        cells = next(csv.reader([lines[number]], delimiter=delimiter, skipinitialspace=True), [])
-        header = list(map(column_name, cells))
-        if len(header) >= least_columns and not set(header).isdisjoint(keys):
-            if twice := next((n for n, count in Counter(header).items() if n and count > 1), None):
-                raise UserError(f"{table}, line {number + 1}: two columns are named {twice}.")
-            return number, delimiter, header
-    example = ",".join([keys[0], "text"][:least_columns])
-    raise OtherTable(f"{table} needs a header such as {example}.")
+def _listed(content: dict[str, Any], expected: Expected) -> list[Any] | None:
+    """The records in a JSON object: a list in it, its columns, or a record for each key."""
+    has_columns = any(column_name(key) in expected.columns for key in content)
+    if expected.names_file and not has_columns and any(map(expected.names_file, content)):
+        return [
+            {KEY: key} | (value if isinstance(value, dict) else {"text": value})
+            for key, value in content.items()
+        ]
+    lists = {column_name(k): v for k, v in content.items() if isinstance(v, list) and v}
+    objects = {name: items for name, items in lists.items() if isinstance(items[0], dict)}
+    for notes in ("annotations", "sentences"):
+        for media in ("images", "videos", "audios"):
+            if notes in objects and media in objects:
+                return _joined(objects[notes], objects[media], f"{media[:-1]}_id")
+    columns = {name: items for name, items in lists.items() if name in expected.columns}
+    if not objects and len(columns) > 1 and len(set(map(len, columns.values()))) == 1:
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    for name in ("data", "prompts", "annotations", *(objects if len(objects) == 1 else ())):
+        if name in lists:
+            return lists[name]
+    if content and all(isinstance(value, dict) for value in content.values()):
+        return [{KEY: key} | value for key, value in content.items()]
+    return None
 
 
-def _with_their_quotes(cells: list[str], typed: list[str]) -> list[str]:
-    """Restore the quotes that `csv` drops from a cell such as `"Dawn" by Monet`."""
-    if len(cells) != len(typed):
-        return cells
-    pairs = zip(cells, map(str.strip, typed), strict=True)
-    return [raw if re.fullmatch(r'"[^"]+"[^"].*', raw) else cell for cell, raw in pairs]
-
-
-def _csv_rows(table: Path, keys: Sequence[str], least_columns: int) -> Iterator[Row]:
-    lines = [re.sub(r"^```\w*\s*$", "", line) for line in reading.read_lines(table)]  # if pasted
-    skipped, delimiter, header = _header(table, lines, keys, least_columns)
-    body = io.StringIO("\n".join(lines[skipped + 1 :]))
-    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
-    start, alone = skipped + 2, len(header) == 1
-    try:
-        for cells in reader:
-            line = lines[start - 1].strip()
-            quoted = line[:1] == line[-1:] == '"' and len(cells) == 1
-            if alone and reader.line_num == start - skipped - 1 and not quoted:
-                cells = [
-                    line.rstrip(delimiter)
-                ]  # with one column, commas and quotes are the text's
-            elif reader.line_num == start - skipped - 1:
-                cells = _with_their_quotes(cells, lines[start - 1].split(delimiter))
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise csv.Error(f"more cells than columns. Quote a text that has {delimiter!r}")
-            own_lines = "".join(lines[start - 1 : skipped + 1 + reader.line_num])
-            swallows = least_columns > 1 and any(
-                re.search(rf"\n.*\.\w+{re.escape(delimiter)}", cell) for cell in cells
-            )
-            if swallows or (own_lines.count('"') % 2 and any("\n" in cell for cell in cells)):
-                raise csv.Error("a quote is not closed, and swallows the next row")
-            if any(cell.strip() for cell in cells):
-                row = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
-                yield f"{table}, line {start}", row
-            start = skipped + 2 + reader.line_num
-    except csv.Error as error:
-        raise UserError(f"{table}, line {start}: {error}.") from None
+def _joined(notes: list[Any], media: list[Any], key: str) -> list[Any]:
+    """Give each caption the fields of its file, as COCO and MSR-VTT join them by an id."""
+    of_id = {str(each.get(key, each.get("id"))): each for each in media if isinstance(each, dict)}
+    return [
+        note | of_id.get(str(note.get(key)), {}) if isinstance(note, dict) else note
+        for note in notes
+    ]

@@ -1,5 +1,6 @@
 """An endless supply of batches, whose whole state is a count."""
 
+import functools
 import itertools
 import signal
 from collections.abc import Callable, Iterator, Sequence
@@ -116,9 +117,11 @@ class Stream:
         if self.examples.endless:
             starts = itertools.count(self.position, self.batch_size)
             order = ([start + row for row in self.rows] for start in starts)
+        uses = zip(order, itertools.count(self.position + self.rows.start, self.batch_size))
+        read = functools.partial(_drawn, self.examples, self.seed)
         if not self.num_workers:
-            return map(self.examples.read, order)
-        return self._in_workers(self.examples.read, order, pin=self.device.type == "cuda")
+            return map(read, uses)
+        return self._in_workers(read, uses, pin=self.device.type == "cuda")
 
     def _in_workers(
         self, read: Callable[[Any], Any], order: Iterator[Any], ahead: int = 2, pin: bool = False
@@ -147,6 +150,12 @@ class _Reader(torch.utils.data.Dataset[Any]):
             return self.read(indices)
         except UserError as error:
             return error  # raised in a worker, it would arrive inside a traceback
+
+
+def _drawn(examples: Dataset, seed: int, use: tuple[list[int], int]) -> Rows:
+    """Read examples, each with a key from its place in the stream."""
+    indices, first = use
+    return examples.draw(indices, [(seed, first + row) for row in range(len(indices))])
 
 
 def _order(

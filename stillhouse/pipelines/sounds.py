@@ -14,7 +14,7 @@ from ..base import files
 from ..base.errors import UserError
 from ..base.extras import need
 from ..data.audio.files import converted, read_audio
-from ..data.tables import tidy
+from ..data.rows import tidy
 from ..losses.spectra import MelConfig
 
 Sound = str | PathLike[str] | Tensor

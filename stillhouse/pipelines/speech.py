@@ -11,8 +11,8 @@ from torch import Tensor
 from ..base.errors import UserError
 from ..base.schema import Positive, parse
 from ..cards.saved import SavedModel
+from ..data.rows import tidy
 from ..data.speech.documents import Speller
-from ..data.tables import tidy
 from ..models.tts.backbones import load_tokenizer
 from ..sampling.durations import chunks_of, weight_of
 from .audio import load_audio_model

@@ -1,45 +1,61 @@
-"""The output folder of `stillhouse prepare`, and the fingerprint of its source."""
+"""The output folder of `stillhouse prepare`."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ..base import files
 from ..base.errors import UserError
 from ..base.schema import plain
 from ..data.prepared import INDEX, read_index
-from ..data.sources import Labelled
+
+T = TypeVar("T")
+
+SKIPPED = "skipped.txt"
+RECORD = "sources.json"
+_GROWING = ("format_version", "source", "count", "shards", "held_out", "classes")  # no settings
 
 
-def fingerprint(source: Path, pictures: list[Labelled]) -> str:
-    digest = hashlib.sha256()
-    for picture in pictures:
-        stat = picture.path.stat() if picture.path.exists() else None
-        name = picture.path.relative_to(source).as_posix()
-        digest.update(ascii((name, picture.text, stat and (stat.st_size, stat.st_mtime))).encode())
-    return digest.hexdigest()
+def claim(out: Path, source: Path, index: T, own: Sequence[str]) -> T | None:
+    """Claim an output folder. Returns the index that it has, if it was begun before.
 
-
-def claim(out: Path, index: Any, own: Sequence[str]) -> None:
-    """Claim an output folder: an empty one, or one that was begun with the same settings.
-
-    Other jobs may be at work, so it clears up only after files whose names begin as in `own`.
+    It must be empty, or begun with the same settings, or hold the source and nothing that matches
+    `own`, the patterns of what will be written.
     """
-    starts = tuple(f".{name}" for name in own)
-    for leftover in out.glob(".*.partial"):
-        if leftover.name.startswith(starts):
-            leftover.unlink()
-    occupied = out.exists() and (not out.is_dir() or files.visible_files(out))
+    around = out.resolve() in source.resolve().parents
+    if around:
+        taken = [path for name in (*own, SKIPPED, RECORD) for path in out.glob(name)]
+    else:
+        taken = files.visible_files(out) if out.is_dir() else [out] * out.exists()
     if (out / INDEX).exists():
-        then, now = plain(read_index(out, type(index))), plain(index)
-        if changed := [key for key in now if key != "count" and then[key] != now[key]]:
+        earlier = read_index(out, type(index))
+        then, now = plain(earlier), plain(index)
+        if changed := [key for key in now if key not in _GROWING and then[key] != now[key]]:
             raise UserError(
                 f"{out} was prepared with another {', '.join(changed)}. Name a new folder, or "
                 "delete that one."
             )
-    elif occupied:
-        raise UserError(f"{out} is not empty, and is not prepared data. Name a new folder.")
-    else:
-        out.mkdir(parents=True, exist_ok=True)
-        files.write_json(out / INDEX, plain(index))
+        return earlier
+    if taken:
+        problem = f"already has {taken[0].name}" if around else "is not empty"
+        raise UserError(f"{out} {problem}, and is not prepared data. Name a new folder.")
+    write_index(out, index)
+    return None
+
+
+def write_index(folder: Path, index: Any) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    files.write_json(folder / INDEX, plain(index))
+
+
+def clear_partial(path: Path) -> None:
+    """Remove what a killed job left of one file. Other jobs may be writing the files beside it."""
+    for leftover in path.parent.glob(f".{path.name}.*.partial"):
+        leftover.unlink(missing_ok=True)
+
+
+def another_source(out: Path, problem: str, remedy: str = "") -> UserError:
+    return UserError(
+        f"{out} was prepared with another source: {problem}. Files may be added, and no more. "
+        f"{remedy or 'Name a new folder, or delete that one.'}"
+    )

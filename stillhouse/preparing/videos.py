@@ -1,32 +1,24 @@
-"""Prepares clips or prompts. Jobs share out the shards, and a kill loses at most one shard."""
+"""Preparing clips or prompts. Jobs may share out the shards."""
 
+import functools
 import logging
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import Counter
 from pathlib import Path
 
 from torch import Tensor
 
 from ..base.errors import UserError
 from ..base.extras import need
-from ..base.tensors import write_tensors
-from ..data.conditions import tensors_of
-from ..data.prepared import (
-    INDEX,
-    NULL,
-    Labels,
-    ShardMetadata,
-    read_metadata,
-    shard_path,
-    write_shard,
-)
 from ..data.prepared_videos import VideoIndex
+from ..data.prompts import SUFFIXES as PROMPT_LISTS
 from ..data.prompts import read_captions
-from ..data.sources import VIDEOS, Labelled, find_labelled
-from ..data.video_files import read_clip
+from ..data.skips import Skips, some_of
+from ..data.sources.media import VIDEOS, Choices, MediaFile
+from ..data.sources.search import Found, NoMedia, find_media
+from ..data.video_files import Clip, read_clip
 from ..models.encoders import Encoders
-from .folder import claim, fingerprint
+from .folder import claim
+from .shards import OWN, Pixels, Prepared, Progress, ShardWriter, report_cropping
 
 logger = logging.getLogger(__name__)
 
@@ -34,13 +26,20 @@ SHARD_CLIPS = 16
 SHARD_PROMPTS = 256
 
 
-@dataclass(frozen=True)
-class Prepared:
-    """The result of one preparing job, which counts the shards that it found already written."""
-
-    index: VideoIndex
-    kept: int
-    skipped: int
+def find_videos(source: Path, out: Path, choices: Choices) -> tuple[Found, bool]:
+    """Find a source's clips, or else its prompts. The flag says that it has only prompts."""
+    is_list = source.is_file() and source.suffix.lower() in PROMPT_LISTS
+    try:
+        return find_media(source, VIDEOS, choices, out), False
+    except NoMedia:
+        if not is_list or choices.captions or choices.file_column:
+            raise
+    seen, prompts = Counter[str](), []
+    for prompt in read_captions(source, choices.text_column):
+        seen[prompt.caption] += 1
+        name = f"{prompt.caption} #{seen[prompt.caption]}"
+        prompts.append(MediaFile(source, name=name, texts=(prompt.caption,)))
+    return Found(prompts, "captions", Skips()), True
 
 
 def prepare_videos(
@@ -49,85 +48,59 @@ def prepare_videos(
     size: tuple[int, int, int],
     fps: float,
     pad: bool = False,
-    labels: Labels | None = None,
+    found: tuple[Found, bool] | None = None,
     encoders: Encoders | None = None,
     negative_prompt: str | None = None,
     part: tuple[int, int] = (0, 1),
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = lambda done, total: None,
 ) -> Prepared:
     """Prepare clips of `size`: frames, height, width. `part` is this job's number, of so many."""
-    if prompts_only := source.is_file():
-        items = [Labelled(source, prompt.caption) for prompt in read_captions(source)]
-    else:
+    items, prompts_only = found or find_videos(source, out, Choices())
+    if not prompts_only:
         need("av")
-        items, found = find_labelled(source, labels, VIDEOS)
-        if found == "none" != labels:
-            logger.warning(
-                "Found no captions in %s, so every clip trains with an empty one.", source
-            )
         if encoders:
             encoders.latent_shape((3, *size))
-    each = SHARD_PROMPTS if prompts_only else SHARD_CLIPS
     index = VideoIndex(
-        source=fingerprint(source, items),
         size=None if prompts_only else size,
         fps=None if prompts_only else fps,
         pad=pad,
         encoders=encoders.link if encoders else None,
         negative_prompt=negative_prompt,
-        shards=math.ceil(len(items) / each),
+        shards=1,
     )
-    mine = range(part[0], index.shards, part[1])
-    claim(out, index, [shard_path(out, number).name for number in mine])
-    kept = skipped = 0
-    total = sum(len(items[n * each : (n + 1) * each]) for n in mine)
-    for number in mine:
-        path, own = shard_path(out, number), items[number * each : (number + 1) * each]
-        if path.exists():
-            for message in (metadata := read_metadata(path)).skipped:
-                logger.warning("%s", message)
-        else:
-            metadata = _write_shard(path, own, number * each + len(own), source, index, encoders)
-        kept, skipped = kept + len(metadata.captions), skipped + len(metadata.skipped)
-        progress(kept + skipped, total)
-    if part[1] == 1 and not kept:
-        for path in (*(shard_path(out, number) for number in mine), out / INDEX):
-            path.unlink()
+    earlier, clips = claim(out, source, index, OWN), dict[str, Clip]()
+
+    def read(path: Path, name: str) -> Tensor:
+        clip = read_clip(path, size[0], fps, size[1:], pad)
+        clips[name] = clip._replace(pixels=Tensor())
+        return clip.pixels
+
+    each, pack = SHARD_PROMPTS if prompts_only else SHARD_CLIPS, functools.partial(_clips, encoders)
+    reader = None if prompts_only else read
+    writer = ShardWriter(source, out, items, reader, pack, encoders, each, part, progress)
+    if not (done := writer.write(index, earlier)).kept and part[1] == 1:
         raise UserError(f"None of the clips in {source} gave {size[0]} frames at {fps:g} fps.")
-    if encoders and part[0] == 0 and not (out / NULL).exists():
-        embedded = tensors_of(encoders.embed_one(encoders.empty_prompt), "text")
-        if negative_prompt is not None:
-            embedded |= tensors_of(encoders.embed_one(negative_prompt), "negative")
-        write_tensors(embedded, out / NULL, {})
-    return Prepared(index, kept, skipped)
+    _report(clips, size[0] / fps)
+    return done
 
 
-def _write_shard(
-    path: Path,
-    items: list[Labelled],
-    end: int,
-    source: Path,
-    index: VideoIndex,
-    encoders: Encoders | None,
-) -> ShardMetadata:
-    metadata, tensors = ShardMetadata([], [], end), dict[str, Tensor]()
-    for item in items:
-        row, name = len(metadata.captions), item.path.relative_to(source)
-        if index.size and index.fps:
-            try:
-                clip = read_clip(item.path, index.size[0], index.fps, index.size[1:], index.pad)
-            except Exception as error:  # FFmpeg's decoders raise many kinds
-                metadata.skipped.append(
-                    f"Skipped {name}: {getattr(error, 'strerror', '') or error}."
-                )
-                logger.warning("%s", metadata.skipped[-1])
-                continue
-            if clip.slowed > 1:
-                logger.warning("%s is brief, and plays %.2f times slower.", name, clip.slowed)
-            x = encoders.encode(clip.pixels[None] * (2 / 255) - 1)[0] if encoders else clip.pixels
-            tensors[f"clip.{row}"] = x.cpu().contiguous()
-        if encoders:
-            tensors |= tensors_of(encoders.embed_one(item.text), f"text.{row}")
-        metadata.captions.append(item.text)
-    write_shard(path, tensors, metadata)
-    return metadata
+def _clips(encoders: Encoders | None, rows: Pixels) -> dict[str, Tensor]:
+    xs = (encoders.encode(x[None] * (2 / 255) - 1)[0] if encoders else x for _, x in rows)
+    return {f"clip.{row}": x.cpu().contiguous() for row, x in enumerate(xs)}
+
+
+def _report(clips: dict[str, Clip], used_s: float) -> None:
+    """Say what was done to the clips that were read."""
+    report_cropping({name: clip.cropped for name, clip in clips.items()}, VIDEOS.noun)
+    if trimmed := [clip.trimmed_s for clip in clips.values() if clip.trimmed_s >= 0.05]:
+        share = sum(trimmed) / (sum(trimmed) + used_s * len(clips))
+        logger.info(
+            "%s",
+            f"Trimmed {len(trimmed):,} of {len(clips):,} clips to their first {used_s:.2f} s, "
+            f"which leaves out {sum(trimmed):,.1f} s, or {share:.0%} of the footage.",
+        )
+    if slowed := {name: clip.slowed for name, clip in clips.items() if clip.slowed > 1}:
+        most = max(slowed.values())
+        logger.warning("Brief clips play up to %.2f times slower: %s.", most, some_of(list(slowed)))
+    if mapped := [name for name, clip in clips.items() if clip.tone_mapped]:
+        logger.info("HDR clips were tone-mapped to SDR: %s.", some_of(mapped))

@@ -68,7 +68,7 @@ def test_captions_come_from_a_table_a_sidecar_or_a_text_file(source, kind, name,
     assert (
         "1 of the 5 recordings of valid have no caption" in caplog.text and "e.wav" in caplog.text
     )
-    assert "prices.csv needs a header" in caplog.text
+    assert "Skipped prices.csv: it names none" in caplog.text
     before = data.fingerprint()
     (source / "e.txt").write_text("now it has")
     assert dataset(source, kind, segment_duration=None).fingerprint() != before

@@ -17,7 +17,8 @@ from stillhouse.builders.datasets import get_datasets
 from stillhouse.config.compose import compose
 from stillhouse.data.picture_files import read_picture
 from stillhouse.data.prepared import PreparedImages
-from stillhouse.data.sources import find_labelled
+from stillhouse.data.sources.media import PICTURES, Choices
+from stillhouse.data.sources.search import find_media
 from stillhouse.preparing import images as prepare
 from stillhouse.preparing.images import prepare_images
 
@@ -30,14 +31,15 @@ def pictures(folder, *names):
 
 
 def found(folder, labels=None):
-    listed, kind = find_labelled(folder, labels)
-    return kind, [picture.text for picture in listed]
+    media = find_media(folder, PICTURES, Choices(labels))
+    media.skips.report(None)
+    return media.labels, [picture.text for picture in media.files]
 
 
 def test_colour_modes_alpha_and_rotation(tmp_path):
     def corner(image, name, **options):
         image.save(tmp_path / name, **options)
-        return read_picture(tmp_path / name, 8, pad=False)[:, 0, 0].tolist()
+        return read_picture(tmp_path / name, 8, pad=False).pixels[:, 0, 0].tolist()
 
     assert corner(Image.new("RGBA", (9, 30), (0, 0, 255, 0)), "clear.png") == [255] * 3
     assert corner(Image.new("LA", (9, 9), (0, 51)), "faint.png") == [204] * 3
@@ -50,7 +52,11 @@ def test_colour_modes_alpha_and_rotation(tmp_path):
     exif[0x0112] = 6
     assert min(corner(lying, "phone.jpg", exif=exif)) > 240
     Image.new("L", (16, 4), 0).save(tmp_path / "wide.png")
-    assert read_picture(tmp_path / "wide.png", 8, pad=True)[0, :, 4].tolist()[::3] == [255, 0, 255]
+    assert read_picture(tmp_path / "wide.png", 8, pad=True).pixels[0, :, 4].tolist()[::3] == [
+        255,
+        0,
+        255,
+    ]
 
 
 def test_subfolders_are_classes_and_other_files_are_named(tmp_path, caplog):
@@ -63,8 +69,7 @@ def test_subfolders_are_classes_and_other_files_are_named(tmp_path, caplog):
 
 def test_splits_are_not_classes(tmp_path):
     assert found(pictures(tmp_path, "train/cat/a.png", "train/dog/b.png"))[1] == ["cat", "dog"]
-    with pytest.raises(UserError, match="splits, not classes"):
-        found(pictures(tmp_path, "Test/cat/c.png"))
+    assert found(pictures(tmp_path, "Test/cat/c.png"))[1] == ["cat", "cat", "dog"]
 
 
 def test_sibling_captions(tmp_path, caplog):
@@ -108,14 +113,21 @@ def test_tables_as_people_save_them(tmp_path, name, text):
 @pytest.mark.parametrize(
     ("name", "text", "says"),
     [
-        ("metadata.csv", "a.png,a cat", "needs a header"),
         ("metadata.csv", "file_name,text", "has no rows"),
         ("metadata.csv", "\nfile_name,Text,text\na.png,x,y", "line 2: two columns are named text"),
-        ("metadata.csv", "file_name,title\na.png,x", "one of the columns text"),
+        (
+            "metadata.csv",
+            "file_name,title\na.png,x",
+            "no column such as text or caption. It has: title",
+        ),
         ("metadata.csv", "file_name,text\n\na.png,a cat, asleep", "line 3: more cells"),
         ("metadata.csv", 'file_name,text\na.png,"a cat\nb.png,a dog', "line 2: a quote"),
-        ("metadata.csv", "file_name,text\na.png,x\na.png,y", "line 3 gives a.png a second"),
-        ("metadata.csv", "file_name,text\ngone.png,x", "Found no captions"),
+        ("metadata.csv", "file_name,label\na.png,x\na.png,y", "line 3 gives a.png a second"),
+        (
+            "metadata.csv",
+            "file_name,text\ngone.png,x",
+            "names no picture that is there, such as .gone",
+        ),
         ("metadata.jsonl", '{"file_name": "a.png", "text": "x"}\n{"file', "line 2 is not"),
     ],
 )
@@ -150,7 +162,7 @@ def test_it_goes_on_after_a_kill_and_names_what_it_cannot_read(tmp_path, monkeyp
         prepare_images(source, tmp_path / "out", 16)
     first = (tmp_path / "out/shard_000000.safetensors").stat().st_ino
     caplog.clear()
-    assert prepare_images(source, tmp_path / "out", 8).count == 12
+    assert prepare_images(source, tmp_path / "out", 8).kept == 12
     assert (tmp_path / "out/shard_000000.safetensors").stat().st_ino == first
     assert "00002.png" in caplog.text and "00013.png" in caplog.text
     ours, theirs = (PreparedImages(tmp_path / name) for name in ("out", "whole"))
@@ -192,7 +204,7 @@ def test_a_fresh_model_learns_what_its_captions_say(tmp_path):
 @pytest.mark.parametrize(("labels", "prompts"), [("classes", ["b", "a"]), ("none", 2)])
 def test_classes_or_nothing_train_with_no_other_setting(tmp_path, labels, prompts):
     source = pictures(tmp_path / "source", "a/1.png", "a/2.png", "b/1.png")
-    prepare_images(source, tmp_path / "out", 6, labels=labels)
+    prepare_images(source, tmp_path / "out", 6, choices=Choices(labels))
     argv = [*QUICK, f"datasource.train={tmp_path}/out", "optim.max_updates=2"]
     run = train(*argv, "dataset.num_workers=1" if labels == "none" else "seed=0")
     assert stillhouse.load(run).generate(prompts).shape == (2, 3, 6, 6)

@@ -20,10 +20,11 @@ from stillhouse.base.errors import UserError
 from stillhouse.base.rng import CPU
 from stillhouse.cards.references import resolve
 from stillhouse.config.defaults import section
+from stillhouse.data.sources.media import SPEECH
+from stillhouse.data.sources.search import find_media
 from stillhouse.data.speech.documents import Masking, Speller
 from stillhouse.data.speech.packing import Packer, Windows, packs_of
 from stillhouse.data.speech.shards import Corpus, Tokens, Utterance, read_config
-from stillhouse.data.speech.sources import find_speech
 from stillhouse.engine.packed_stream import PackedStream
 from stillhouse.engine.world import World
 from stillhouse.models.tts.backbones import ids_of, load_tokenizer
@@ -104,9 +105,13 @@ def test_preparing_skips_by_name_resumes_and_writes_webdataset(
         "123456", (3, 20)
     )
     for text, named in [
-        ('{"id": 1, "audio_path": "a.wav", "text": "x"}\n' * 2, "line 2 has the id '1' a second"),
-        ('{"audio_path": "a.wav"}', "needs one of the columns text"),
-        ('{"audio_path": "gone.wav", "text": "x"}', "None of the recordings"),
+        (
+            '{"id": 1, "audio_path": "wavs/c.FLAC", "text": "x"}\n' * 2,
+            "line 2 has the id '1' a second",
+        ),
+        ('{"audio_path": "wavs/c.FLAC"}', "Found no transcripts"),
+        ('{"audio_path": "gone.wav", "text": "x"}', "no recording that is there"),
+        ('{"audio_path": "wavs/bad.wav", "text": "x"}', "None of the recordings"),
     ]:
         table.write_text(text)
         (tmp_path / "other/.git").mkdir(parents=True, exist_ok=True)
@@ -121,7 +126,7 @@ def test_lists_in_other_layouts_are_read_rightly_or_refused(tmp_path):
 
     def found(text):
         (tmp_path / "metadata.csv").write_text(text)
-        return {s.label["text"]: Path(s.recording.path).parent.name for s in find_speech(tmp_path)}
+        return {file.text: file.path.parent.name for file in find_media(tmp_path, SPEECH).files}
 
     assert found('alice/1|a|\n||\nbob/1|"b" c\n"2"|"d"') == {
         "a": "alice",
@@ -129,11 +134,12 @@ def test_lists_in_other_layouts_are_read_rightly_or_refused(tmp_path):
         "d": "clips",
     }
     assert found("audio_file|text|speaker_name\n2.wav|Hello there|bob") == {"Hello there": "clips"}
+    assert found("2|Hello there|0") == {"Hello there": "clips"}
     assert found("2|7|seven") == {"seven": "clips"}
     for text, named in [
         ("1|a", "could be"),
-        ("2|Hello there|0", "third column"),
-        ("a,b", "line 1"),
+        ("2|Hello there, and a good day to you|Ann Lee", "columns 2, 3"),
+        ("a,b", "metadata.csv: it names none"),
     ]:
         with pytest.raises(UserError, match=named):
             found(text)

@@ -22,7 +22,10 @@ def _tensors(folder):
     name = folder.name
     if name in ("prepared_images", "prepared_videos"):
         data = (PreparedImages if name == "prepared_images" else PreparedVideos)(folder)
-        return data.read([0, 1]).x, torch.tensor(list("".join(data.captions([0, 1])).encode()))
+        texts = data.captions([0, 1])
+        for split in data.index.held_out:  # from version 2 on, which also has several captions
+            texts += type(data)(folder / split).captions([0]) + data.draw([0] * 9, range(9)).cond
+        return data.read([0, 1]).x, torch.tensor(list("".join(texts).encode()))
     if name == "prepared_audio":
         cfg = {"datasource": {"train": str(folder)}, "sample_rate": 1000}
         return [next(iter(get_audio_datasets(cfg)["valid"]))]

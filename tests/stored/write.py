@@ -1,6 +1,8 @@
 """Writes a tiny sample of each stored format. Use it for a new version only: never rewrite one.
 
-PYTHONPATH=tests python tests/stored/write.py tests/stored/vN
+PYTHONPATH=tests python tests/stored/write.py tests/stored/vN [PATTERN...]
+
+The patterns, such as 'prepared_*', name the formats that have that version.
 """
 
 import json
@@ -73,17 +75,20 @@ def write_models():
 
 
 def write_data(codec):
-    command(
-        "prepare", "images", write_pictures(Path("pictures"), 3), "prepared_images", "--size", 4
-    )
-    clips = write_clips(Path("clips"), 2)
+    pictures, clips = write_pictures(Path("pictures"), 3), write_clips(Path("clips"), 3)
+    (pictures / "metadata.jsonl").unlink()
+    for folder, suffix in ((pictures, "png"), (clips, "mp4")):
+        a, b, c = sorted(path.name for path in folder.glob(f"*.{suffix}"))
+        rows = ["file,text,split", f"{a},one,", f"{a},two,", f"{b},three,", f"{c},four,test"]
+        (folder / "metadata.csv").write_text("\n".join(rows))
+    command("prepare", "images", pictures, "prepared_images", "--size", 4)
     command("prepare", "videos", clips, "prepared_videos", "--size", 4, "--frames", 2)
     for n in range(3):
         write_sound(Path(f"sounds/{n}.wav"), sine(100 + 50 * n, 0.2, 1000), 1000)
         Path(f"sounds/{n}.txt").write_text(f"tone {n}")
     command("prepare", "speech", "sounds", "prepared_speech", "--codec", codec)
     command("prepare", "audio", "sounds", "prepared_audio")
-    for manifest in Path("prepared_audio").rglob("*.jsonl"):  # so that they can move
+    for manifest in Path("prepared_audio").rglob("*.json*"):  # so that they can move
         manifest.write_text(manifest.read_text().replace(f"{Path.cwd()}/sounds", "../sounds"))
     shutil.copytree("sounds", "prepared_audio/sounds")
     DiskCache(Path("caches"), "tokens", "a codec").get("a file", lambda: torch.arange(6).view(3, 2))
@@ -103,9 +108,8 @@ if __name__ == "__main__":
     os.environ["STILLHOUSE_DIR"] = "outputs"
     write_data(write_models())
     expected = {}
-    for path in (
-        p for pattern in ("run", "export_*", "prepared_*", "caches") for p in Path().glob(pattern)
-    ):
+    patterns = sys.argv[2:] or ("run", "export_*", "prepared_*", "caches")
+    for path in (p for pattern in patterns for p in Path().glob(pattern)):
         with tarfile.open(target / f"{path}.tar.xz", "w:xz") as archive:
             archive.add(path, filter=nameless)
         expected[path.name] = opened(path.absolute())

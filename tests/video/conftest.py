@@ -4,6 +4,7 @@ from clips import SIZE, write_clips
 
 from stillhouse.cards.toys import toys
 from stillhouse.cli.prepare import VideoOptions, write_videos
+from stillhouse.data.sources.media import Choices
 
 
 @pytest.fixture(scope="session")
@@ -29,6 +30,6 @@ def prepared(shared, wan, clips):
     options = VideoOptions(height, width, frames, None, "blurry", None)
 
     def write(out):
-        write_videos(clips, out, None, False, None, f"//pretrained/{wan}", "cpu", options)
+        write_videos(clips, out, None, False, Choices(), f"//pretrained/{wan}", "cpu", options)
 
     return shared("видео", write)

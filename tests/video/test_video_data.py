@@ -22,6 +22,7 @@ from stillhouse.data.fastvideo import FastVideoRows
 from stillhouse.data.moving_digits import MovingDigits
 from stillhouse.data.prepared_videos import PreparedVideos
 from stillhouse.data.prompts import read_prompts
+from stillhouse.data.sources.media import Choices
 from stillhouse.data.video_files import read_clip
 from stillhouse.metrics.motion import MotionScorer
 from stillhouse.models.encoders import Encoders
@@ -120,6 +121,16 @@ def test_fastvideos_folder_layout_gives_captions(clips, tmp_path):
     assert PreparedVideos(tmp_path / "out").captions([4]) == ["number 4"]
 
 
+def test_each_caption_of_an_encoded_clip_has_its_embedding(tmp_path, wan):
+    captions, encoders = ["a red bar", "a green bar!"], resolve(wan).encoders
+    write_clip(tmp_path / "in" / "0.mp4", clock(8, 0.25), 8)
+    (tmp_path / "in" / "x.json").write_text(json.dumps({"0.mp4": captions}))
+    prepare_videos(tmp_path / "in", tmp_path / "out", (1, 16, 16), 8, encoders=encoders)
+    data = PreparedVideos(tmp_path / "out")
+    sums = {data.draw([0], [key]).cond["text"].sum().item() for key in range(12)}
+    assert sums == {encoders.embed_one(text)["text"].sum().item() for text in captions}
+
+
 @pytest.fixture(scope="module")
 def stock(wan):
     return WanPipeline.from_pretrained(wan)
@@ -158,7 +169,7 @@ def test_encoded_data_trains_as_pixels_do_and_needs_no_text_encoder(
 def test_prepared_prompts_distil_as_their_list_does(wan, tmp_path):
     (prompts := tmp_path / "prompts.csv").write_text("Prompt\na cat, asleep\na dog\n")
     options = VideoOptions(None, None, None, None, "blurry", None)
-    write_videos(prompts, tmp_path / "out", None, False, None, str(wan), "cpu", options)
+    write_videos(prompts, tmp_path / "out", None, False, Choices(), str(wan), "cpu", options)
     argv = [*BRIEF, f"teacher={wan}", "dataset.height=16", "dataset.width=32", "solver=dmd"]
     argv += ["dataset.latent_frames=2", "negative_prompt=blurry"]
     runs = [train(*argv, f"datasource.train={path}") for path in (prompts, tmp_path / "out")]
@@ -228,6 +239,11 @@ LISTS = {
     "b.json": json.dumps(CAPTIONS),
     "a.jsonl": "\n\n".join(json.dumps({"prompt": text}) for text in CAPTIONS),
     "a.csv": 'caption\n"a cat, asleep"\n\n"der ""Bär"""\n',
+    "c.csv": 'Prompts,Category\n"a cat, asleep",Text\n"der ""Bär""",Colors\nTotal,2',
+    "d.csv": 'Prompts\n\nid,prompt_en\n1,"a cat, asleep"\n2,"der ""Bär"""',
+    "e.csv": 'Prompt, as of May\nprompt\na cat, asleep\nder "Bär"',
+    "c.json": json.dumps([{"prompt_en": text, "dimension": ["color"]} for text in CAPTIONS]),
+    "d.json": json.dumps({f"id{n}": {"long_prompt": text} for n, text in enumerate(CAPTIONS)}),
     "b.csv": 'Height;CAPTION\r\n;a cat, asleep\r\n;"der ""Bär"""',
 }
 
@@ -255,6 +271,13 @@ def test_a_bad_prompt_list_is_named(tmp_path, name, text, named):
     (tmp_path / name).write_text(text)
     with pytest.raises(UserError, match=named):
         read_prompts(tmp_path / name)
+
+
+def test_another_tools_flags_are_no_part_of_a_prompt(tmp_path, caplog):
+    (tmp_path / "a.txt").write_text("a cat --w 512 --n blurry\na dog -- asleep\nTotal eclipse\n")
+    texts = [prompt.caption for prompt in read_prompts(tmp_path / "a.txt")]
+    assert texts == ["a cat", "a dog -- asleep", "Total eclipse"]
+    assert "'--w 512 --n blurry' in " in caplog.text and "line 1" in caplog.text
 
 
 def test_odd_prompts_stay_text(tmp_path):

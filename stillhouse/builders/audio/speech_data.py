@@ -14,10 +14,12 @@ from ...data.speech.shards import CONFIG, Corpus, Shard, Tokens, read_config
 from ...data.speech.sources import Spoken, spoken
 from ...engine.world import World
 from ...models.audio.codec import Codec
-from ...preparing.speech import FORMAT_VERSION, fingerprint, write_splits
+from ...preparing.speech import fingerprint, write_splits
 from .datasets import LETTERS, refuse_unread
 
 logger = logging.getLogger(__name__)
+
+_CACHE_VERSION = 1
 
 
 def stored_in(cfg: TTSRun, split: str = "train") -> Path:
@@ -31,29 +33,36 @@ def stored_in(cfg: TTSRun, split: str = "train") -> Path:
 def get_corpora(
     cfg: TTSRun, tokens: Tokens, codec: Codec | None, world: World
 ) -> dict[str, Corpus]:
-    """Open each split's corpus. All but `train` are the dev data.
+    """Open each split's corpus. Dev validates, and evaluates too if there is no test split.
 
     With no codec, built-in corpora are empty.
     """
     known: Sequence[str | None] = (None, None)
     shards: tuple[list[Shard], list[Shard]] = ([], [])
+    test: list[Shard] = []
     if cfg.datasource.kind == "speech":
         refuse_unread(cfg.datasource, ("train", "valid"))
         shards = read_config(stored_in(cfg))
         if cfg.datasource.valid:
             whole, dev = read_config(stored_in(cfg, "valid"))
             shards = (shards[0], dev or whole)
+        else:
+            test = read_config(stored_in(cfg), "test")[1]
         if not any(shard.size for shard in shards[0]):
             raise UserError(f"datasource.train={cfg.datasource.train} lists no example.")
     else:
         splits = _built_in(cfg)
         known = [fingerprint(own) for own in splits.values()]
-        name = f"speech_v{FORMAT_VERSION}_{seed_from(known, tokens.codec):016x}"
+        name = f"speech_v{_CACHE_VERSION}_{seed_from(known, tokens.codec):016x}"
         if codec:
             world.on_main(lambda: _encode(splits, files.outputs_dir() / "cache" / name, codec))
             shards = read_config(files.outputs_dir() / "cache" / name)
     train, held_out = (Corpus(own, tokens, name) for own, name in zip(shards, known, strict=True))
-    return {"train": train, "valid": held_out, "evaluate": held_out}
+    return {
+        "train": train,
+        "valid": held_out,
+        "evaluate": Corpus(test, tokens) if test else held_out,
+    }
 
 
 def _built_in(cfg: TTSRun) -> dict[str, list[Spoken]]:

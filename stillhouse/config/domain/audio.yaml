@@ -29,7 +29,7 @@ dataset:
   max_read_retry: 10
   return_info: false  # for `get_audio_datasets`
   # For music and sounds:
-  info_fields_required: true  # a sidecar must have all of AudioCraft's
+  info_fields_required: true  # a sidecar must have all of AudioCraft's fields, or only a description
   external_metadata_source: null  # a folder in which to look for a sidecar too
   word_dropout: 0.0
   merge_text_p: 0.0  # music: append the sidecar's fields to the description,

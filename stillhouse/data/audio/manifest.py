@@ -1,9 +1,7 @@
 """AudioCraft's manifests: a JSON object for each recording, one to a line."""
 
-import json
 import math
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...base import files
 from ...base.errors import UserError
-from ..tables import column_name, json_lines
+from ..rows import column_name
+from ..tables import json_lines
 from .files import read_audio
 
 MANIFESTS = ("data.jsonl", "data.jsonl.gz")
@@ -84,7 +82,3 @@ def _recording(record: Any, where: str, folder: Path) -> Recording:
         None if info_path is None else str(info_path),
         description=text if isinstance(text := row.get("description"), str | list) else None,
     )
-
-
-def write_manifest(recordings: Iterable[Recording], path: Path) -> None:
-    files.write_text(path, "".join(json.dumps(asdict(each)) + "\n" for each in recordings))

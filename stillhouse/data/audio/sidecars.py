@@ -9,8 +9,8 @@ import numpy as np
 
 from ...base import reading
 from ...base.errors import UserError
-from ..sources import read_caption
-from ..tables import column_name, tidy
+from ..rows import column_name, tidy
+from ..sources.sidecars import read_caption
 from .manifest import Recording
 
 _TEXTS = (".txt", ".TXT")
@@ -83,6 +83,17 @@ def sibling_text(path: Path) -> str | None:
     return next(map(read_caption, filter(Path.is_file, places)), None)
 
 
+def captions_beside(path: Path) -> tuple[str, ...]:
+    """The captions that training reads from the sidecars of a recording, if they can be read."""
+    try:
+        found = read_description("sound", Recording(str(path), 0, 0), False, None).get(
+            "description"
+        )
+    except UserError:
+        return ()
+    return tuple(map(str, found if isinstance(found, list) else filter(None, [found])))
+
+
 def _cleaned(value: Any) -> Any:
     """Tidy a metadata value. Placeholders, like AudioCraft's "None", become None."""
     if isinstance(value, list | tuple):
@@ -107,7 +118,8 @@ def read_description(
         ):
             raise UserError(f"The description of {path} must be a text, or a list of texts.")
         notes["description"] = caption
-    fields = _MUSIC_FIELDS if kind == "music" else ("description",)
+    is_audiocrafts = kind == "music" and notes.keys() & set(_MUSIC_FIELDS) != {"description"}
+    fields = _MUSIC_FIELDS if is_audiocrafts else ("description",)
     if required and sidecar is not None and (missing := [f for f in fields if f not in notes]):
         raise UserError(
             f"The sidecar of {recording.path} lacks {', '.join(missing)}. Add that, or set "

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...base.schema import Fraction
-from .shards import Utterance
+from .shards import OTHER_TEXTS, Utterance
 
 SPECIAL_TOKENS = (
     *("<|denoise|>", "<|lang_start|>", "<|lang_end|>", "<|instruct_start|>"),
@@ -79,7 +79,9 @@ class Masking:
             if instructed and rng.random() < self.only_instruct_ratio:
                 prompt = 0
             pinyin = label.get("text_pinyin") if rng.random() < self.use_pinyin_ratio else None
-            text = spell(pinyin or label["text"], language, instruct, clean_start is not None)
+            texts = [label["text"], *label.get(OTHER_TEXTS, ())]
+            said = texts[rng.integers(len(texts))] if len(texts) > 1 else texts[0]
+            text = spell(pinyin or said, language, instruct, clean_start is not None)
         ratio = 1 if rng.random() < self.full_mask_ratio else rng.uniform(*self.mask_ratio_range)
         masked = rng.random(codes.shape, dtype=np.float32) < ratio
         masked[:, : prompt if clean_start is None else clean_start] = False

@@ -17,14 +17,17 @@ from ...base.errors import UserError
 from ...base.rng import seed_from
 from ...base.schema import Count, parse
 from ..batch import Dataset
-from ..tables import column_name, json_lines
+from ..rows import column_name, tidy
+from ..tables import json_lines
 
 LIST = "data.lst"
 CONFIG = "data_config.json"
+OTHER_TEXTS = "other_texts"  # a label's further transcripts, of which training draws one
 
 _LINE = re.compile(r"(.+?\.tar(?:\.gz)?)\s+(.+?)\s+(\d+)\s+[\d.e+-]+", re.IGNORECASE)
 _LONGEST_LINE = 9000  # two paths
-_TEXTS = ("text", "text_pinyin", "language_id", "instruct")
+_STYLES = ("language_id", "instruct")  # tidied, as they are for generating
+_TEXTS = ("text", "text_pinyin", *_STYLES)
 _HASHED_BYTES = 1 << 30
 
 
@@ -79,7 +82,10 @@ def check_label(label: dict[str, Any], where: str) -> dict[str, Any]:
         if isinstance(value, list | dict) or (value is None and key in ("id", "text")):
             raise UserError(f"{where} needs one text as its {key}.")
         if value is not None:
-            label[key] = str(value)
+            label[key] = tidy(str(value)) if key in _STYLES else str(value)
+    others = label.get(OTHER_TEXTS, [])
+    if not (isinstance(others, list) and all(isinstance(text, str) for text in others)):
+        raise UserError(f"{where}: {OTHER_TEXTS} must be a list of texts.")
     start = label.get("clean_start_token_idx")
     if start is not None and not (type(start) is int and start >= 0):
         raise UserError(f"{where}: clean_start_token_idx must be a whole number of frames.")
@@ -160,10 +166,11 @@ class _Entry:
 class _Config:
     train: tuple[_Entry, ...]
     dev: tuple[_Entry, ...] | None = None
+    test: tuple[_Entry, ...] | None = None
 
 
-def read_config(path: Path) -> tuple[list[Shard], list[Shard]]:
-    """The shards of train and of dev, from a data config, a list, or a folder with either."""
+def read_config(path: Path, held_out: str = "dev") -> tuple[list[Shard], list[Shard]]:
+    """The shards of train, and of dev or test: from a data config, a list, or their folder."""
     if path.is_dir():
         if not (found := [path / name for name in (CONFIG, LIST) if (path / name).is_file()]):
             raise UserError(
@@ -187,7 +194,7 @@ def read_config(path: Path) -> tuple[list[Shard], list[Shard]]:
             for shard in read_list(_found(name, str(path), path)) * entry.repeat
         ]
 
-    return shards(config.train), shards(config.dev or ())
+    return shards(config.train), shards(getattr(config, held_out) or ())
 
 
 class Corpus(Dataset):

@@ -1,0 +1,66 @@
+"""Which files a source holds out, by the names of its folders, tables and archives."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+_WORDS = {  # a name with several of these, such as `train_val`, counts as the first
+    "train": {"train", "training", "trainset", "trainval", "restval"},
+    "test": {"test", "testing", "testset", "evaluation", "evaluate", "holdout", "heldout"},
+    "valid": {"val", "valid", "validation", "validate", "valset", "dev", "devset", "eval"},
+}
+_FILLERS = {
+    *("set", "data", "dataset", "split", "clean", "other", "a", "b", "image", "images", "img"),
+    *("imgs", "video", "videos", "clips", "audio", "wav", "wavs", "files", "shards"),
+}
+
+Folder = tuple[str, ...]
+
+
+def _words(name: str) -> set[str]:
+    return {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+", name)}
+
+
+def split_in(name: str) -> str | None:
+    """The split that a word of a table's name, an archive's name or a cell stands for."""
+    words = _words(name)
+    return next((split for split, known in _WORDS.items() if words & known), None)
+
+
+def strictest(*splits: str | None) -> str | None:
+    """The split of a file that is in several. One that is held out anywhere is held out."""
+    return next((split for split in ("test", "valid", "train") if split in splits), None)
+
+
+def split_folders(folders: Iterable[Folder], classes: bool) -> dict[Folder, str]:
+    """Find the folders that are splits, such as `train`, `val2017`, `dev-clean` or `seg_test`.
+
+    `test_tube` is none, nor is `train` beside only `bus`. With `classes`, nor is `valid` beside
+    only `invalid`.
+    """
+    children = defaultdict(set)
+    for folder in set(folders):
+        for depth, name in enumerate(folder):
+            children[folder[:depth]].add(name)
+    found: dict[Folder, str] = {}
+    for parent, names in children.items():
+        named = {name: split for name in names if (split := split_in(name))}
+        rest = {name: _words(name) - _FILLERS - set().union(*_WORDS.values()) for name in named}
+        shared = defaultdict(set)  # the splits whose names have the same other words
+        for name, split in named.items():
+            shared[frozenset(rest[name])].add(split)
+        named = {
+            n: s for n, s in named.items() if not rest[n] or len(shared[frozenset(rest[n])]) > 1
+        }
+        splits = set(named.values())
+        if len(named) == len(names) or len(splits) > 1 or (splits != {"train"} and not classes):
+            found |= {(*parent, name): split for name, split in named.items()}
+    return found
+
+
+def split_of(folder: Folder, splits: dict[Folder, str]) -> str | None:
+    return strictest(*(splits.get(folder[: depth + 1]) for depth in range(len(folder))))
+
+
+def without_splits(folder: Folder, splits: dict[Folder, str]) -> Folder:
+    return tuple(name for depth, name in enumerate(folder) if folder[: depth + 1] not in splits)
