@@ -135,6 +135,7 @@ def licence_of(folder: Path) -> str | None:
     parse = need("huggingface_hub").RepoCard
     with suppress(UserError, yaml.YAMLError, ValueError, TypeError):
         text = reading.read_text(folder / "README.md")  # `RepoCard.load` takes no UTF-16 or limit
+        reading.check_extent(text.lstrip().removeprefix("---").partition("\n---")[0], folder)
         front = parse(text).data if text.lstrip().startswith("---") else {}  # or it would warn
         name = front.get("license_name") or front["license"] if "license" in front else None
         return ", ".join(name) if isinstance(name, list) else name and str(name)

@@ -17,6 +17,8 @@ SMALL_BYTES = 1 << 20  # of a card, a job, a config or a caption, and of one lin
 LIST_BYTES = 1 << 30  # of a manifest, a table or a list of prompts
 MAX_DEPTH = 32
 _MAX_VALUES = 200_000  # in a YAML file, with its aliases written out
+_MAX_LETTERS = 2_000_000  # likewise
+_MAX_ALIASES = 1_000
 _PIECE_BYTES = 16 << 20
 
 
@@ -137,29 +139,37 @@ def check_extent(text: str, where: object) -> None:
 
     A few aliases can stand for billions of values, or for themselves.
     """
-    opened: list[tuple[str | None, int, int]] = []  # the anchor, and the count and depth before it
-    anchors: dict[str | None, tuple[int, int]] = {}  # the values and the levels under each
-    count = deepest = 0
+    opened: list[tuple[str | None, int, int, int]] = []  # the anchor, and the totals before it
+    anchors: dict[str | None, tuple[int, int, int]] = {}  # the values, letters and levels in each
+    count = letters = deepest = aliases = 0
     for event in yaml.parse(text, yaml.SafeLoader):
         if isinstance(event, yaml.CollectionStartEvent):
-            anchors[event.anchor] = (_MAX_VALUES, 0)  # until it is closed
-            opened.append((event.anchor, count, deepest))
+            anchors[event.anchor] = (_MAX_VALUES, 0, 0)  # until it is closed
+            opened.append((event.anchor, count, letters, deepest))
             count, deepest = count + 1, len(opened)
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before, outer = opened.pop()
-            anchors[anchor] = (count - before, deepest - len(opened))
+            anchor, values, size, outer = opened.pop()
+            anchors[anchor] = (count - values, letters - size, deepest - len(opened))
             deepest = max(deepest, outer)
         elif isinstance(event, yaml.AliasEvent):
-            values, levels = anchors.get(event.anchor, (1, 0))
-            count, deepest = count + values, max(deepest, len(opened) + levels)
-        else:
-            count += 1
+            values, size, levels = anchors.get(event.anchor, (1, 0, 0))
+            count, letters, aliases = count + values, letters + size, aliases + 1
+            deepest = max(deepest, len(opened) + levels)
+        elif isinstance(event, yaml.ScalarEvent):
+            anchors[event.anchor] = (1, len(event.value), 0)
+            count, letters = count + 1, letters + len(event.value)
         if deepest > MAX_DEPTH or count > _MAX_VALUES:
-            line = event.start_mark.line + 1 if event.start_mark else 1
-            raise UserError(
-                f"{where}, line {line} is nested more than {MAX_DEPTH} deep, or brings the file to "
-                f"more than {_MAX_VALUES:,} values."
-            )
+            fault = f"is nested more than {MAX_DEPTH} deep, or brings the file to more than "
+            fault += f"{_MAX_VALUES:,} values"
+        elif letters > _MAX_LETTERS:
+            fault = f"brings the file to more than {_MAX_LETTERS:,} characters, aliases written out"
+        elif aliases > _MAX_ALIASES:
+            fault = f"brings the file to more than {_MAX_ALIASES:,} aliases"
+        else:
+            continue
+        raise UserError(
+            f"{where}, line {event.start_mark.line + 1 if event.start_mark else 1} {fault}."
+        )
 
 
 def _refuse_surprises(node: yaml.Node | None) -> None:

@@ -99,6 +99,6 @@ def _explain(schema: type, error: ErrorDetails, prefix: str) -> str:
         case "value_error":
             return str(error["ctx"]["error"])
         case "dataclass_type":
-            return f"{key or 'The file'} must be a section of keys, not {value!r}."
+            return f"{key or 'The file'} must be a section of keys, not {value!r:.200}."
     reason = error["msg"].replace("Input should be", "it must be").replace("array", "list")
-    return f"Bad value {key}={json.dumps(value, ensure_ascii=False)}: {reason}."
+    return f"Bad value {key}={json.dumps(value, ensure_ascii=False):.200}: {reason}."

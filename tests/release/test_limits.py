@@ -16,6 +16,9 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(
     f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 30)
 )
 CHAIN = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1, 40))
+LONG = "a: &a " + "x" * 100_000 + "\nb: [" + "*a," * 30 + "]"
+MANY = "a: &a x\noverrides: [" + "*a," * 100_000 + "]"
+MERGES = "a: &a {k: " + "x" * 100_000 + "}\nb: [" + "{<<: *a}," * 30 + "]"
 
 
 def job(path):
@@ -29,6 +32,9 @@ def job(path):
         ("card.yaml", "a: 1\nb: " + "[" * 100_000, load, "line 2 is nested more than 32 deep"),
         ("card.yaml", ALIASES, load, "line 16 .* 200,000 values"),
         ("card.yaml", CHAIN, load, "line 32 is nested"),
+        ("card.yaml", LONG, load, "line 2 .* 2,000,000 characters"),
+        ("job.yaml", MERGES, job, "line 2 .* 2,000,000 characters"),
+        ("job.yaml", MANY, job, "line 2 .* 1,000 aliases"),
         ("job.yaml", "overrides: &a [*a]", job, "line 1 is nested"),
         ("job.yaml", "model_id: 2026-13-45", job, "Cannot read .*month"),
         ("job.json", "[" * 100_000, job, "nested more than 32 deep"),
