@@ -7,6 +7,7 @@ from ..base.errors import UserError
 from ..config.audio_schema import AudioRun
 from ..config.defaults import Node, as_dict
 from ..config.denoiser_schema import DenoiserRun
+from ..config.literals import literal
 from ..config.schema import RunConfig
 from ..config.solvers import SOLVERS, auto_parents, check_config
 from ..config.speech_schema import TTSRun
@@ -38,7 +39,9 @@ def assemble(cfg: RunConfig, world: World, name: str, pins: Pins = None) -> Trai
 
 def get_solver(cfg: Node) -> Solver:
     """Build the solver that `cfg` describes, for one process. It trains no `auto` parent."""
-    run = check_config({key: value for key, value in as_dict(cfg).items() if key != "dora"})
+    run = check_config(
+        {key: literal(value) for key, value in as_dict(cfg).items() if key != "dora"}
+    )
     for key, solver in auto_parents(run).items():
         raise UserError(
             f"{key}=auto needs `dora run`, which trains it. Here, set {key} to a finished "

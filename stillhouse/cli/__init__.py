@@ -184,11 +184,12 @@ def export(
 def fetch(overrides: Overrides = None) -> None:
     """Download every model that a run needs, for offline nodes."""
     from ..config.compose import compose
+    from ..config.literals import literal_overrides
     from ..engine.display import logging_to
     from ..launch.fetch import fetch
     from ..launch.parents import parents_of
 
-    run = compose(overrides or [])
+    run = compose(literal_overrides(overrides or []))
     with logging_to(None):
         found = dict(item for each in (run, *parents_of(run).values()) for item in fetch(each.cfg))
     print(
@@ -204,9 +205,10 @@ def plan(
     gpu_memory: Annotated[float, typer.Option(min=1e-6, help="Each GPU's memory, in GB.")] = 80,
 ) -> None:
     """Predict a run's memory and FLOPs, with no weights and no GPU."""
+    from ..config.literals import literal_overrides
     from ..planning.advice import describe
 
-    for line in describe(overrides or [], gpus, gpu_memory):
+    for line in describe(literal_overrides(overrides or []), gpus, gpu_memory):
         print(line, flush=True)
 
 

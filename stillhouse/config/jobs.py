@@ -3,7 +3,6 @@
 import importlib.util
 import logging
 import math
-import re
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -17,6 +16,7 @@ from ..pipelines.sizes import check_side, latent_frames
 from .compose import compose
 from .job_fields import Job, applying, read_job
 from .job_models import Wan, describe
+from .literals import literal, literal_overrides
 from .overrides import by_key, value_of, written
 
 logger = logging.getLogger(__name__)
@@ -31,16 +31,7 @@ Settings = dict[str, Any]
 def build_training_config(job: Mapping[str, Any], output_dir: str | PathLike[str]) -> DictConfig:
     """The checked config of a job. `dora.dir`, its Dora folder, is `output_dir`."""
     cfg = plain(compose(job_overrides(read_job(job))).cfg)
-    return DictConfig(_literal(cfg | {"dora": {"dir": str(Path(output_dir).expanduser())}}))
-
-
-def _literal(value: Any) -> Any:
-    """Escape `${` in users' text, which OmegaConf would take for an interpolation."""
-    if isinstance(value, dict):
-        return {key: _literal(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_literal(item) for item in value]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+    return DictConfig(literal(cfg | {"dora": {"dir": str(Path(output_dir).expanduser())}}))
 
 
 def job_overrides(job: Job) -> list[str]:
@@ -53,7 +44,7 @@ def job_overrides(job: Job) -> list[str]:
         model = describe(
             "real_score_model_path", job.real_score_model_path
         )  # as the student starts
-    own = by_key(job.overrides)
+    own = by_key(literal_overrides(job.overrides))
     accumulate = value_of("optim.accumulate", own.get("optim.accumulate", ""), is_list=False)
     accumulate = accumulate if isinstance(accumulate, int) else _ACCUMULATE
     settings = {
@@ -76,7 +67,7 @@ def _text(value: Any) -> str:
     """Format a value for an override. Paths and names need no Hydra quotes."""
     if not isinstance(value, str):
         return written(value)
-    return written(_literal(value)) if value[0] in "'\"" else str(_literal(value))
+    return written(literal(value)) if value[0] in "'\"" else str(literal(value))
 
 
 def _data(job: Job, model: Wan | None) -> Settings:

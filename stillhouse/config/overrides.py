@@ -23,7 +23,7 @@ _TEXT_KEYS = (
     "resume_from",
     "compression_model_checkpoint",
 )
-_TEXT_PATTERNS = (
+TEXT_PATTERNS = (
     *_TEXT_KEYS,
     *(f"datasource.{key}" for key in ("kind", "train", "valid", "evaluate", "generate")),
     "metrics.*.model",
@@ -62,7 +62,7 @@ def by_key(argv: Sequence[str]) -> dict[str, str]:
 
 def value_of(key: str, text: str, is_list: bool) -> Any:
     quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
-    if any(fnmatchcase(key, pattern) for pattern in _TEXT_PATTERNS) and not quoted:
+    if any(fnmatchcase(key, pattern) for pattern in TEXT_PATTERNS) and not quoted:
         return None if text == "null" else text
     levels = itertools.accumulate((c in "[{") - (c in "]}") for c in text)
     if not quoted and max(levels, default=0) > reading.MAX_DEPTH:

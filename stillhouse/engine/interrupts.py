@@ -1,8 +1,10 @@
 """Turns signals and a nearing time limit into a stop that all ranks take at the same point."""
 
 import math
+import multiprocessing
 import os
 import signal
+import threading
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -23,6 +25,21 @@ class Stopped(Exception):
     def __init__(self, number: int, requeue: bool) -> None:
         super().__init__(number, requeue)
         self.number, self.requeue = number, requeue
+
+
+def exit_with_parent() -> None:
+    """In a loader's worker, exit as soon as the trainer is gone.
+
+    torch's own watch misses a trainer that dies while the worker starts, and leaves a worker with a
+    full pipe waiting for ever.
+    """
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 class Interrupts:

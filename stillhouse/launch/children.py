@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -21,6 +22,7 @@ from .processes import RENDEZVOUS
 
 Child = subprocess.Popen[bytes]
 POLL_S = 0.1
+_LAUNCHER = "STILLHOUSE_LAUNCHER"  # the id of the process that started this one
 _GRACE_S = 3  # for the other ranks to report a failure before they are killed
 
 
@@ -29,11 +31,23 @@ def start_run(arguments: Sequence[str], env: Mapping[str, str], log: Path | None
     with log.open("ab") if log else nullcontext() as output:
         return subprocess.Popen(
             [sys.executable, "-m", "dora", "-P", "stillhouse", "run", *arguments],
-            env=os.environ | dict(env),
+            env=os.environ | dict(env) | {_LAUNCHER: str(os.getpid())},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
         )
+
+
+def stop_with_launcher() -> None:
+    """In a child of `start_run`, stop as on TERM once the launcher is gone, however it died."""
+
+    def watch(launcher: int) -> None:
+        while os.getppid() == launcher:
+            time.sleep(POLL_S)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    if launcher := os.environ.pop(_LAUNCHER, None):
+        threading.Thread(target=watch, args=(int(launcher),), daemon=True).start()
 
 
 @contextmanager
@@ -65,6 +79,7 @@ def supervising() -> Iterator[tuple[list[Child], list[int]]]:
 
 def start_ranks(main: DecoratedMain, argv: Sequence[str], count: int | None = None) -> NoReturn:
     """Run `dora run -d`. Dora's version ignores TERM, and returns before its workers save."""
+    stop_with_launcher()
     count = count or torch.cuda.device_count()
     if count < 1:
         raise UserError(

@@ -17,8 +17,10 @@ from omegaconf import OmegaConf
 from ..base import files
 from ..base.schema import plain
 from ..config.compose import EXECUTION_KEYS, Composed, compose
+from ..config.literals import literal, literal_setting
 from ..config.overrides import GROUPS, written
 from . import cluster
+from .children import stop_with_launcher
 from .processes import exit_on_failure
 from .run import launch
 
@@ -32,6 +34,7 @@ class Main(DecoratedMain):  # type: ignore[misc]
         self.main_module, self._full_name = "train", "stillhouse.train.main"
 
     def __call__(self) -> None:
+        stop_with_launcher()
         with exit_on_failure():
             launch(self, self._get_argv())
 
@@ -40,7 +43,8 @@ class Main(DecoratedMain):  # type: ignore[misc]
 
     def xp_of(self, run: Composed) -> XP:
         argv = [f"{key}={text}" for key, text in run.overrides.items()]
-        return XP(self.dora, OmegaConf.create(plain(run.cfg)), argv, list(run.delta.items()))
+        cfg = OmegaConf.create(literal(plain(run.cfg)))
+        return XP(self.dora, cfg, argv, list(run.delta.items()))
 
     def init_xp(self, xp: XP) -> XP:
         """Keep the arguments for `dora run -f SIG`, less those that are meant for one call."""
@@ -53,7 +57,10 @@ class Main(DecoratedMain):  # type: ignore[misc]
         if isinstance(arg, str | os.PathLike):
             return [os.fspath(arg)]
         if isinstance(arg, dict):
-            return [f"{k}={v if k in GROUPS else written(v)}" for k, v in arg.items()]
+            return [
+                f"{k}={v if k in GROUPS else written(literal_setting(k, v))}"
+                for k, v in arg.items()
+            ]
         return [argument for part in arg for argument in self.value_to_argv(part)]
 
     def get_name_parts(self, xp: XP) -> OrderedDict[str, Any]:

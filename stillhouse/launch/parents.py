@@ -4,6 +4,7 @@ from ..base.errors import UserError
 from ..builders.context import named_models
 from ..cards.dependency_copies import SMALL_BYTES
 from ..config.compose import Composed, compose, matches
+from ..config.literals import literal
 from ..config.overrides import written
 from ..config.solvers import auto_parents
 
@@ -27,7 +28,7 @@ def parents_of(child: Composed) -> dict[str, Composed]:
         own = []
         if key == "student":  # it must be the same kind of model, under the same teacher
             own = [f"{k}={text}" for k, text in child.overrides.items() if matches(k, _TAUGHT)]
-            own.append(f"teacher={written(getattr(child.cfg, 'teacher', None))}")
+            own.append(f"teacher={written(literal(getattr(child.cfg, 'teacher', None)))}")
         parents[key] = compose([f"solver={solver}", *inherited, *own])
     return parents
 

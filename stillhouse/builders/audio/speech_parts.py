@@ -9,6 +9,7 @@ import torch.distributed as dist
 from ...base.devices import pick_device
 from ...base.errors import UserError
 from ...config.defaults import Node, as_dict
+from ...config.literals import literal
 from ...config.schema import CODEC
 from ...config.solvers import check_config
 from ...config.speech_schema import TTSRun
@@ -39,7 +40,8 @@ def build_dataloaders(cfg: Node, tokenizer: Any) -> tuple[Iterator[Any], list[Sp
 
 
 def _context(cfg: Node, shared: bool) -> SpeechContext:
-    run = check_config({k: v for k, v in as_dict(cfg).items() if k != "dora"} | {"solver": "tts"})
+    given = {key: literal(value) for key, value in as_dict(cfg).items() if key != "dora"}
+    run = check_config(given | {"solver": "tts"})
     assert isinstance(run, TTSRun)
     ranks = (dist.get_rank(), dist.get_world_size()) if shared and dist.is_initialized() else (0, 1)
     ctx = SpeechContext(run, World(pick_device(run.device), *ranks), run.solver)
