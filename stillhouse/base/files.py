@@ -1,5 +1,6 @@
 """Finding and hashing files, and writing them so that a crash leaves the old or the new."""
 
+import fcntl
 import hashlib
 import json
 import math
@@ -7,15 +8,17 @@ import os
 import secrets
 import shutil
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from .errors import UserError
+from .layout import CARD
 
 PACKAGE = Path(__file__).parent.parent
 YAML_SUFFIXES = (".yaml", ".yml")
 
+_NAME_LETTERS = 50  # of a name, in its hidden twin's, which must fit in 255 bytes too
 _READ_WHOLE_BYTES = 1 << 30
 _SAMPLE_BYTES = 4 << 10
 _SAMPLE_EVERY_BYTES = 8 << 20
@@ -49,7 +52,7 @@ def sync(path: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a hidden file to write, which then takes the place of `path`."""
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    partial = path.with_name(f".{path.name[:_NAME_LETTERS]}.{secrets.token_hex(4)}.partial")
     try:
         yield partial
         sync(partial)
@@ -129,14 +132,53 @@ def digest(paths: Sequence[Path]) -> str:
     return result.hexdigest()
 
 
+def check_vacant(folder: Path) -> None:
+    """Refuse a folder that holds anything but what an interrupted `appearing` has left."""
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder} is a file. Name a new folder.")
+    if held := sorted(set(folder.iterdir() if folder.exists() else ()) - {_staging(folder)}):
+        raise UserError(f"{folder} is not empty: it holds {held[0].name}. Name a new folder.")
+
+
 @contextmanager
 def appearing(folder: Path) -> Iterator[Path]:
-    """Yields a hidden folder to fill, which then becomes `folder`: whole, or not at all."""
-    partial = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir(parents=True)
+    """Yields a hidden folder to fill, which then becomes `folder`: whole, or not at all.
+
+    An empty `folder` stays, since it may be a mount or someone's working folder. The entries move
+    into it, the card last.
+    """
+    (partial := _staging(folder)).mkdir(parents=True, exist_ok=True)
+    with _alone_in(partial, folder):
+        try:
+            for stale in list(partial.iterdir()):
+                shutil.rmtree(stale) if stale.is_dir() else stale.unlink()
+            yield partial
+            check_vacant(folder)
+            if folder.exists():
+                for entry in sorted(partial.iterdir(), key=lambda path: path.name == CARD):
+                    entry.rename(folder / entry.name)
+            else:
+                partial.rename(folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+
+def _staging(folder: Path) -> Path:
+    """The hidden folder where `appearing` writes: in `folder` if that exists, or else beside it."""
+    tag = hashlib.sha256(os.fsencode(folder.name)).hexdigest()[:8]
+    return (folder if folder.exists() else folder.parent) / f".stillhouse-{tag}.partial"
+
+
+@contextmanager
+def _alone_in(partial: Path, folder: Path) -> Iterator[None]:
+    """Lock `partial`, so that a second writer of `folder` does not take it for a leftover."""
+    descriptor = os.open(partial, os.O_RDONLY)
     try:
-        yield partial
-        partial.rename(folder)
+        with suppress(OSError):  # some file systems have no locks
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UserError(f"Another process is writing {folder}.") from None
+        yield
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        os.close(descriptor)

@@ -25,18 +25,17 @@ _DIFFUSERS_WEIGHTS = "diffusion_pytorch_model.safetensors"
 
 def export(saved: SavedModel, out: Path, merge: bool = False) -> None:
     """Export a model. Unless `merge`, adapters stay apart where a stock pipeline can load them."""
-    out, card = out.expanduser().absolute(), saved.card
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UserError(f"{out} is not empty. Name a new folder.")
+    out, card = out.expanduser().resolve(), saved.card
+    files.check_vacant(out)
     if card.family.task != "denoiser":
-        with files.appearing(out.resolve()) as folder:
+        with files.appearing(out) as folder:
             return write_audio_model(saved, folder)
     model, encoders = saved.empty(), saved.encoders
     fill(model, saved.tensors(), saved.weights)  # on the meta device, this only checks them
     # diffusers runs no sparse or causal attention, and no video pipeline without a VAE.
     plain = not (model.causal or model.additions())
     stock = card.family if plain and isinstance(card.family, DiffusersFamily) else None
-    with files.appearing(out.resolve()) as folder:
+    with files.appearing(out) as folder:
         code = None
         if stock and not (model.makes_video and not (encoders and encoders.vae)):
             sampling, apart = stock_sampling(card, model, encoders), stock.loads_lora and not merge

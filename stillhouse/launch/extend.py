@@ -4,6 +4,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..base import files
 from ..base.errors import UserError
 from ..base.layout import CARD, HISTORY, METRICS, RECORD, WEIGHTS, saved_steps, step_folder
 from ..cards.card import ModelCard
@@ -50,7 +51,8 @@ def copy_state(source: Source, run: Path, card: ModelCard) -> None:
     """Copy the logs, then atomically the checkpoint to go on from and the best before it."""
     for name in (HISTORY, METRICS):
         if (source.run / name).exists():
-            shutil.copyfile(source.run / name, run / name)
+            with files.replacing(run / name) as unfinished:
+                shutil.copyfile(source.run / name, unfinished)
     best = resolve(source.run).card.step if (source.run / CARD).exists() else source.step
     staging = partial(run / "checkpoints")
     shutil.rmtree(staging, ignore_errors=True)
