@@ -1,11 +1,16 @@
 """`stillhouse sample`: writes a saved model's samples to files."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ..base import hub
 from ..base.errors import UserError
+from ..cards.references import path_of, resolve
+from ..cards.saved import SavedModel
 from ..modalities.kinds import MODALITIES, modality_of_pipeline
 from ..pipelines.loading import load
+from .outputs import writing
 
 
 def write_samples(
@@ -16,12 +21,31 @@ def write_samples(
     loading: dict[str, Any],
     sampling: dict[str, Any],
 ) -> None:
-    if output.suffix.lower() not in {modality.suffix for modality in MODALITIES}:
+    output = output.expanduser()
+    by_suffix = {modality.suffix: modality for modality in MODALITIES}
+    if not (asked := by_suffix.get(output.suffix.lower())):
         raise UserError(f"{output} must end in .png for images, .mp4 for videos or .wav for audio.")
-    modality = modality_of_pipeline(pipe := load(ref, **loading))
-    if output.suffix.lower() != modality.suffix:
-        raise UserError(
-            f"This model makes {modality.name}, so {output} must end in {modality.suffix}."
-        )
     options = {key: value for key, value in sampling.items() if value is not None}
-    print(*modality.write(pipe, prompts, count, options, output), sep="\n")
+
+    def inputs() -> Iterator[Path]:
+        yield from (value for value in options.values() if isinstance(value, Path))
+        yield from _files_of(resolve(ref, loading.get("step")))
+
+    with writing(asked.paths(prompts, count, output), inputs()):
+        modality = modality_of_pipeline(pipe := load(ref, **loading))
+        if asked.suffix != modality.suffix:
+            raise UserError(
+                f"This model makes {modality.name}, so {output} must end in {modality.suffix}."
+            )
+        print(*modality.write(pipe, prompts, count, options, output), sep="\n")
+
+
+def _files_of(saved: SavedModel) -> Iterator[Path]:
+    """A model's weights, the cards and settings around them, and those of the models it needs."""
+    yield from hub.shards_of(saved.weights)
+    yield (named := path_of(saved.source or saved.reference))
+    samples = {modality.suffix for modality in MODALITIES}
+    for folder in (saved.weights.parent, named):
+        yield from (path for path in folder.glob("*") if path.suffix.lower() not in samples)
+    for other in filter(None, [saved.base, saved.codec]):
+        yield from _files_of(other)

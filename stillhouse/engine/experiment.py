@@ -243,12 +243,13 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
 
     def _evaluate(self, name: str) -> dict[str, Any]:
         with self._stage(name) as stage:
-            return dict(self.solver.evaluate(stage))
+            return dict(stage.scored(lambda: self.solver.evaluate(stage)))
 
     def _generate(self, step: int) -> dict[str, Any]:
         (self.folder / SAMPLES).mkdir(exist_ok=True)
         with self._stage("generate") as stage:
-            path = self.solver.generate(stage, step_folder(self.folder, step, SAMPLES))
+            stem = step_folder(self.folder, step, SAMPLES)
+            path, _ = stage.watch(lambda: self.solver.generate(stage, stem))
         return {"samples": str(path.relative_to(self.folder))}
 
     def log_metrics(self, stage_name: str, metrics: dict[str, Any], formatter: Any = None) -> None:

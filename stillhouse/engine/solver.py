@@ -1,6 +1,8 @@
 """The protocol that a solver implements, and the `Stage` that the engine passes to it."""
 
 import functools
+import logging
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +11,12 @@ from typing import Any, Protocol, TypeVar, runtime_checkable
 import torch
 from torch import Tensor
 
+from ..base.finite import tolerating
 from ..base.rng import Rng
 from .learner import Learner, Metrics, precision
 from .world import World, split
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Scores = dict[str, float]  # a baseline's are named "<baseline>/<score>"
@@ -42,6 +47,22 @@ class Stage:
                 result = function(rows or batch[:1], bool(rows) and self.world.reports_samples)
             results += self.world.gather(result)
         return results
+
+    def watch(self, function: Callable[[], T]) -> tuple[T, bool]:
+        """Call `function`, and tell whether its samples were finite on every rank. If not, warn."""
+        result, sound = tolerating(function)
+        if not (sound := all(self.world.gather(sound))):
+            logger.warning(
+                "The stage `%s` made samples that are not finite (NaN or infinity). Their scores "
+                "are nan, and their files are blank or meaningless. The model may have diverged.",
+                self.name,
+            )
+        return result, sound
+
+    def scored(self, function: Callable[[], Scores]) -> Scores:
+        """The scores that `function` gives, or NaN for each if its samples were not finite."""
+        scores, sound = self.watch(function)
+        return scores if sound else dict.fromkeys(scores, math.nan)
 
     def add_up(
         self, function: Callable[[range], Sequence[Tensor]], count: int, batch_size: int

@@ -3,12 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from ..base.errors import UserError
 from ..pipelines.audio import CodesPipeline, DecoderPipeline
 from ..pipelines.lm import LMPipeline
-from ..pipelines.sounds import waveform, write_wav
+from ..pipelines.long_files import reconstructed
+from ..pipelines.sounds import duration_of, write_pieces, write_wav
 from ..pipelines.speech import SpeechPipeline
 from .modality import Modality
 
@@ -22,7 +21,16 @@ class Audio(Modality):
     ) -> list[Path]:
         self.check_options(pipe, options)
         captions = [prompt for prompt in prompts for _ in range(count)] or count
-        return _write_wavs(pipe.generate(captions, **options), path, pipe.sample_rate)
+        clips, paths = pipe.generate(captions, **options), self.paths(prompts, count, path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        for clip, own in zip(clips, paths, strict=True):
+            write_wav(clip, own, pipe.sample_rate)
+        return paths
+
+    def paths(self, prompts: list[str], count: int, path: Path) -> list[Path]:
+        """A file for each clip. Those after the first are numbered from 2."""
+        numbers = range(2, max(len(prompts), 1) * count + 1)
+        return [path, *(path.with_stem(f"{path.stem}_{n}") for n in numbers)]
 
 
 class Speech(Audio):
@@ -41,15 +49,8 @@ class Reconstructions(Audio):
         samples = isinstance(pipe, DecoderPipeline)
         if spare := given.keys() - ({"seed", "steps"} if samples else {"seed"}):
             raise UserError(f"--{min(spare).replace('_', '-')} does not apply to this model.")
-        wav = waveform(source, "--audio-prompt", pipe.sample_rate, pipe.channels)
-        result = pipe.decode(pipe.encode(wav[None]), **(given if samples else {}))
-        return _write_wavs([result[0, :, : wav.shape[1]]], path, pipe.sample_rate)
-
-
-def _write_wavs(clips: list[Tensor], first: Path, sample_rate: int) -> list[Path]:
-    """Write a file for each clip. Those after the first are numbered from 2."""
-    first.parent.mkdir(parents=True, exist_ok=True)
-    paths = [first, *(first.with_stem(f"{first.stem}_{n}") for n in range(2, len(clips) + 1))]
-    for clip, path in zip(clips, paths, strict=True):
-        write_wav(clip, path, sample_rate)
-    return paths
+        length = duration_of(source) * pipe.sample_rate
+        pieces = reconstructed(pipe, source, **(given if samples else {}))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_pieces(pieces, path, pipe.sample_rate, pipe.channels, length)
+        return [path]

@@ -89,10 +89,13 @@ class AudioLMEvaluator:
                 found += tallies(measures, list(map(self._decoded, estimates[name], against)))
             return found
 
-        totals, scores = iter(self._add_up(stage, sums)), Scores()
-        for name, measures in wanted.items():
-            scores |= scores_of(measures, [next(totals) for _ in measures], name)
-        return scores
+        def measured() -> Scores:
+            totals, scores = iter(self._add_up(stage, sums)), Scores()
+            for name, measures in wanted.items():
+                scores |= scores_of(measures, [next(totals) for _ in measures], name)
+            return scores
+
+        return stage.scored(measured)
 
     def samples(self, stage: Stage, model: AudioLM, folder: Path) -> Path:
         """Write each caption's text, a sample, any real clip of it, and a spectrogram."""

@@ -1,5 +1,6 @@
 """How any distilled model is evaluated: beside its teacher, and beside a control."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -45,7 +46,9 @@ class Comparison:
         assert cache
         if not stage.world.on_main(cache.exists):
             own = replace(stage, name="evaluate", rng=Rng("teacher", device=stage.world.device))
-            features = self.evaluator.features(own, self.teacher)
+            features, sound = own.watch(lambda: self.evaluator.features(own, self.teacher))
+            if not sound:  # so that no cache keeps them, and no score counts against them
+                return features * math.nan
             cache.parent.mkdir(parents=True, exist_ok=True)
             stage.world.on_main(lambda: write_tensors({"features": features}, cache, {}))
         return stage.world.on_main(lambda: load_file(cache)["features"])

@@ -1,6 +1,5 @@
 """Scores and previews for any solver that samples from a denoiser."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from ..base.condition import Condition
 from ..base.errors import UserError
+from ..base.finite import checked
 from ..data.batch import Dataset, no_labels
 from ..data.images import class_labels
 from ..engine.solver import Scores, Stage
@@ -95,20 +95,21 @@ class Evaluator:
         """
         if (scorer := self.scorer) is None:
             return {}
-        fake = self.features(stage, generator)
-        real = reference(stage) if reference else self._real_features(stage, scorer)
 
-        def score() -> Scores:
+        def sample_and_score() -> Scores:
+            fake = checked(self.features(stage, generator))
+            real = checked(reference(stage)) if reference else self._real_features(stage, scorer)
+            return stage.world.on_main(lambda: score(fake, real))
+
+        def score(fake: Tensor, real: Tensor) -> Scores:
             examples, labels = self.splits[stage.name].examples, None
             if self.space.takes != "nothing" and not reference:
                 labels = no_labels(len(fake))
             if labels is not None and examples.classes and not examples.text_width:
                 labels = labels_of(examples, len(examples))
-            if not fake.isfinite().all():
-                return dict.fromkeys(scorer(fake.nan_to_num(0, 0, 0), real, labels), math.nan)
             return scorer(fake, real, labels)
 
-        scores = stage.world.on_main(score)
+        scores = stage.scored(sample_and_score)
         return {f"{baseline}/{k}" if baseline else k: value for k, value in scores.items()}
 
     def features(self, stage: Stage, generator: Generator) -> Tensor:

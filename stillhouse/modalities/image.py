@@ -8,12 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..base import files
 from ..base.condition import Condition
 from ..data.batch import Dataset
 from ..engine.solver import Stage
 from ..pipelines.images import ImagePipeline
-from ..pipelines.pictures import row_name, side_by_side, tile
+from ..pipelines.pictures import row_name, side_by_side, tile, write_png
 from .evaluator import Deferred, Evaluator, labels_of
 from .modality import DenoisedModality
 
@@ -40,8 +39,7 @@ class ImageEvaluator(Evaluator):
         return stage.world.on_main(write)
 
     def write_sheet(self, panels: Mapping[str, Tensor], names: list[str], stem: Path) -> Path:
-        with files.replacing(path := stem.with_suffix(".png")) as unfinished:
-            side_by_side(panels, names).save(unfinished, "PNG")
+        write_png(side_by_side(panels, names), path := stem.with_suffix(".png"))
         return path
 
     def _rows(self, examples: Dataset) -> tuple[list[str], Condition, list[list[int]]]:
@@ -75,4 +73,4 @@ class Images(DenoisedModality):
         self, pipe: Any, prompts: list[str] | int, options: dict[str, Any], path: Path
     ) -> None:
         images = pipe.generate(prompts, **options)
-        tile(images, columns=math.ceil(math.sqrt(len(images)))).save(path, "PNG")
+        write_png(tile(images, columns=math.ceil(math.sqrt(len(images)))), path)

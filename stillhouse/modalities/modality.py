@@ -24,6 +24,10 @@ class Modality:
         """Make `count` samples for each prompt, or in all, and return the files written."""
         raise NotImplementedError
 
+    def paths(self, prompts: list[str], count: int, path: Path) -> list[Path]:
+        """The files that `write` may write."""
+        return [path]
+
     def check_options(self, pipe: Any, options: dict[str, Any]) -> None:
         for key in options.keys() - inspect.signature(pipe.generate).parameters.keys():
             flag = key.replace("_", "-")

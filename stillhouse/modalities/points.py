@@ -6,10 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from ..base import files
 from ..engine.solver import Stage
 from ..metrics.points import PointScorer
-from ..pipelines.pictures import scatter_plots, side_by_side, tile
+from ..pipelines.pictures import scatter_plots, side_by_side, tile, write_png
 from ..pipelines.points import PointPipeline
 from .evaluator import Deferred, Evaluator, Scorer
 from .modality import DenoisedModality
@@ -31,8 +30,7 @@ class PointEvaluator(Evaluator):
             plots = scatter_plots(list((real | panels).values()))
             sheet = side_by_side(dict(zip(real | panels, plots.split(1), strict=True)), [""])
             metadata.write(stem)
-            with files.replacing(path := stem.with_suffix(".png")) as unfinished:
-                sheet.save(unfinished, "PNG")
+            write_png(sheet, path := stem.with_suffix(".png"))
             return path
 
         return stage.world.on_main(write)
@@ -51,4 +49,4 @@ class Points(DenoisedModality):
     def render(
         self, pipe: Any, prompts: list[str] | int, options: dict[str, Any], path: Path
     ) -> None:
-        tile(scatter_plots([pipe.generate(prompts, **options)]), columns=1).save(path, "PNG")
+        write_png(tile(scatter_plots([pipe.generate(prompts, **options)]), columns=1), path)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..base.finite import checked
 from ..base.rng import Rng
 from ..data.audio.segments import Segments
 from ..engine.solver import Scores, Stage
@@ -54,14 +55,15 @@ class ReconstructionEvaluator:
                 used[:] = [(used or [seen])[0].scatter(1, codes, True)]
             return tallies(measures, [clip])
 
-        scores = scores_of(
-            measures, stage.add_up(sums, len(segments), stage.world.data_size), baseline
-        )
-        if used and not baseline:
-            scores["codes_used"] = float(
-                torch.stack(stage.world.gather(used[0])).any(0).double().mean()
-            )
-        return scores
+        def measured() -> Scores:
+            totals = stage.add_up(sums, len(segments), stage.world.data_size)
+            scores = scores_of(measures, totals, baseline)
+            if used and not baseline:
+                seen = torch.stack(stage.world.gather(used[0])).any(0)
+                scores["codes_used"] = float(seen.double().mean())
+            return scores
+
+        return stage.scored(measured)
 
     def samples(self, stage: Stage, player: Player, folder: Path) -> Path:
         """Write each clip's original, its reconstruction, and a spectrogram of both."""
@@ -92,5 +94,5 @@ class ReconstructionEvaluator:
             other = segments.clip((index + 1) % len(segments))
             given = other[:, torch.arange(wav.shape[1]) % other.shape[1]]
         played = player(given[None].to(stage.world.device), stage.rng.at(range(index, index + 1)))
-        estimate = played.wav[0, :, : wav.shape[1]].float().cpu()
+        estimate = checked(played.wav[0, :, : wav.shape[1]].float().cpu())
         return Clip(estimate, self.band(wav), segments.sample_rate), played

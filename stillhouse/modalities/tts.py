@@ -71,7 +71,8 @@ class TTSEvaluator:
             )
             return tallies(self.measures, list(clips))
 
-        return scores_of(self.measures, stage.add_up(sums, len(utterances), self.batch_size), name)
+        count, size = len(utterances), self.batch_size
+        return stage.scored(lambda: scores_of(self.measures, stage.add_up(sums, count, size), name))
 
     def samples(self, stage: Stage, folder: Path) -> Path:
         """Write each text's sample, any real clip, and a spectrogram; with no codec, tokens."""
@@ -97,7 +98,8 @@ class TTSEvaluator:
                     write_clips(clips, stem, speaker.codec.sample_rate, lines[row].text)
                 else:
                     files.write_text(stem.with_suffix(".txt"), lines[row].text + "\n")
-                    np.save(stem.with_suffix(".npy"), codes)
+                    with files.replacing(stem.with_suffix(".npy")) as path, path.open("wb") as file:
+                        np.save(file, codes)
 
         stage.share(write, len(lines), self.batch_size)
         stage.world.on_main(lambda: metadata.write(folder))

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..base.errors import UserError
 from ..base.extras import need
+from ..base.finite import check_output, checked
 from ..base.rng import Rng
 from ..base.schema import parse
 from ..cards.card import ModelCard
@@ -37,6 +38,14 @@ def load_audio_model(
     return model.requires_grad_(False).eval()
 
 
+def load_codec(saved: SavedModel, device: torch.device, dtype: torch.dtype = torch.float32) -> Any:
+    """Load a codec for inference. It refuses non-finite latents, which codes would hide."""
+    codec = load_audio_model(saved, device, dtype)
+    for part in codec.children():
+        part.register_forward_hook(check_output)
+    return codec
+
+
 class CodesPipeline:
     """The base of the codec and decoder pipelines: the codec's rates, and its encoder."""
 
@@ -54,6 +63,8 @@ class CodesPipeline:
             raise UserError(
                 f"encode takes floats [B, {self.channels}, T], not {wav.dtype} {list(wav.shape)}."
             )
+        if not wav.isfinite().all():
+            raise UserError("encode takes finite floats, and was given NaN or infinity.")
         if not wav.numel():
             frames = -(-wav.shape[2] // self.codec.hop)
             return torch.zeros(len(wav), self.num_codebooks, frames, device=self.device).long()
@@ -105,7 +116,7 @@ class DecoderPipeline(CodesPipeline):
             return self._nothing(codes)
         bands = [(model, replace(own, steps=steps or own.steps)) for model, own in self.bands]
         rng = Rng(int(seed), "sample", rows=range(len(codes)), device=self.device)
-        return decode_by_diffusion(bands, self.codec, codes, rng).clamp(-1, 1)
+        return checked(decode_by_diffusion(bands, self.codec, codes, rng)).clamp(-1, 1)
 
 
 def decode_by_diffusion(
@@ -136,7 +147,7 @@ def load_audio(
     """Load the pipeline of a codec, or of every band of one diffusion decoder."""
     first = models[0]
     if len(models) == 1 and first.card.family.task in CODECS:
-        return CodecPipeline(load_audio_model(first, device, dtype), first.card, device)
+        return CodecPipeline(load_codec(first, device, dtype), first.card, device)
     for saved in models:
         if saved.card.family.task != "decoder" or not (saved.card.codec and first.card.codec):
             raise UserError(f"{saved.reference} is not a band of a diffusion decoder.")
@@ -158,4 +169,4 @@ def load_audio(
         for saved in models
     ]
     assert first.codec
-    return DecoderPipeline(bands, load_audio_model(first.codec, device, dtype), first.card, device)
+    return DecoderPipeline(bands, load_codec(first.codec, device, dtype), first.card, device)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..base.condition import Condition
+from ..base.finite import checked
 from ..base.rng import send
 from ..data.batch import Dataset, Rows
 from ..models.base import Takes
@@ -47,7 +48,7 @@ class LatentSpace:
 
     def decode(self, x: Tensor) -> Tensor:
         """Decode a model's samples. With no VAE, they are taken as they are."""
-        x = self.encoders.decode(x) if self.encoders else x
+        x = checked(self.encoders.decode(checked(x)) if self.encoders else x)
         return x.clamp(-1, 1) if self.bounded else x
 
     def real(self, examples: Dataset, indices: list[int]) -> Tensor:

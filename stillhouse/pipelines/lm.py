@@ -11,9 +11,10 @@ from ..base.errors import UserError
 from ..base.rng import Rng
 from ..base.schema import Positive, parse
 from ..cards.saved import SavedModel
+from ..models.audio.chroma import chroma_hop
 from ..models.encoders import Encoders
 from ..models.musicgen.tokens import TokenSampler
-from .audio import load_audio_model
+from .audio import load_audio_model, load_codec
 from .calls import MAX_DURATION_S, changed, keys_of, number
 from .coding import decoded
 from .lm_preprocessor import AudioLMPreprocessor
@@ -21,6 +22,8 @@ from .sizes import is_count
 from .sounds import Sounds, for_each
 
 _BATCH_SIZE = 16
+_CHROMA_MARGIN = 4  # frames, which is the width of one frame's window
+_LONGEST_PROMPT_S = 600  # it is encoded and decoded whole
 _EXTENSION = 0.6  # of a window, that follows an audio prompt at the least
 
 
@@ -30,7 +33,7 @@ class LMPipeline:
             raise UserError(f"The card of {saved.reference} must name its codec and its encoders.")
         self.card, self.device = saved.card, device
         self.model = load_audio_model(saved, device, dtype)
-        codec = load_audio_model(saved.codec, device)
+        codec = load_codec(saved.codec, device)
         self.sample_rate, self.channels = codec.sample_rate, codec.channels
         self._preprocessor = AudioLMPreprocessor(
             self.model.config, codec, Encoders(saved.card.encoders, device)
@@ -65,10 +68,10 @@ class LMPipeline:
             self._sampler, guidance=guidance, temperature=temperature, top_k=top_k, top_p=top_p
         )
         captions, preprocessor = _captions(prompts), self._preprocessor
-        melodies, beginnings = (
-            for_each(sounds, name, len(captions), self.sample_rate, self.channels)
-            for name, sounds in (("melody", melody), ("audio_prompt", audio_prompt))
-        )
+        form = (len(captions), self.sample_rate, self.channels)
+        beginnings = for_each(audio_prompt, "audio_prompt", *form, _LONGEST_PROMPT_S)
+        longest_s = self._duration(duration, max(x.shape[1] for x in beginnings) / self.sample_rate)
+        melodies = for_each(melody, "melody", *form, self._heard_s(longest_s), cut=True)
         rngs = [Rng(*key, rows=range(1), device=self.device) for key in keys_of(captions, seed)]
         alike = defaultdict(list)
         for row, beginning in enumerate(beginnings):
@@ -95,6 +98,11 @@ class LMPipeline:
                         :, : max(round(seconds * self.sample_rate), 1)
                     ]
         return [clips[row] for row in range(len(captions))]
+
+    def _heard_s(self, duration_s: float) -> float:
+        """How much of a melody can bear on a clip: up to the end of the last window's chroma."""
+        frames = (self.model.config.melody_frames or 0) + _CHROMA_MARGIN
+        return duration_s + float(frames * chroma_hop(self.sample_rate) / self.sample_rate)
 
     def _duration(self, wanted: float | None, given_s: float) -> float:
         window_s = self._sampler.window_s

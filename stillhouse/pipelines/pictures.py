@@ -3,16 +3,24 @@
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
+from ..base import files
+
 _CELL = 32  # smaller images are enlarged to about this many pixels
 _MARGIN = 12
 _TEXT = 16
 _PLOT = 256  # pixels along each side of a scatter plot
+
+
+def write_png(picture: Image.Image, path: Path) -> None:
+    with files.replacing(path) as partial:
+        picture.save(partial, "PNG")
 
 
 def tile(images: Tensor, columns: int, gap: int = 0, zoom: int = 1) -> Image.Image:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..base.condition import Condition
 from ..base.errors import UserError
+from ..base.finite import checked
 from ..base.rng import Rng, StockRng
 from ..cards.card import ModelCard
 from ..data.images import class_labels
@@ -65,7 +66,7 @@ class Pipeline:
         for start in range(0, len(cond), size):
             rows = range(start, min(start + size, len(cond)))
             x = generator(cond[start : rows.stop].to(self.device), self._rng(seed, rows, len(cond)))
-            samples.append(self._encoders.decode(x) if self._encoders else x)
+            samples.append(checked(self._encoders.decode(checked(x)) if self._encoders else x))
         return torch.cat(samples)
 
     def _rng(self, seed: int, rows: range, total: int) -> Rng:

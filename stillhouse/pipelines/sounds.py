@@ -1,6 +1,8 @@
 """Reads waveforms in [-1, 1] from users' inputs, and writes them as files and spectrograms."""
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any, cast
@@ -13,9 +15,12 @@ from torch import Tensor
 from ..base import files
 from ..base.errors import UserError
 from ..base.extras import need
-from ..data.audio.files import converted, read_audio
+from ..data.audio.files import converted, read_audio, read_header
 from ..data.tables import tidy
 from ..losses.spectra import MelConfig
+from .pictures import write_png
+
+logger = logging.getLogger(__name__)
 
 Sound = str | PathLike[str] | Tensor
 Sounds = Sound | Sequence[Sound | None]
@@ -23,37 +28,83 @@ Sounds = Sound | Sequence[Sound | None]
 _SIZE = (640, 160)
 _TITLE = 22
 _RANGE_DB = 70
+_WAV_SAMPLES = 2_140_000_000  # of 16 bits, in the 4 GB that a WAV header can count
 
 
 def for_each(
-    sounds: Sounds | None, what: str, count: int, sample_rate: int, channels: int
+    sounds: Sounds | None,
+    what: str,
+    count: int,
+    sample_rate: int,
+    channels: int,
+    longest_s: float,
+    cut: bool = False,
 ) -> list[Tensor]:
-    """Read `count` waveforms [C, T] from one sound, or from as many. None gives an empty one."""
+    """Read `count` waveforms [C, T] from one sound, or from as many. None gives an empty one.
+
+    A sound beyond `longest_s` is refused, or with `cut`, read up to there.
+    """
     several = isinstance(sounds, list | tuple) or getattr(sounds, "ndim", 0) == 3
     given: list[Any] = list(cast(Any, sounds)) if several else [sounds]
     if len(given) not in (1, count):
         raise UserError(f"{what} must be one sound, or one for each of the {count} prompts.")
-    return [waveform(each, what, sample_rate, channels) for each in given] * (count // len(given))
+    wavs = []
+    for sound in given:
+        if is_file := isinstance(sound, str | PathLike):
+            seconds = duration_of(sound)
+        else:
+            wav = _floats(sound, what)
+            seconds = wav.shape[1] / sample_rate
+        if seconds > longest_s:
+            lasts = f"{sound if is_file else 'this one'} lasts {seconds:,.1f} s"
+            if not cut:
+                raise UserError(f"{what} must be at most {longest_s:g} s long, and {lasts}.")
+            logger.warning(
+                "Only the first %.1f s of a %s are used, and %s.", longest_s, what, lasts
+            )
+        if is_file:
+            wavs.append(read_sound(sound, 0, longest_s, sample_rate, channels))
+        else:
+            wav = wav[:, : round(longest_s * sample_rate)].float()
+            wavs.append(converted(wav, sample_rate, sample_rate, channels))
+    return wavs * (count // len(given))
 
 
-def waveform(sound: Sound | None, what: str, sample_rate: int, channels: int) -> Tensor:
-    """Read a waveform [C, T] from a file at any rate, or floats [T] or [C, T] at `sample_rate`."""
+def duration_of(path: str | PathLike[str]) -> float:
+    """A file's length in seconds, from its header."""
+    with _reading(path) as file:
+        return read_header(file).duration
+
+
+def read_sound(
+    path: str | PathLike[str], start_s: float, duration_s: float, sample_rate: int, channels: int
+) -> Tensor:
+    """Read part of a file at any rate, as a waveform [C, T] at `sample_rate`."""
+    with _reading(path) as file:
+        return converted(*read_audio(file, start_s, duration_s), sample_rate, channels)
+
+
+@contextmanager
+def _reading(path: str | PathLike[str]) -> Iterator[Path]:
+    try:
+        yield Path(path).expanduser()
+    except Exception as error:  # each decoder has kinds of its own
+        reason = getattr(error, "strerror", None) or error
+        raise UserError(f"Cannot read {path}: {reason}") from None
+
+
+def _floats(sound: object, what: str) -> Tensor:
+    """Check floats [T] or [C, T], and return them as [C, T]. None gives an empty waveform."""
     if sound is None:
-        return torch.zeros(channels, 0)
-    if isinstance(sound, str | PathLike):
-        try:
-            return converted(*read_audio(Path(sound).expanduser()), sample_rate, channels)
-        except Exception as error:  # each decoder has kinds of its own
-            reason = getattr(error, "strerror", None) or error
-            raise UserError(f"Cannot read {sound}: {reason}") from None
+        return torch.zeros(1, 0)
     if not isinstance(sound, Tensor | np.ndarray):
         raise UserError(f"{what} takes a file, or floats [C, T], not a {type(sound).__name__}.")
-    wav = torch.atleast_2d(torch.as_tensor(sound).detach().cpu())
+    wav: Tensor = torch.atleast_2d(torch.as_tensor(sound).detach().cpu())
     if wav.ndim > 2 or len(wav) > 8 or not (wav.is_floating_point() and wav.isfinite().all()):
         raise UserError(
             f"{what} takes a file, or finite floats [C, T], not {wav.dtype} {list(wav.shape)}."
         )
-    return converted(wav.float(), sample_rate, sample_rate, channels)
+    return wav
 
 
 def write_clips(
@@ -62,17 +113,33 @@ def write_clips(
     """Write `stem`_NAME.wav for each clip, one picture of their spectrograms, and any caption."""
     for name, wav in clips.items():
         write_wav(wav, stem.with_name(f"{stem.name}_{name}.wav"), sample_rate)
-    with files.replacing(stem.with_suffix(".png")) as partial:
-        spectrograms(clips, sample_rate).save(partial, "PNG")
+    write_png(spectrograms(clips, sample_rate), stem.with_suffix(".png"))
     if caption:
         files.write_text(stem.with_suffix(".txt"), tidy(caption) + "\n")
 
 
 def write_wav(wav: Tensor, path: Path, sample_rate: int) -> None:
     """Write a waveform [C, T] as a 16-bit WAV file."""
-    samples = wav.detach().float().cpu().nan_to_num().clamp(-1, 1).T.numpy()
-    with files.replacing(path) as partial, partial.open("wb") as file:
-        need("soundfile").write(file, samples, sample_rate, "PCM_16", format="WAV")
+    write_pieces([wav], path, sample_rate, len(wav), wav.shape[1])
+
+
+def write_pieces(
+    pieces: Iterable[Tensor], path: Path, sample_rate: int, channels: int, length: float
+) -> None:
+    """Write successive pieces [C, T], about `length` in all, as a 16-bit WAV file: RF64 if huge."""
+    soundfile, kind = need("soundfile"), "WAV" if length * channels < _WAV_SAMPLES else "RF64"
+    try:
+        with (
+            files.replacing(path) as partial,
+            partial.open("wb") as file,
+            soundfile.SoundFile(
+                file.fileno(), "w", sample_rate, channels, "PCM_16", format=kind, closefd=False
+            ) as sound,
+        ):
+            for wav in pieces:
+                sound.write(wav.detach().float().cpu().nan_to_num().clamp(-1, 1).T.numpy())
+    except soundfile.LibsndfileError as error:
+        raise UserError(f"Could not write {path}: {error} The disk may be full.") from None
 
 
 def spectrograms(clips: Mapping[str, Tensor], sample_rate: int) -> Image.Image:

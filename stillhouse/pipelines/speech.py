@@ -15,7 +15,7 @@ from ..data.speech.documents import Speller
 from ..data.tables import tidy
 from ..models.tts.backbones import load_tokenizer
 from ..sampling.durations import chunks_of, weight_of
-from .audio import load_audio_model
+from .audio import load_audio_model, load_codec
 from .calls import MAX_DURATION_S, changed, keys_of, number
 from .coding import encoded
 from .sounds import Sounds, for_each
@@ -36,7 +36,7 @@ class SpeechPipeline:
             )
         self.card, self.device = saved.card, device
         self.model = load_audio_model(saved, device, dtype)
-        self._codec = load_audio_model(saved.codec, device)
+        self._codec = load_codec(saved.codec, device)
         c, codec = self.model.config, self._codec
         if codec.cardinality != c.cardinality or codec.num_codebooks < c.codebooks:
             raise UserError(
@@ -78,7 +78,9 @@ class SpeechPipeline:
             self._speaker.sampler, steps=steps, guidance=guidance, temperature=temperature
         )
         speaker, texts = replace(self._speaker, sampler=sampler), list(map(tidy, texts))
-        voices = for_each(voice, "voice", len(texts), self.sample_rate, self.channels)
+        voices = for_each(
+            voice, "voice", len(texts), self.sample_rate, self.channels, _LONGEST_VOICE_S
+        )
         given = {"voice_text": voice_text, "language": language, "instruct": instruct}
         columns = (_for_each(value, name, len(texts)) for name, value in given.items())
         scripts = []
@@ -107,8 +109,6 @@ class SpeechPipeline:
     def _voice(self, wav: Tensor, said: str | None) -> np.ndarray | None:
         if bool(wav.numel()) != bool(said):
             raise UserError("A voice needs both its audio and voice_text, which is what it says.")
-        if wav.shape[1] > _LONGEST_VOICE_S * self.sample_rate:
-            raise UserError(f"A voice must be at most {_LONGEST_VOICE_S} s long. A few are enough.")
         if not said:
             return None
         return encoded(self._codec, wav[None], self.model.config.codebooks)[0].cpu().numpy()

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..base.errors import UserError
+from ..base.finite import checked
 from ..sampling.causal import CausalSampler
 from .pipeline import Pipeline
 
@@ -58,11 +59,11 @@ class VideoPipeline(Pipeline):
             )
         cond = self._conditions(prompts)
         rng = self._rng(seed, range(len(cond)), len(cond))
-        chunks = sampler.chunks(self.model, generator.shape, cond, rng)
+        chunks = map(checked, sampler.chunks(self.model, generator.shape, cond, rng))
 
         @torch.no_grad()
         def pixels() -> Iterator[Tensor]:
             for part in self._encoders.decode_chunks(chunks) if self._encoders else chunks:
-                yield part.clamp(-1, 1)
+                yield checked(part).clamp(-1, 1)
 
         return pixels()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
+from ..base.finite import checked
 from ..base.rng import Rng
 from ..base.schema import Count, Positive
 
@@ -32,5 +33,5 @@ class AncestralSampler:
             x = (x - (1 - a) / (1 - now) ** 0.5 * noise) / a**0.5
             if variance := (1 - a) * (1 - following) / (1 - now):
                 x = x + variance**0.5 * rng.normal(model.channels, length)
-            x = x.clamp(-self.clip, self.clip)
+            x = checked(x).clamp(-self.clip, self.clip)
         return x

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..base.finite import checked
 from ..base.rng import seed_from
 from ..base.schema import Count, NonNegative, Positive
 from ..models.musicgen.tokens import Choice, drawn
@@ -58,12 +59,12 @@ class Unmasking:
                 codes, masks, predictions, counts, rngs, strict=True
             ):
                 layers, frames = masked.nonzero()
-                sureness = p.amax(dim=1).cpu().numpy() - self.layer_penalty_factor * layers
+                sureness = checked(p.amax(dim=1).cpu()).numpy() - self.layer_penalty_factor * layers
                 noise = self.position_temperature * rng.gumbel(size=len(layers))
                 chosen = np.argsort(-(sureness + noise), kind="stable")[:count]
                 choice = Choice(1, self.temperature, math.ceil(_TOP_SHARE * p.shape[1]))
                 uniform = torch.from_numpy(rng.random(count, dtype=np.float32)).to(p.device)
-                tokens = drawn(choice.probabilities(p[torch.from_numpy(chosen)]), uniform)
+                tokens = drawn(checked(choice.probabilities(p[torch.from_numpy(chosen)])), uniform)
                 own[layers[chosen], frames[chosen]] = tokens.cpu().numpy()
                 masked[layers[chosen], frames[chosen]] = False
         return codes

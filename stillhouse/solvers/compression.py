@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..base.finite import checked
 from ..base.rng import Rng
 from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
@@ -123,5 +124,5 @@ class CompressionSolver:
 
     def play(self, wav: Tensor, rng: Rng) -> Played:
         codec = self.codec.module
-        codes = codec.encode(wav)
+        codes = codec.quantizer.encode(checked(codec.encoder(wav)))
         return Played(codec.decode(codes), codes, codec.cardinality)

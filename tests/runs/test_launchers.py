@@ -15,7 +15,10 @@ ENDLESS = ["dset=debug", "device=cpu", "optim.updates_per_epoch=1000000", "loggi
 
 @pytest.mark.parametrize(
     "command",
-    [[*STILLHOUSE, "grid", "mine", "--local"], [*DORA, "run", "-d", "--ddp_workers", 2, *ENDLESS]],
+    [
+        [*STILLHOUSE, "grid", "mine", "--local"],
+        pytest.param([*DORA, "run", "-d", "--ddp_workers", 2, *ENDLESS], marks=pytest.mark.slow),
+    ],
     ids=["grid", "ranks"],
 )
 def test_a_killed_launchers_run_saves_and_stops(command, start, home):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from ...base.finite import checked
 from .quantizer import ResidualQuantizer
 
 
@@ -55,4 +56,4 @@ class Codec(nn.Module):
     def decode(self, codes: Tensor) -> Tensor:
         latents = self.quantizer.decode(codes).to(next(self.decoder.parameters()).dtype)
         wav: Tensor = self.decoder(latents)
-        return wav.float()
+        return checked(wav.float())

@@ -4,6 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...base.extras import need
+from ...base.finite import checked
 
 need("torchaudio")  # which transformers' class imports
 
@@ -32,4 +33,4 @@ class Higgs(HiggsAudioV2TokenizerModel):
 
     def decode(self, codes: Tensor) -> Tensor:
         wav: Tensor = super().decode(codes, return_dict=False)
-        return wav.float()
+        return checked(wav.float())

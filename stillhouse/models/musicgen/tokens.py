@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...base.condition import Condition
+from ...base.finite import checked
 from ...base.schema import Fraction, Natural, NonNegative, Positive
 from .network import AudioLM, Cache
 
@@ -88,7 +89,7 @@ class TokenSampler(Choice):
         codes = F.pad(prompt, (0, uniform.shape[2] - known), value=_UNKNOWN)
         sequence, uniform = delayed(codes, model.special), delayed(uniform, 0)
         cond = Condition.cat([cond, cond.map(torch.zeros_like)]) if guided else cond
-        cache = Cache(sequence.shape[2] - 1)
+        cache, total = Cache(sequence.shape[2] - 1), uniform.new_zeros(())
         for place in range(known + 1, sequence.shape[2]):
             tokens = sequence[..., cache.done : place]
             logits = model(tokens.repeat(1 + guided, 1, 1), cond, cache)[:, :, -1]
@@ -96,6 +97,8 @@ class TokenSampler(Choice):
                 with_cond, without = logits.chunk(2)
                 logits = without.lerp(with_cond, self.guidance)
             given = sequence[..., place]
-            new = drawn(self.probabilities(logits), uniform[..., place])
+            new = drawn(p := self.probabilities(logits), uniform[..., place])
+            total = total + p.sum()
             sequence[..., place] = new.where(given == _UNKNOWN, given)
+        checked(total)  # once, so that no frame waits for the device
         return undelayed(sequence)

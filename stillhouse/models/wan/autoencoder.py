@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from ...base.finite import check_output
 from ..autoencoder import Autoencoder, frozen_pass
 
 
@@ -25,6 +26,10 @@ class WanAutoencoder(Autoencoder):
 
     def mean_and_deviation(self) -> tuple[list[float], list[float]]:
         return self.config["latents_mean"], self.config["latents_std"]
+
+    def decode(self, latents: Tensor) -> Tensor:
+        with self.network.decoder.register_forward_hook(check_output):  # diffusers clamps it
+            return super().decode(latents)
 
     def decode_chunks(self, chunks: Iterator[Tensor]) -> Iterator[Tensor]:
         """Decode successive parts of some videos. The decoder remembers two frames."""
