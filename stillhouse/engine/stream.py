@@ -15,7 +15,7 @@ from ..base.condition import Condition
 from ..base.errors import UserError
 from ..base.rng import seed_from, send
 from ..data.batch import Batch, Dataset, Rows, as_it_is
-from .interrupts import SIGNALS
+from .interrupts import SIGNALS, exit_with_parent
 from .world import World, split
 
 
@@ -135,7 +135,7 @@ class Stream:
             pin_memory=pin,
             collate_fn=as_it_is,
             multiprocessing_context="spawn",  # a fork would copy the locks of the saving thread
-            worker_init_fn=_ignore_signals,
+            worker_init_fn=_start_worker,
             generator=torch.Generator().manual_seed(self.seed),
         )
         return iter(loader)
@@ -174,7 +174,8 @@ def _order(
         position += stride
 
 
-def _ignore_signals(worker: int) -> None:
-    """Terminals and SLURM signal every process, and the trainer needs these until it saves."""
+def _start_worker(worker: int) -> None:
+    """Make a worker last as long as the trainer, which needs it to save when both are signalled."""
+    exit_with_parent()
     for number in SIGNALS:
         signal.signal(number, signal.SIG_IGN)
