@@ -1,29 +1,80 @@
-"""A picture file as a square of RGB pixels."""
+"""A picture file as a square of sRGB pixels."""
 
+import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from .picture_colours import Conversion, to_srgb
 
-def read_picture(path: Path, size: int, pad: bool) -> Tensor:
-    """Read a picture as uint8 [3, size, size]: upright, on white, centre-cropped or padded.
+MAX_PIXELS = 120_000_000  # "100 megapixel" cameras give up to 108
+TOO_LARGE = f"it is larger than the limit of {MAX_PIXELS // 10**6} megapixels"
+_STRIP_PIXELS = 1 << 20
 
-    The padding is white.
+
+class Picture(NamedTuple):
+    pixels: Tensor  # uint8 [3, size, size]
+    cropped: float  # the share of its area that was cut away
+
+
+def read_picture(path: Path, size: int, pad: bool) -> Picture:
+    """Read a picture in sRGB: upright, on white, and centre-cropped or padded with white.
+
+    Raises ValueError if it is too large or its colours cannot be converted, and Pillow's own
+    errors if it cannot be decoded.
     """
-    with Image.open(path) as file:
-        image = ImageOps.exif_transpose(file)
-    if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these to 255
-        values = np.asarray(image, dtype=np.float32)
-        white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
-        image = Image.fromarray((values * (255 / white)).clip(0, 255).round().astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image, square = image.convert("RGB"), (size, size)
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            image, square = _upright_rgb(path), (size, size)
+    except Image.DecompressionBombError:
+        raise ValueError(TOO_LARGE) from None
+    cropped = 0.0 if pad else cropped_share(image.size, square)
     if pad:
         image = ImageOps.pad(image, square, Image.Resampling.LANCZOS, "white")
     else:
         image = ImageOps.fit(image, square, Image.Resampling.LANCZOS)
-    return torch.from_numpy(np.array(image)).permute(2, 0, 1)
+    return Picture(torch.from_numpy(np.array(image)).permute(2, 0, 1), cropped)
+
+
+def cropped_share(sides: tuple[int, int], to: tuple[int, int]) -> float:
+    """The share of a rectangle's area that is lost in cropping it to the shape of another."""
+    a, b = sides[0] * to[1], sides[1] * to[0]
+    return 1 - min(a, b) / max(a, b)
+
+
+def _upright_rgb(path: Path) -> Image.Image:
+    with Image.open(path) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise ValueError(TOO_LARGE)
+        conversion = to_srgb(image, path)
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+    if image.mode == "RGB" and not (conversion or image.has_transparency_data):
+        return image
+    # In strips, so that no step holds a further copy of a large picture.
+    rows, flat = max(_STRIP_PIXELS // image.width, 1), Image.new("RGB", image.size)
+    white = 65535 if image.mode != "F" else 1 if np.max(image.getextrema()) <= 1 else 255
+    for top in range(0, image.height, rows):
+        strip = image.crop((0, top, image.width, min(top + rows, image.height)))
+        flat.paste(_on_white(strip, conversion, white), (0, top))
+    return flat
+
+
+def _on_white(image: Image.Image, conversion: Conversion | None, white: int) -> Image.Image:
+    """Convert to opaque sRGB. `white` is the highest value of a grey with more than 8 bits."""
+    if image.mode == "F" or (image.mode.startswith("I") and not conversion):
+        values = np.asarray(image, dtype=np.float32)  # Pillow would clip these to 255
+        if not np.isfinite(values).all():
+            raise ValueError("it has pixels that are NaN or infinite")
+        top, kind = (65535, np.uint16) if conversion else (255, np.uint8)
+        image = Image.fromarray((values * (top / white)).clip(0, top).round().astype(kind))
+    if image.mode.startswith("I") or not image.has_transparency_data:
+        return conversion(image) if conversion else image.convert("RGB")
+    image = image.convert("RGBA")
+    if conversion:
+        image = Image.merge("RGBA", (*conversion(image).split(), image.getchannel("A")))
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
