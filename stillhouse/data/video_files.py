@@ -1,5 +1,7 @@
 """A video file as a fixed number of RGB frames, at a fixed rate and size."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,42 +11,58 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from ..base.extras import need
+from .picture_files import MAX_PIXELS, TOO_LARGE, cropped_share
+from .video_colours import check_colours, is_hdr, sdr_image
 
 _SLACK_S = 0.25
+_THREADED_PIXELS = 4096 * 2304  # each frame thread holds frames of its own
 
 
 class Clip(NamedTuple):
     pixels: Tensor  # uint8 [3, frames, height, width]
     slowed: float  # 1 unless it was too brief
+    cropped: float  # the share of a frame's area that was cut away
+    trimmed_s: float  # how much of its end goes unused
+    tone_mapped: bool  # it was HDR
 
 
 def read_clip(path: Path, frames: int, fps: float, size: tuple[int, int], pad: bool) -> Clip:
-    """Read the start of a video: upright, and centre-cropped or padded with black.
+    """Read the start of a video in SDR BT.709: upright, and centre-cropped or padded with black.
 
     Each frame is the one on screen at its time. A clip that ends too soon is slowed to fit, if it
-    has enough frames for that. Raises ValueError if it has not.
+    has enough frames for that. Raises ValueError if it has not, if its frames are too large, or if
+    its colours cannot be converted.
     """
     wanted = np.arange(frames) / fps
-    with path.open("rb") as file, need("av").open(file, metadata_errors="ignore") as container:
+    with _opened(path) as container:
         if not container.streams.video:
             raise ValueError("it has no video")
         stream = container.streams.video[0]
-        stream.thread_type = "AUTO"
+        area = stream.width * stream.height
+        if area > MAX_PIXELS:
+            raise ValueError(TOO_LARGE)
+        stream.thread_type = "AUTO" if area <= _THREADED_PIXELS else "SLICE"
         period = 1 / float(stream.guessed_rate or stream.average_rate or fps)
         aspect = float(stream.sample_aspect_ratio or 1)
-        claimed_s = _duration_s(container, stream)
-        times, images = list[float](), []
+        claimed_s, is_stated = _duration_s(container, stream), stream.duration is not None
+        times, images = list[float](), list[np.ndarray]()
         for frame in container.decode(stream):
             times.append(len(times) * period if frame.time is None else frame.time)
-            images.append(_fitted(frame, aspect, size, pad))
+            if not images:
+                check_colours(frame, stream.codec_context.codec_tag)
+            image, tone_mapped = _upright(frame, aspect, 2 * max(size)), is_hdr(frame)
+            fit = ImageOps.pad if pad else ImageOps.fit
+            images.append(np.asarray(fit(image, size[::-1], Image.Resampling.BICUBIC)))
             if times[-1] - times[0] >= wanted[-1]:
                 break
     if not images:
         raise ValueError("it has no frame that can be decoded")
-    shown = np.array(times) - times[0]
+    shown, trimmed_s = np.array(times) - times[0], 0.0
     if shown[-1] + period > wanted[-1] + 1e-3:
         # Containers round their times, often to the millisecond.
         chosen, slowed = np.searchsorted(shown, wanted + 1e-3, side="right") - 1, 1.0
+        whole_s = claimed_s if is_stated else _end_s(path, period) - times[0]
+        trimmed_s = max(round(whole_s - frames / fps, 3), 0.0)
     elif claimed_s > shown[-1] + period + _SLACK_S:
         raise ValueError(f"it is cut short, at {shown[-1] + period:.2f} s of {claimed_s:.2f} s")
     elif len(images) >= frames:
@@ -52,7 +70,25 @@ def read_clip(path: Path, frames: int, fps: float, size: tuple[int, int], pad: b
         slowed = wanted[-1] / max(shown[-1], 1e-3)
     else:
         raise ValueError(f"it has {len(images)} frames in {shown[-1] + period:.2f} s, too few")
-    return Clip(torch.from_numpy(np.stack([images[i] for i in chosen])).permute(3, 0, 1, 2), slowed)
+    pixels = torch.from_numpy(np.stack([images[i] for i in chosen])).permute(3, 0, 1, 2)
+    cropped = 0.0 if pad else cropped_share(image.size, size[::-1])
+    return Clip(pixels, slowed, cropped, trimmed_s, tone_mapped)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    with path.open("rb") as file, need("av").open(file, metadata_errors="ignore") as container:
+        yield container
+
+
+def _end_s(path: Path, period: float) -> float:
+    """The time at which the video ends, from its packets, which are not decoded."""
+    with _opened(path) as container:
+        packets = (each for each in container.demux(video=0) if each.size)
+        return max(
+            (count * period if p.pts is None else float(p.pts * p.time_base)) + period
+            for count, p in enumerate(packets)
+        )
 
 
 def _duration_s(container: Any, stream: Any) -> float:
@@ -62,9 +98,10 @@ def _duration_s(container: Any, stream: Any) -> float:
     return (container.duration or 0) / 1e6 if len(container.streams) == 1 else 0.0
 
 
-def _fitted(frame: Any, aspect: float, size: tuple[int, int], pad: bool) -> np.ndarray:
-    """Rotate a frame and crop or pad it. `aspect` is a stored pixel's width over its height."""
-    image = frame.to_image(width=max(round(frame.width * aspect), 1))
-    image = image.rotate(frame.rotation, expand=True)
-    fit = ImageOps.pad if pad else ImageOps.fit
-    return np.asarray(fit(image, size[::-1], Image.Resampling.BICUBIC))
+def _upright(frame: Any, aspect: float, enough: int) -> Image.Image:
+    """A frame as a player shows it. `aspect` is a stored pixel's width over its height."""
+    width = max(round(frame.width * aspect), 1)
+    if max(width, frame.width) * frame.height > MAX_PIXELS:  # the size may change midway
+        raise ValueError(TOO_LARGE)
+    image = sdr_image(frame, width, enough)
+    return image.rotate(frame.rotation, expand=True) if frame.rotation else image
