@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from ..base import files
 from ..base.errors import UserError
+from ..base.links import Link
 from ..base.schema import plain
 from ..data.prepared import INDEX, read_index
 
@@ -29,8 +30,8 @@ def claim(out: Path, source: Path, index: T, own: Sequence[str]) -> T | None:
         taken = files.visible_files(out) if out.is_dir() else [out] * out.exists()
     if (out / INDEX).exists():
         earlier = read_index(out, type(index))
-        then, now = plain(earlier), plain(index)
-        if changed := [key for key in now if key not in _GROWING and then[key] != now[key]]:
+        then, now = vars(earlier), vars(index)
+        if changed := [k for k in now if k not in _GROWING and not _same(then[k], now[k])]:
             raise UserError(
                 f"{out} was prepared with another {', '.join(changed)}. Name a new folder, or "
                 "delete that one."
@@ -41,6 +42,13 @@ def claim(out: Path, source: Path, index: T, own: Sequence[str]) -> T | None:
         raise UserError(f"{out} {problem}, and is not prepared data. Name a new folder.")
     write_index(out, index)
     return None
+
+
+def _same(then: object, now: object) -> bool:
+    """Whether a setting is as it was. A model may go by another name."""
+    if isinstance(then, Link) and isinstance(now, Link):
+        return then.same_as(now)
+    return then == now
 
 
 def write_index(folder: Path, index: Any) -> None:

@@ -132,6 +132,7 @@ class ShardWriter:
             if number % parts != part:
                 continue
             path, done = shard_path(split_folder(self.out, split), number), self._done
+            clear_partial(path)
             if not path.exists():
                 new += self._write_shard(path, [self._files[name] for name in names], ends[split])
             counts[split] += len(read_metadata(path).captions)
@@ -166,7 +167,6 @@ class ShardWriter:
                 assert self.encoders
                 tensors |= tensors_of(self.encoders.embed_one(text), text_key(row, choice))
         others = {str(row): list(file.texts[1:]) for row, file in enumerate(kept) if file.texts[1:]}
-        clear_partial(path)
         write_shard(path, tensors, ShardMetadata([f.text for f in kept], skipped, end, others))
         return len(kept)
 

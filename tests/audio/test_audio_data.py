@@ -250,6 +250,9 @@ def test_music_and_sounds_bring_their_sidecars(egs):
         loaders(DatasetType.SOUND, num_samples=60, external_metadata_source="egs")["valid"]
     )
     assert {info.description for info in sounds} == {"slow", "dog", "bark", "rain"}
+    assert infos(loaders("music", **whole)["valid"])[2].description == "rain"
+    with zipfile.ZipFile("notes.zip", "w") as archive:
+        archive.writestr("c.json", '{"description": "rain", "genre": "ambient"}')
     with pytest.raises(UserError, match=r"c\.wav lacks title"):
         infos(loaders("music", **whole)["valid"])
     assert (

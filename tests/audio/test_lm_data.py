@@ -92,7 +92,7 @@ def test_a_sidecar_that_says_nothing_is_no_caption(source, caplog):
     data.report_captions()
     assert {i.description for i in infos(data)} == {"a harp", None} and "4 of the 5" in caplog.text
     (source / "d.json").write_text('{"description": {"en": "a bell"}}')
-    with pytest.raises(UserError, match=r"d\.wav must be a text"):
+    with pytest.raises(UserError, match=r"d\.json: description must be a text"):
         dataset(source, "music").report_captions()
 
 

@@ -304,6 +304,11 @@ def test_a_table_above_is_not_taken_for_one_about_another_folder(find):
     assert texts(find({}, source="dogs", captions="../x.csv")) == BOTH
 
 
+def test_another_data_set_beside_the_source_is_left_alone(find):
+    files = {"mine/1.png mine/2.png": None, "with a table/x.csv": TABLE, "captions/x.csv": TABLE}
+    assert find(files | {"captions/a/1.png": None}, source="mine").labels == "none"
+
+
 def test_it_says_what_it_chose_and_what_it_passed_over(find, caplog):
     files = {"1.png 2.png 3.png": None, "README.txt": "Pictures.", "old.csv": "1.png,a hawk"}
     found = find(

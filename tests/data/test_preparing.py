@@ -306,5 +306,8 @@ def test_audio_and_speech_of_version_1_take_in_new_files(tmp_path):
     write(audio / "sounds/3.wav", 3)
     assert [each.weight for each in prepare_audio(audio / "sounds", audio)["train"]] == [3, None]
     before, codec = stored(spoken), codec_of(read_config(spoken)[0])
+    index = json.loads((spoken / "dataset.json").read_text())
+    index["codec"]["digest"] = codec.sha256  # its copy stands in for the run, which is not stored
+    (spoken / "dataset.json").write_text(json.dumps(index))
     assert prepare_speech(audio / "sounds", spoken, codec, CPU) == {"train": 3, "dev": 1}
     assert before.items() < stored(spoken).items()

@@ -20,9 +20,9 @@ from .columns import (
     text_columns,
     texts_in,
 )
-from .matching import Finder, is_text_folder
+from .matching import Finder
 from .media import Choices, Listing, MediaFile, Medium
-from .splits import split_in
+from .names import speaks_of_texts, split_in
 
 _SUFFIXES = (
     *(".csv", ".tsv", ".psv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet"),
@@ -123,7 +123,7 @@ def with_parallel_list(table: Table, unread: Mapping[Path, str], chosen: Path | 
         path
         for path in unread
         if path.parent == table.path.parent and suffix_of(path) == ".txt"
-        if is_text_folder(path.stem) and split_in(path.name) == split_in(table.path.name)
+        if speaks_of_texts(path.stem) and split_in(path.name) == split_in(table.path.name)
     ]
     if not (options := [chosen] if chosen in unread and chosen else options):
         return table

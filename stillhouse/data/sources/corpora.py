@@ -9,7 +9,7 @@ from ...base import reading
 from ...base.errors import UserError
 from ..rows import Row
 from .media import Medium
-from .splits import split_in
+from .names import split_in
 
 YOUTUBE_COLUMNS = ("youtube_id", "ytid")  # AudioCaps, MusicCaps
 _FESTVOX = re.compile(r'\(\s*(\S+)\s+"(.*)"\s*\)')  # CMU Arctic

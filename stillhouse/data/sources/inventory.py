@@ -25,11 +25,11 @@ from .caption_tables import (
     table_of,
     with_parallel_list,
 )
-from .matching import Finder, is_text_folder
+from .matching import Finder
 from .media import Choices, MediaFile, Medium
+from .names import is_inner_folder, is_text_folder, speaks_of_texts
 from .sidecars import find_sidecars
 
-_LEVELS_ABOVE = 2
 _SOUGHT = 20  # names, of which a table above the source must hold one to be read
 
 
@@ -182,8 +182,9 @@ class Inventory:
         """Read the tables in the folders above the source, if they describe most of its files."""
         stems = [os.fsencode(file.path.stem) for file in _spread(self.media)]
         finder = Finder(lambda: self.media, self.medium, anywhere=False)
-        for above in self.root.parents[:_LEVELS_ABOVE]:
+        for above in self.root.parents[: 1 + is_inner_folder(self.root.parent.name)]:
             inner = [p for p in _listed(above, folders=True) if is_text_folder(p.name)]
+            inner = [p for p in inner if not files.visible_files(p, self.medium.suffixes)]
             paths = [p for each in (above, *inner) if each != self.root for p in _listed(each)]
             tables = [
                 table
@@ -202,15 +203,19 @@ class Inventory:
                 return
 
     def _read_if_ours(self, path: Path, finder: Finder, scope: Path) -> bool:
-        """Whether a table above the source names its files by more than a row's number."""
+        """Whether a table above the source names its files, and not only numbers or stems."""
         table = self._read(path, finder, scope, needed=False)
         self.unread.pop(path, None)
-        names = (listing.name.strip() for _, listing in table.listed) if table else ()
-        return bool(table) and (is_text_folder(path.stem) or not all(map(str.isdecimal, names)))
+        if not table or speaks_of_texts(path.stem):
+            return bool(table)
+        file, listing = table.listed[0]
+        name = Path(listing.name.strip())
+        return name.suffix.lower() == file.path.suffix.lower() or not name.stem.isdecimal()
 
     def _with_neighbours(self, above: Path) -> Finder:
         """A finder that also knows the files beside the source, which a table above may mean."""
-        folders = {above, *_listed(self.root.parent, folders=True)} - {self.root}
+        beside = set(_listed(self.root.parent, folders=True)) - {self.root}
+        folders = {above, *beside, *(p for each in beside for p in _listed(each, folders=True))}
         near = [MediaFile(p) for each in folders for p in _listed(each) if self.medium.has(p.name)]
         return Finder(lambda: [*self.media, *near], self.medium, anywhere=False)
 

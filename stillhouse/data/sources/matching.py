@@ -13,21 +13,11 @@ from pathlib import Path
 from ...base.errors import UserError
 from ..rows import Row
 from .media import MediaFile, Medium
-from .splits import split_in
+from .names import split_in
 
-# A folder with such a name holds texts for media that are beside it, and not inside it.
-_TEXT_FOLDER = re.compile(
-    r"anno|meta|caption|label|transcri|list|text|txt|prompt|manifest|descr|table|split"
-    r"|^(csvs?|tsvs?|jsonl?|etc|docs?|info|scripts?|lab|cap|caps)$",
-    re.IGNORECASE,
-)
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 _Entry = tuple[str, MediaFile]  # with its folder, which ends in a slash
-
-
-def is_text_folder(name: str) -> bool:
-    return bool(_TEXT_FOLDER.search(name))
 
 
 def loose(name: object) -> str:

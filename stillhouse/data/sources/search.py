@@ -16,8 +16,8 @@ from ..skips import Skips, some_of
 from .caption_tables import Table, may_be_table
 from .inventory import Inventory
 from .media import Choices, Listing, MediaFile, Medium
+from .names import Folder, split_folders, split_in, split_of, strictest, without_splits
 from .sidecars import read_caption, read_sidecar
-from .splits import Folder, split_folders, split_in, split_of, strictest, without_splits
 
 logger = logging.getLogger(__name__)
 

@@ -9,8 +9,9 @@ from ...base.errors import UserError
 from ..rows import OtherTable, column_name, tidy
 from . import corpora
 from .columns import is_prose, texts_in
-from .matching import is_text_folder, loose
+from .matching import loose
 from .media import Choices, Listing, MediaFile, Medium
+from .names import is_text_folder
 
 _NO_CAPTIONS = ("title", "artist", "name", "genre", "moods", "keywords", "instrument", "key")
 

@@ -1,4 +1,4 @@
-"""Which files a source holds out, by the names of its folders, tables and archives."""
+"""What the name of a folder, a table or an archive says: a split, or that it holds texts."""
 
 import re
 from collections import defaultdict
@@ -9,16 +9,37 @@ _WORDS = {  # a name with several of these, such as `train_val`, counts as the f
     "test": {"test", "testing", "testset", "evaluation", "evaluate", "holdout", "heldout"},
     "valid": {"val", "valid", "validation", "validate", "valset", "dev", "devset", "eval"},
 }
+_SPLIT_WORDS = {word for words in _WORDS.values() for word in words}
 _FILLERS = {
     *("set", "data", "dataset", "split", "clean", "other", "a", "b", "image", "images", "img"),
     *("imgs", "video", "videos", "clips", "audio", "wav", "wavs", "files", "shards"),
 }
+_OF_TEXTS = re.compile(
+    r"(anno(tation)?|meta(data)?|cap(tion)?|lab(el)?|transcript(ion)?|(file)?list|te?xt|prompt"
+    r"|manifest|description|table|split|[ct]sv|jsonl?|etc|doc|info|script)s?"
+)
 
 Folder = tuple[str, ...]
 
 
 def _words(name: str) -> set[str]:
     return {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+", name)}
+
+
+def speaks_of_texts(name: str) -> bool:
+    """Whether a name has a word such as `captions`."""
+    return any(map(_OF_TEXTS.fullmatch, _words(name)))
+
+
+def is_text_folder(name: str) -> bool:
+    """Whether a folder, such as `annotations`, holds texts for media that are beside it."""
+    own = _words(name) - _FILLERS - _SPLIT_WORDS - {"v"}
+    return bool(own) and all(map(_OF_TEXTS.fullmatch, own))
+
+
+def is_inner_folder(name: str) -> bool:
+    """Whether a folder, such as `images` or `train`, is by its name a part of some data set."""
+    return _words(name) <= _FILLERS | _SPLIT_WORDS
 
 
 def split_in(name: str) -> str | None:
@@ -45,7 +66,7 @@ def split_folders(folders: Iterable[Folder], classes: bool) -> dict[Folder, str]
     found: dict[Folder, str] = {}
     for parent, names in children.items():
         named = {name: split for name in names if (split := split_in(name))}
-        rest = {name: _words(name) - _FILLERS - set().union(*_WORDS.values()) for name in named}
+        rest = {name: _words(name) - _FILLERS - _SPLIT_WORDS for name in named}
         shared = defaultdict(set)  # the splits whose names have the same other words
         for name, split in named.items():
             shared[frozenset(rest[name])].add(split)
