@@ -1,13 +1,20 @@
 """Encodes and decodes with a frozen codec, on its own device and in its own precision."""
 
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..base.rng import send
+from ..data.audio.files import converted, converted_pieces
+from ..data.audio.manifest import Recording
 from ..models.audio.codec import Codec
 from ..models.autoencoder import frozen_pass
 
 _SAMPLES_PER_PASS = 1 << 21  # a SEANet holds a kilobyte for each that it encodes
+_MARGIN_S = 2  # of context on each side of a long recording's piece
 
 
 def encoded(codec: Codec, wav: Tensor, codebooks: int | None = None) -> Tensor:
@@ -19,6 +26,38 @@ def encoded(codec: Codec, wav: Tensor, codebooks: int | None = None) -> Tensor:
     parts = wav.split(max(_SAMPLES_PER_PASS // wav.shape[2], 1))
     with frozen_pass(wav.device):
         return torch.cat([codec.encode(part, codebooks) for part in parts])
+
+
+def encoded_recording(
+    codec: Codec, recording: Recording, codebooks: int | None = None, piece_s: float = 60
+) -> tuple[Tensor, float]:
+    """Encode a whole recording into codes [K, frames] on the CPU, and count its seconds.
+
+    A long one is read and encoded in overlapping pieces. Raises ValueError if it is empty.
+    """
+    size, margin = (-(-round(s * codec.sample_rate) // codec.hop) for s in (piece_s, _MARGIN_S))
+    # One growing buffer: small tensors, kept between large ones, would fragment the heap.
+    wav, kept, lead, samples = torch.zeros(codec.channels, 0), bytearray(), 0, 0
+    for part in _parts(codec, recording):
+        wav, samples = torch.cat([wav, part], dim=1), samples + part.shape[1]
+        while wav.shape[1] > (window := (lead + size + margin) * codec.hop):
+            codes = encoded(codec, wav[None, :, :window], codebooks)
+            kept += codes[0, :, lead : lead + size].T.long().cpu().numpy().tobytes()
+            done, lead = lead + size, min(lead + size, margin)
+            wav = wav[:, (done - lead) * codec.hop :]
+    if not samples:
+        raise ValueError("it is empty")
+    last = encoded(codec, wav[None], codebooks)[0, :, lead:].cpu()
+    earlier = torch.tensor(np.frombuffer(kept, np.int64)).view(-1, len(last)).T
+    return torch.cat([earlier, last], dim=1), samples / codec.sample_rate
+
+
+def _parts(codec: Codec, recording: Recording) -> Iterator[Tensor]:
+    form = (codec.sample_rate, codec.channels)
+    if (path := Path(recording.path)).is_file():
+        yield from converted_pieces(path, *form)
+    else:  # a generated one has no file
+        yield converted(*recording.read(0, None), *form)
 
 
 def decoded(codec: Codec, codes: Tensor) -> Tensor:
