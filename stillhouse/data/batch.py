@@ -1,6 +1,7 @@
 """What a dataset gives, and what a solver's loss is given."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ class Rows(NamedTuple):
     cond: Tensor | list[Any] | Condition | None = None
     noise: Tensor | None = None  # for data that comes with its own
     sigma: Tensor | None = None
+    skipped: dict[str, str] | None = None  # files that a loader worker replaced, and why
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,9 @@ class Dataset:
 
     def read(self, indices: list[int]) -> Rows:
         raise NotImplementedError
+
+    def report(self, skipped: Mapping[str, str]) -> None:
+        """Log a batch's `skipped` files, in the process that has the run's log."""
 
     def fingerprint(self) -> str:
         """A text that changes with the content. By default, a hash of some of the examples."""

@@ -69,7 +69,10 @@ class Stream:
         return stored
 
     def _batches(self) -> list[Batch]:
-        rows: Rows = self.encode(self._read())
+        rows: Rows = self._read()
+        if rows.skipped:
+            self.examples.report(rows.skipped)
+        rows = self.encode(rows)
         cond = Condition(label=rows.cond) if isinstance(rows.cond, Tensor) else rows.cond
         cond = (cond if isinstance(cond, Condition) else Condition(len(rows.x))).to(self.device)
         tensors = {"x": rows.x, "noise": rows.noise, "sigma": rows.sigma}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
@@ -12,8 +12,8 @@ from torch import Tensor
 
 from ..base.condition import Condition
 from ..base.rng import send
-from ..data.audio.files import converted
-from ..data.audio.manifest import Recording
+from ..data.audio.damage import DamageLog, reason_for
+from ..data.audio.files import decoding_errors
 from ..data.audio.sidecars import SoundInfo
 from ..data.batch import Rows
 from ..data.cache import DiskCache
@@ -23,10 +23,10 @@ from ..models.audio.codec import Codec
 from ..models.encoders import Encoders
 from ..models.musicgen.network import AudioLM, LMConfig
 from ..models.musicgen.tokens import TokenSampler
-from .coding import encoded
+from .coding import encoded, encoded_recording
 
 _TEXT_MULTIPLE = 8  # so that a compiled model meets few shapes
-_PIECE_S, _MARGIN_S = 60, 2  # in which a long recording is encoded
+_PIECE_S = 60  # in which a long recording is encoded
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,10 @@ class AudioLMPreprocessor:
     encoders: Encoders
     token_cache: DiskCache | None = None
     text_cache: DiskCache | None = None
+    _uncached: DamageLog = field(
+        default_factory=lambda: DamageLog("recording(s) are damaged in places, and go uncached"),
+        init=False,
+    )
 
     def frames(self, seconds: float) -> int:
         return max(math.ceil(round(seconds * self.codec.sample_rate) / self.codec.hop), 1)
@@ -51,7 +55,7 @@ class AudioLMPreprocessor:
         clips, whole = [wav[:, : info.n_frames] for wav, info in zip(wavs, infos, strict=True)], []
         for row, (clip, info) in enumerate(zip(clips, infos, strict=True)):
             if self.token_cache and not info.mixed:
-                own = self._cached(self.token_cache, info)
+                own = self._cached(self.token_cache, info, clip)
             elif clip.shape[1] < wavs.shape[2]:  # alone, so that no padding changes its codes
                 own = self.encode(clip[None])[0]
             else:
@@ -117,21 +121,24 @@ class AudioLMPreprocessor:
             self.frames(sampler.window_s),
         )
 
-    def _cached(self, cache: DiskCache, info: SoundInfo) -> Tensor:
-        """A clip's codes, cut at the nearest frame from those of its whole recording."""
+    def _cached(self, cache: DiskCache, info: SoundInfo, clip: Tensor) -> Tensor:
+        """A clip's codes, cut at the nearest frame from those of its whole recording.
+
+        If the recording is damaged elsewhere, the clip is encoded alone.
+        """
         recording, first = info.meta, int(info.seek_time * self.codec.frame_rate + 0.5)
         path, count = Path(recording.path), -(-info.n_frames // self.codec.hop)
         stat = path.stat() if path.exists() else None  # a generated one has no file
         key = (str(path.resolve()), stat.st_size, stat.st_mtime_ns) if stat else recording.path
-        rows = slice(first, first + count)
-        return cache.get(key, lambda: self._whole(recording).T.int(), rows).T
 
-    def _whole(self, recording: Recording) -> Tensor:
-        codec, pieces = self.codec, []
-        size, margin = self.frames(_PIECE_S), self.frames(_MARGIN_S)
-        for start in range(0, self.frames(recording.duration), size):
-            lead = min(start, margin)
-            span_s = ((start - lead) / codec.frame_rate, (lead + size + margin) / codec.frame_rate)
-            wav = converted(*recording.read(*span_s), codec.sample_rate, codec.channels)
-            pieces.append(self.encode(wav[None])[0, :, lead : lead + size])
-        return torch.cat(pieces, dim=1)
+        def whole() -> Tensor:
+            codes, _ = encoded_recording(self.codec, recording, self.config.codebooks, _PIECE_S)
+            return codes.T.int()
+
+        if recording.path not in self._uncached.reasons:
+            try:
+                if (codes := cache.get(key, whole, slice(first, first + count)).T).numel():
+                    return codes
+            except decoding_errors() as error:
+                self._uncached.add({recording.path: reason_for(error)})
+        return self.encode(clip[None])[0]

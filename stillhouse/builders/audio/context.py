@@ -68,7 +68,10 @@ class AudioContext(BuildContext[AudioRun]):
         yield from cfg.downloads()
 
     def splits(self, codec: Codec) -> dict[str, Segments]:
-        return _splits(self.cfg, (codec.sample_rate, codec.channels))
+        splits = _splits(self.cfg, (codec.sample_rate, codec.channels))
+        for segments in splits.values():
+            segments.check()
+        return splits
 
     @property
     def format(self) -> tuple[int, int]:

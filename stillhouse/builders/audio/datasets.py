@@ -60,6 +60,8 @@ def get_audio_datasets(
     updates, seed = optim["updates_per_epoch"], data.get("seed", 0)
     notes: Any = None if kind == "audio" else kind
     splits = get_splits(source, dataset, only, updates, (rate, channels), seed, notes)
+    for segments in splits.values():
+        segments.check()
     return {
         name: AudioLoader(segments, own.batch_size, own.num_workers, own.return_info)
         for name, segments in splits.items()

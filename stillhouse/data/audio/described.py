@@ -90,7 +90,7 @@ class Described(Segments):
 
     def read(self, indices: list[int]) -> Rows:
         wavs, infos = zip(*map(self.segment, indices), strict=True)
-        return Rows(self.stacked(wavs), list(infos))
+        return Rows(self.stacked(wavs), list(infos), skipped=self.take_skipped())
 
     def fingerprint(self) -> str:
         return super().fingerprint() + self._notes[0]

@@ -43,12 +43,26 @@ class AudioLoader(Dataset[Any]):
         order = [list(batch[self._rank :: self._ranks]) for batch in batches]
         self.epoch += 1
         if not self.num_workers:
-            return map(self.__getitem__, order)
-        return iter(
-            DataLoader(self, None, sampler=order, num_workers=self.num_workers, collate_fn=as_it_is)
-        )
+            return map(self._batch, order)
+        workers = self.num_workers
+        loader = DataLoader(self, None, sampler=order, num_workers=workers, collate_fn=as_it_is)
+        return map(self._received, loader)
 
     def __getitem__(self, numbers: list[int]) -> Any:
+        """Read a batch in a worker, with what it skipped."""
+        try:
+            return self._batch(numbers), self.dataset.take_skipped()
+        except UserError as error:  # raised in a worker, it would arrive inside a traceback
+            return error, self.dataset.take_skipped()
+
+    def _received(self, result: tuple[Any, dict[str, str]]) -> Any:
+        batch, skipped = result
+        self.dataset.report(skipped)
+        if isinstance(batch, UserError):
+            raise batch
+        return batch
+
+    def _batch(self, numbers: list[int]) -> Any:
         wavs, infos = zip(*map(self.dataset.segment, numbers), strict=True)
         batch = self.dataset.stacked(wavs)
         if not self.return_info:

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,16 +10,22 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.utils.data import get_worker_info
 
 from ...base.errors import UserError
 from ...base.rng import seed_from
 from ...base.schema import Count, Fraction, Natural, NonNegative, Positive
-from ..batch import Dataset, Rows
-from .files import converted
+from ..batch import Dataset, Rows, fixed_order
+from .damage import DamageLog, are_many, check_end, damage_of, reason_for
+from .files import converted, probe
 from .manifest import Recording
 from .sidecars import SegmentInfo, read_sidecar
 
 logger = logging.getLogger(__name__)
+
+_CHECKED = 1000  # recordings of a split, before it is used
+_SCANNED = 1 << 27  # float samples, shared among those
+_LONGEST_WHOLE_S = 1800
 
 
 @dataclass(frozen=True)
@@ -81,7 +87,42 @@ class Segments(Dataset):
         if seconds and not self._cumulative[-1]:
             raise UserError(f"Every recording of {name} has a duration or a weight of 0.")
         self._order = (-1, np.arange(0))
-        self._unreadable: set[str] = set()
+        self.name = name
+        self._damaged: dict[str, str] = {}  # by `check`, and so the same in every process
+        self._skipped: dict[str, str] = {}  # by this process, since `take_skipped`
+        self._log = DamageLog(f"of the {count} recordings of {name} are damaged, and skipped")
+        if not seconds:
+            longest = max(self.recordings, key=lambda each: each.duration)
+            _check_whole(longest, longest.duration)
+
+    def check(self) -> None:
+        """Check a fixed sample of the files, and skip the damaged. Raises UserError for many."""
+        chosen = [self.recordings[i] for i in fixed_order(len(self.recordings))[:_CHECKED].tolist()]
+        files = {each.path: each for each in chosen if each.notes() is None}  # not the built-in
+        for path in sorted(files):
+            if reason := damage_of(files[path], _SCANNED // len(files)):
+                self._damaged[path] = reason
+        self._log.add(self._damaged)
+        self._stop_for_many(len(files))
+        if self._damaged and len(self._damaged) == len(files):
+            self.segment(0)  # the only file fails now, and not after an epoch
+
+    def take_skipped(self) -> dict[str, str]:
+        """The reasons for the recordings skipped since the last call, to pass to `report`."""
+        skipped, self._skipped = self._skipped, {}
+        return skipped
+
+    def report(self, skipped: Mapping[str, str]) -> None:
+        self._log.add(skipped)
+        self._stop_for_many(len(self.recordings))
+
+    def _stop_for_many(self, total: int) -> None:
+        if are_many(len(reasons := self._log.reasons), total):
+            path, reason = next(iter(reasons.items()))
+            raise UserError(
+                f"Too many recordings of {self.name} are damaged: {len(reasons)} of {total} "
+                f"checked, such as {path}: {reason}. Restore them, or prepare the data again."
+            )
 
     def __len__(self) -> int:
         return self._count
@@ -91,39 +132,50 @@ class Segments(Dataset):
         duration = recording.duration if self.sampling.sample_on_duration else 1.0
         return duration * ((recording.weight or 0.0) if by_weight else 1.0)
 
-    def _choice(self, number: int, attempt: int, draw: float) -> Recording:
+    def _choice(self, number: int, attempt: int, draw: float, failed: set[int]) -> int:
+        """The place of a recording in the list. A retry draws among those that have not failed."""
         count = len(self.recordings)
         if not self.length and not self.sampling.shuffle:  # spread over the list
-            return self.recordings[(number * count // len(self) + attempt) % count]
+            return (number * count // len(self) + attempt) % count
         if attempt or (self.length and not self.sampling.permutation_on_files):
-            place = np.searchsorted(self._cumulative, draw * self._cumulative[-1], "right")
-            return self.recordings[int(place)]
+            cumulative = self._cumulative
+            if failed:
+                weights = np.diff(cumulative, prepend=0)
+                weights[list(failed)] = 0
+                cumulative = weights.cumsum() if weights.any() else cumulative
+            return int(np.searchsorted(cumulative, draw * cumulative[-1], "right")) % count
         turn, rank = divmod(number, count)
         if self._order[0] != turn:
             self._order = (
                 turn,
                 np.random.default_rng(seed_from(self._key, turn)).permutation(count),
             )
-        return self.recordings[int(self._order[1][rank])]
+        return int(self._order[1][rank])
 
     def segment(self, number: int) -> tuple[Tensor, SegmentInfo]:
-        """Read a segment, unpadded. An unreadable recording is logged and replaced by another."""
+        """Read a segment, unpadded. A damaged recording is reported and replaced by another."""
         s = self.sampling
         generator = np.random.default_rng(seed_from(self._key, "segment", number))
+        failed: set[int] = set()
         for attempt in range(s.max_read_retry):
-            recording, start_s = self._choice(number, attempt, generator.random()), 0.0
+            place = self._choice(number, attempt, generator.random(), failed)
+            recording, start_s = self.recordings[place], 0.0
             if s.segment_duration:
                 latest_s = recording.duration - s.segment_duration * s.min_segment_ratio
                 start_s = generator.random() * max(latest_s, 0)
             try:
-                wav, rate = recording.read(start_s, s.segment_duration)
-            except UserError:
-                raise
+                wav, rate = self._samples(recording, start_s)
             except Exception as error:  # each decoder has kinds of its own
-                problem = f"{recording.path}: {getattr(error, 'strerror', None) or error}"
-                if recording.path not in self._unreadable:
-                    self._unreadable.add(recording.path)
-                    logger.warning("Cannot read %s. Another recording takes its place.", problem)
+                reason = reason_for(error)
+                problem = f"{recording.path}: {reason}"
+                failed.add(place)
+                if get_worker_info():  # which has no log
+                    self._skipped[recording.path] = reason
+                else:
+                    self.report({recording.path: reason})
+                continue
+            if not wav.numel():  # the duration was rounded up, and the segment starts past the end
+                problem = f"{recording.path}: it has nothing at {start_s:.2f} s"
                 continue
             wav = converted(wav, rate, self.sample_rate, self.channels)[:, : self.length]
             size = (wav.shape[1], self.length or wav.shape[1], self.sample_rate, self.channels)
@@ -132,9 +184,23 @@ class Segments(Dataset):
             f"Cannot read audio: {s.max_read_retry} reads in a row failed, the last of {problem}."
         )
 
+    def _samples(self, recording: Recording, start_s: float) -> tuple[Tensor, int]:
+        """Read a segment at its file's own rate. Raises an error if the file is damaged."""
+        if reason := self._damaged.get(recording.path):
+            raise ValueError(reason)
+        wanted_s = self.sampling.segment_duration or _LONGEST_WHOLE_S + 1
+        wav, rate = recording.read(start_s, wanted_s)
+        if not self.length:
+            _check_whole(recording, wav.shape[1] / rate)
+        if wav.shape[1] < round(wanted_s * rate) and recording.notes() is None:
+            end_s = start_s + wav.shape[1] / rate
+            check_end(recording, end_s if wav.numel() else probe(Path(recording.path), 0).duration)
+        return wav, rate
+
     def read(self, indices: list[int]) -> Rows:
         wavs = [self.segment(number)[0] for number in indices]
-        return Rows(self.stacked(wavs), torch.tensor([wav.shape[1] for wav in wavs]))
+        lengths = torch.tensor([wav.shape[1] for wav in wavs])
+        return Rows(self.stacked(wavs), lengths, skipped=self.take_skipped())
 
     def stacked(self, wavs: Sequence[Tensor]) -> Tensor:
         length = self.length or max(1, *(wav.shape[1] for wav in wavs))
@@ -156,3 +222,12 @@ class Segments(Dataset):
         """A hash of the manifest's entries without their folders, so that the files may move."""
         rows = [(Path(r.path).name, r.duration, r.sample_rate, r.weight) for r in self.recordings]
         return hashlib.sha256(ascii(rows).encode()).hexdigest()
+
+
+def _check_whole(recording: Recording, seconds: float) -> None:
+    if seconds > _LONGEST_WHOLE_S:
+        raise UserError(
+            f"segment_duration=null reads recordings whole, and {recording.path} is longer than "
+            f"the limit of {_LONGEST_WHOLE_S // 60} minutes. Set dataset.segment_duration, or "
+            "dataset.max_audio_duration to leave it out."
+        )
