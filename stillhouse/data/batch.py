@@ -1,7 +1,7 @@
 """What a dataset gives, and what a solver's loss is given."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ class Rows(NamedTuple):
     cond: Tensor | list[Any] | Condition | None = None
     noise: Tensor | None = None  # for data that comes with its own
     sigma: Tensor | None = None
+    skipped: dict[str, str] | None = None  # files that a loader worker replaced, and why
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,9 @@ class Dataset:
     def draw(self, indices: list[int], keys: Sequence[object]) -> Rows:
         """Read examples for training. Each key picks one of an example's several captions."""
         return self.read(indices)
+
+    def report(self, skipped: Mapping[str, str]) -> None:
+        """Log a batch's `skipped` files, in the process that has the run's log."""
 
     def fingerprint(self) -> str:
         """A text that changes with the content. By default, a hash of some of the examples."""

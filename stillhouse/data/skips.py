@@ -21,11 +21,11 @@ def some_of(names: Sequence[object]) -> str:
     return ", ".join(map(str, names[:_NAMED])) + rest
 
 
-def reason_of(error: BaseException, path: Path) -> str:
+def reason_of(error: BaseException, path: Path | str) -> str:
     """A decoder's error as a short reason, which is never empty."""
     if isinstance(error, MemoryError):
         return "memory ran out while it was read. It will be tried again next time"
-    text = str(getattr(error, "strerror", None) or error)
+    text = str(getattr(error, "strerror", None) or getattr(error, "error_string", None) or error)
     text = " ".join(text.replace(repr(str(path)), "").split()).rstrip(".: ")
     return text or f"its decoder raised {type(error).__name__}"
 
