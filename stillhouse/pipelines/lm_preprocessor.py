@@ -140,5 +140,5 @@ class AudioLMPreprocessor:
                 if (codes := cache.get(key, whole, slice(first, first + count)).T).numel():
                     return codes
             except decoding_errors() as error:
-                self._uncached.add({recording.path: reason_for(error)})
+                self._uncached.add({recording.path: reason_for(error, recording)})
         return self.encode(clip[None])[0]

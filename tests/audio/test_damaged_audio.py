@@ -1,7 +1,9 @@
 """Damaged recordings are skipped and named, and long ones are streamed."""
 
+import json
 import os
 import struct
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +18,16 @@ from stillhouse.base.errors import UserError
 from stillhouse.builders import get_audio_datasets
 from stillhouse.data.audio import files
 from stillhouse.data.audio.damage import DamageLog, are_many
-from stillhouse.data.audio.manifest import Recording, write_manifest
+from stillhouse.data.audio.manifest import Recording
 from stillhouse.models.audio.codec import Codec
 from stillhouse.pipelines.coding import encoded, encoded_recording
 
 RATE = 8000
 TONE = sine(440, 2, RATE)
+
+
+def write_manifest(recordings, path):
+    path.write_text("".join(json.dumps(asdict(each)) + "\n" for each in recordings))
 
 
 def cut(path, share=0.4):

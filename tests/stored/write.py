@@ -21,6 +21,7 @@ from stored.opening import EXPORTS, RUN, opened
 from support import train
 from toys import write_pictures, write_text_encoder
 
+from stillhouse.base.condition import Condition
 from stillhouse.cli import app
 from stillhouse.data.cache import DiskCache
 from stillhouse.data.trajectories import Trajectories
@@ -93,7 +94,8 @@ def write_data(codec):
     shutil.copytree("sounds", "prepared_audio/sounds")
     DiskCache(Path("caches"), "tokens", "a codec").get("a file", lambda: torch.arange(6).view(3, 2))
     paths = Trajectories(Path("caches/trajectories"), 1)
-    paths.write(0, torch.arange(8.0).view(2, 1, 1, 2, 2), torch.ones(1), torch.ones(1, 2))
+    text = Condition.of_text(torch.ones(1, 1, 2))
+    paths.write(0, torch.arange(8.0).view(2, 1, 1, 2, 2), torch.ones(1), text)
     paths.finish({})
 
 
