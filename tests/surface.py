@@ -48,7 +48,10 @@ API_METHODS = {
     Generator: "__call__ velocity solve",
     Learner: "update for_inference frozen",
 }
-INTERNAL, INTERNAL_ROWS = ("train", "baseline", "reference", "output"), ("noise", "sigma")
+INTERNAL, INTERNAL_ROWS = (
+    ("train", "baseline", "reference", "output"),
+    ("noise", "sigma", "skipped"),
+)
 API_CALLS = ("Condition", "FewStepSampler", "FlowSampler", "Rows")
 
 

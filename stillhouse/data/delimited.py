@@ -17,6 +17,7 @@ _DELIMITERS = ",;\t|"
 _AFTER_NAME = ": "  # these end a file's name, and are part of the text from then on
 _TITLE_LINES = 20  # above a header, at most
 _RIVAL_LINES = 3  # below a line that may be a title, in which the header may be
+_COMMON_WORDS = ("text", "description")  # columns' names that a row may hold too, as a category
 _SAMPLED_LINES = 50
 _DATA = re.compile(r"[\d.]+|.+\.[a-z]\w{1,3}")  # a number or a file's name, which no header has
 
@@ -64,6 +65,10 @@ def _header(path: Path, lines: list[str], expected: Expected) -> _Header | None:
             continue
         distance = place - found[0][1] if found else 0
         if distance > _RIVAL_LINES or (distance and [len(cells)] != list(map(len, below))):
+            continue
+        follows_header = distance and any(sum(map(bool, h.names)) > 1 for *_, h in found)
+        is_row = follows_header or any(cell.strip().isdecimal() for cell in cells)
+        if is_row and len(known) == 1 and known[0] in _COMMON_WORDS:
             continue
         in_prose = ", " in lines[top[place]] and len(known) == 1
         merit = (not in_prose, len(known), sum(map(bool, names)), not known[0].endswith("s"))

@@ -97,7 +97,7 @@ def _caption_column(path: Path, columns: list[str]) -> str:
 def _count(value: Any, name: str, where: str) -> int | None:
     if value is None or not (text := str(value).strip()):
         return None
-    if not re.fullmatch(r"[1-9][0-9]{0,8}(\.0*)?", text):
+    if not re.fullmatch(r"[1-9]\d{0,8}(\.\d*)?([eE]\+?0?\d)?", text) or float(text) % 1:
         raise UserError(f"{where}: {name} must be a whole number of at least 1, not {value!r:.60}.")
     return int(float(text))
 

@@ -240,6 +240,7 @@ LISTS = {
     "a.jsonl": "\n\n".join(json.dumps({"prompt": text}) for text in CAPTIONS),
     "a.csv": 'caption\n"a cat, asleep"\n\n"der ""Bär"""\n',
     "c.csv": 'Prompts,Category\n"a cat, asleep",Text\n"der ""Bär""",Colors\nTotal,2',
+    "f.csv": 'Prompts, Category\n"a cat, asleep",Text\n"der ""Bär""",Text\n',
     "d.csv": 'Prompts\n\nid,prompt_en\n1,"a cat, asleep"\n2,"der ""Bär"""',
     "e.csv": 'Prompt, as of May\nprompt\na cat, asleep\nder "Bär"',
     "c.json": json.dumps([{"prompt_en": text, "dimension": ["color"]} for text in CAPTIONS]),
