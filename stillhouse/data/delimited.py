@@ -18,6 +18,7 @@ _AFTER_NAME = ": "  # these end a file's name, and are part of the text from the
 _TITLE_LINES = 20  # above a header, at most
 _RIVAL_LINES = 3  # below a line that may be a title, in which the header may be
 _COMMON_WORDS = ("text", "description")  # columns' names that a row may hold too, as a category
+_OF_PROMPTS = re.compile(r"(?!neg)\w*(prompt|caption)\w*( \(\w+\))?", re.IGNORECASE)
 _SAMPLED_LINES = 50
 _DATA = re.compile(r"[\d.]+|.+\.[a-z]\w{1,3}")  # a number or a file's name, which no header has
 
@@ -60,7 +61,8 @@ def _header(path: Path, lines: list[str], expected: Expected) -> _Header | None:
     for place, delimiter in itertools.product(range(min(len(top), _TITLE_LINES)), _DELIMITERS):
         cells, *below = (_plain_cells(lines[n], delimiter) for n in top[place : place + 2])
         names = list(map(column_name, cells))
-        known = [name for name in names if name in expected.columns]
+        like = [bool(not expected.names_file and _OF_PROMPTS.fullmatch(c.strip())) for c in cells]
+        known = [n for n, fits in zip(names, like, strict=True) if fits or n in expected.columns]
         if not known or (expected.names_file and _is_data(cells, known, expected.names_file)):
             continue
         distance = place - found[0][1] if found else 0
@@ -116,7 +118,7 @@ def _delimiter(path: Path, lines: list[str], names_file: Callable[[str], bool]) 
         for delimiter in "\t|,;":
             cells = [cell.strip('" ') for cell in line.split(delimiter)]
             # In prose, a word between two commas may happen to be a file's name.
-            tried = cells if delimiter in "\t|" else [cells[0], *filter(_DATA.fullmatch, cells)]
+            tried = cells if delimiter in "\t|" else [cells[0], *filter(_has_digit_or_dot, cells)]
             hits[delimiter] += len(cells) > 1 and any(map(names_file, tried))
         hits[None] += names_file(line.strip('"'))
         for delimiter in _AFTER_NAME:
@@ -130,9 +132,14 @@ def _delimiter(path: Path, lines: list[str], names_file: Callable[[str], bool]) 
     if best and best in _AFTER_NAME:
         names = [line.partition(best)[0].strip() for line in lines if line]
         like_ids = (len(name) > 4 and not name.isalpha() for name in filter(names_file, names))
-        if not all(like_ids) and len(set(filter(names_file, names))) < 0.75 * len(names):
+        is_prose = len(set(filter(names_file, names))) < 0.75 * len(names) or "prompt" in path.name
+        if is_prose and not all(like_ids):
             raise OtherTable(path, "names none of the files")  # it is prose, such as `a red kite`
     return best
+
+
+def _has_digit_or_dot(cell: str) -> bool:
+    return bool(re.search(r"[\d.]", cell))
 
 
 def _bare_rows(
@@ -149,7 +156,8 @@ def _bare_rows(
             cells.pop()
     assert expected.names_file
     widths = {len(cells) for _, cells in rows if expected.names_file(cells[0].strip())} - {1}
-    if delimiter in ",;" and len(widths) > 1:  # the texts have commas of their own
+    in_prose = all(re.match(r"[^,]+,[^ ,][^,]*, ", lines[n]) for n, _ in rows)
+    if delimiter in ",;" and (len(widths) > 1 or in_prose):  # the texts have commas of their own
         return [
             (n, cells if len(cells) < 3 or '"' in lines[n] else lines[n].split(delimiter, 1))
             for n, cells in rows
@@ -186,24 +194,31 @@ def _row(lines: list[str], start: int, delimiter: str, expected: Expected) -> tu
     """
 
     never_joins, unclosed = expected.literal_quotes and delimiter in "\t|", False
+    typed = lines[start].split(delimiter)
 
     def is_row(line: str) -> bool:
         cells, named = line.split(delimiter), expected.names_file
-        return bool(named and len(cells) > 1 and any(named(cell.strip('" ')) for cell in cells))
+        if len(cells) == 1:
+            return False
+        if never_joins or (delimiter in "\t|" and len(cells) >= len(typed) > 1):
+            return True
+        if expected.literal_quotes and " " not in cells[0].strip():  # an id, whose file may be gone
+            return True
+        return bool(named and any(named(cell.strip('" ')) for cell in cells))
 
     def own_lines() -> Iterator[str]:
         nonlocal unclosed
         yield lines[start] + "\n"
         for number in range(start + 1, len(lines)):
-            if is_row(lines[number]) or (never_joins and delimiter in lines[number]):
+            if is_row(lines[number]):
                 break
             yield lines[number] + "\n"
         unclosed = True
 
     reader = csv.reader(own_lines(), delimiter=delimiter, skipinitialspace=True)
-    cells, typed = next(reader, []), lines[start].split(delimiter)
+    cells = next(reader, [])
     if unclosed or (reader.line_num > 1 and _quotes(lines, start, reader.line_num) % 2):
-        if expected.literal_quotes or (expected.names_file and delimiter in "\t|"):
+        if expected.literal_quotes or (delimiter in "\t|" and len(typed) > 1):
             return typed, 1
         raise csv.Error("a quote is not closed, and swallows the next row")
     if reader.line_num > 1:

@@ -24,7 +24,8 @@ _CAPTIONS = (
     *("caption", "prompt", "text", "description", "prompts", "captions", "prompt_en"),
     *("caption_en", "prompt_text", "text_prompt", "english_prompt", "positive_prompt"),
 )
-_FLAGS = re.compile(r"(?<=\S) --[a-z][\w-]*( .*)?$")  # as in `a cat --w 512 --n blurry`
+# As in `a cat --w 512 --n blurry`. With one dash, or the one that a phone makes, a number follows.
+_FLAGS = re.compile(r"(^|[ ,])(--[A-Za-z][\w-]*([ =].*)?|[-—][A-Za-z]{1,4} \d[\d.:]*( [-—].*)?)$")
 _SETTINGS = ("height", "width", "num_frames", "num_inference_steps")
 
 
@@ -51,13 +52,21 @@ def read_prompts(path: Path, column: str | None = None) -> list[Prompt]:
         logger.warning("In %s, these go unused: %s.", path, ", ".join(unused))
     if len(rows) > 1 and is_total(rows[-1][1]):
         skips.add(rows.pop()[0], "it is a total, and no prompt")
+    is_text = path.suffix.lower() == ".txt"
+    if is_text and len(rows) > 1 and column_name(rows[0][1][column]) in _CAPTIONS:
+        skips.add(rows.pop(0)[0], "it is a header, and no prompt")
     for where, row in rows:
         if not isinstance(caption := row.get(column), str):
             raise UserError(f"{where}: {column} must be a text, not {caption!r:.60}.")
         if not (caption := tidy(caption)):
             skips.add(where, f"its {column} is empty")
             continue
+        if is_text and caption.startswith("# "):
+            skips.add(where, "it is a comment")
+            continue
         flags = found[0] if (found := _FLAGS.search(caption)) else ""
+        if flags == caption:
+            raise UserError(f"{where} is a command's flags, and no prompt: {caption!r:.60}.")
         settings = {name: _count(row.get(name), name, where) for name in _SETTINGS}
         prompts.append(Prompt(caption.removesuffix(flags), where, **settings, flags=flags))
     skips.report(None)

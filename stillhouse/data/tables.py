@@ -11,6 +11,7 @@ from .parquet_rows import holds_bytes, open_parquet
 from .rows import OtherTable, Row, column_name
 
 KEY = "key"  # the column that holds the keys of a JSON object such as {"a.png": "a cat"}
+_SPLITS = ("train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing")
 
 
 def suffix_of(table: Path) -> str:
@@ -80,12 +81,19 @@ def _json_records(table: Path, expected: Expected) -> Iterator[tuple[str, Any]]:
 def _listed(content: dict[str, Any], expected: Expected) -> list[Any] | None:
     """The records in a JSON object: a list in it, its columns, or a record for each key."""
     has_columns = any(column_name(key) in expected.columns for key in content)
-    if expected.names_file and not has_columns and any(map(expected.names_file, content)):
+    are_files = all if has_columns else any
+    if expected.names_file and are_files(map(expected.names_file, content)):
         return [
             {KEY: key} | (value if isinstance(value, dict) else {"text": value})
             for key, value in content.items()
         ]
     lists = {column_name(k): v for k, v in content.items() if isinstance(v, list) and v}
+    if expected.names_file and lists and all(name in _SPLITS for name in lists):
+        return [
+            {"split": name} | (item if isinstance(item, dict) else {expected.columns[0]: item})
+            for name, items in lists.items()
+            for item in items
+        ]
     objects = {name: items for name, items in lists.items() if isinstance(items[0], dict)}
     for notes in ("annotations", "sentences"):
         for media in ("images", "videos", "audios"):
@@ -99,7 +107,11 @@ def _listed(content: dict[str, Any], expected: Expected) -> list[Any] | None:
             return lists[name]
     if content and all(isinstance(value, dict) for value in content.values()):
         return [{KEY: key} | value for key, value in content.items()]
-    return None
+    if has_columns:
+        return [content] if expected.names_file else None
+    if not expected.names_file and len(lists) == len(content):  # prompts by their category
+        return [item for items in lists.values() for item in items]
+    return list(content.values()) if all(map(str.isdecimal, content)) else None
 
 
 def _joined(notes: list[Any], media: list[Any], key: str) -> list[Any]:

@@ -4,7 +4,7 @@ import json
 import logging
 import os
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,13 +21,14 @@ from ..data.sources.archives import Unpacker
 from ..data.sources.media import SOUNDS, Choices, MediaFile
 from ..data.sources.search import find_media
 from ..data.tables import json_lines
-from .folder import SKIPPED, another_source, claim, write_index
+from .folder import RECORD, SKIPPED, another_source, claim, write_index
 from .record import read_record, stamps, write_record
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
-_SPLITS = ("valid", "evaluate", "generate", "train")  # the last manifest marks the end
+_ORDER = ("train", "valid", "evaluate", "generate")
+_SPLITS = (*_ORDER[1:], "train")  # as they are written: the last manifest marks the end
 _UNPACKED = "recordings"
 _HELD_OUT = 20  # one file in this many validates, and another evaluates
 _FROM_THE_SOURCE = ("duration", "sample_rate", "description")
@@ -51,6 +52,9 @@ class _Known:
     stamp: str
     named_split: str | None  # by the source
     splits: tuple[str, ...] = ()  # whose manifests it was written to
+    parked: dict[str, Row] = field(
+        default_factory=dict
+    )  # its line in each, while it cannot be read
 
 
 def prepare_audio(
@@ -63,8 +67,10 @@ def prepare_audio(
     need("soundfile")
     found = find_media(source, SOUNDS, choices, out)
     earlier = claim(out, source, AudioIndex(), [*_SPLITS, _UNPACKED])
-    record = (read_record(out) or {}).get("files", {})
-    before = {path: _Known(**each) for path, each in record.items()}
+    try:
+        before = {k: _Known(**v) for k, v in (read_record(out) or {"files": {}})["files"].items()}
+    except (KeyError, TypeError, AttributeError):
+        raise UserError(f"{out / RECORD} is damaged. Delete it, and prepare again.") from None
     now = _probed(found.files, out, before, found.skips, progress)
     if not now:
         found.skips.report(None)
@@ -74,14 +80,20 @@ def prepare_audio(
     manifests = {name: _rows(out / name) for name in _SPLITS}
     if earlier and earlier.format_version == 1 and not before:
         before = _of_first_version(earlier, now, manifests)
-    _refuse_changes(out, before, now, manifests, {str(_place(f, out)) for f in found.files})
-    now = _with_splits(now, before)
+    unrecorded = {path: each for path, each in _listed(manifests).items() if path in now}
+    for path in unrecorded.keys() - before.keys():  # as after a kill
+        before[path] = replace(now[path], splits=unrecorded[path].splits)
+    present = {str(_place(file, out)) for file in found.files}
+    _refuse_changes(out, before, now, manifests, present)
+    now, parked = _with_splits(now, before), _parked(before, present - now.keys(), manifests)
+    if parked:  # before their lines leave the manifests
+        write_record(out, {"files": {k: vars(v) for k, v in (before | parked).items()}})
     for name, rows in manifests.items():
         if (merged := _merged(name, rows, before, now)) != rows:
             (out / name).mkdir(exist_ok=True)
             lines = (json.dumps(row) + "\n" for row in merged)
             files.write_text(out / name / MANIFESTS[0], "".join(lines))
-    write_record(out, {"files": {path: asdict(each) for path, each in now.items()}})
+    write_record(out, {"files": {path: vars(each) for path, each in (now | parked).items()}})
     write_index(out, AudioIndex())
     found.skips.report(out / SKIPPED)
     if before:
@@ -159,16 +171,38 @@ def _of_first_version(
         for path, each in now.items()
     }
     whole = _with_splits(then, {})
-    order = ("train", "valid", "evaluate", "generate")
-    paths = {name: sorted(p for p, each in whole.items() if name in each.splits) for name in order}
+    paths = {name: sorted(p for p, each in whole.items() if name in each.splits) for name in _ORDER}
     if index.source == f"{seed_from(paths, [each.row['duration'] for each in whole.values()]):x}":
         return whole  # so a recording that no manifest has was taken out by hand
+    return _listed(manifests)
+
+
+def _listed(manifests: dict[str, list[Row] | None]) -> dict[str, _Known]:
+    """What the manifests alone say of each recording."""
     listed: dict[str, _Known] = {}
     for name, rows in manifests.items():
         for row in rows or ():
             each = listed.get(row["path"]) or _Known(row | {"description": None}, "", "", None)
-            listed[row["path"]] = replace(each, splits=(*each.splits, name))
+            own = (name, "generate") if name == "evaluate" else (name,)
+            splits = sorted({*each.splits, *own}, key=_ORDER.index)
+            listed[row["path"]] = replace(each, splits=tuple(splits))
     return listed
+
+
+def _parked(
+    before: dict[str, _Known], unreadable: set[str], manifests: dict[str, list[Row] | None]
+) -> dict[str, _Known]:
+    """Keep the lines of the recordings that can no longer be read, for when they are mended."""
+    parked = {
+        path: replace(each, stamp="?", parked=dict(each.parked))
+        for path, each in before.items()
+        if path in unreadable
+    }
+    for name, rows in manifests.items():
+        for row in rows or ():
+            if each := parked.get(row["path"]):
+                each.parked[name] = row
+    return parked
 
 
 def _refuse_changes(
@@ -197,6 +231,13 @@ def _with_splits(now: dict[str, _Known], before: dict[str, _Known]) -> dict[str,
     testing = ("evaluate", "generate")
     of_named = {"valid": ("valid", *testing * ("test" not in named)), "test": testing}
     splits = {path: tuple(before[path].splits) for path in now if path in before}
+    if now.keys() - before.keys():  # one that was lent to several splits now keeps to its first
+        splits = {
+            p: own[:1]
+            if own[:1] in (("train",), ("valid",)) and now[p].named_split not in of_named
+            else own
+            for p, own in splits.items()
+        }
     for path, each in now.items():
         if each.named_split in of_named:
             splits.setdefault(path, of_named[each.named_split])
@@ -222,12 +263,17 @@ def _merged(
 ) -> list[Row]:
     """A manifest with the new recordings. A value follows the source unless it was edited."""
     kept = []
-    for row in rows or ():
+    listed = {row["path"] for row in rows or ()}
+    mended = [x.parked[split] for p, x in before.items() if split in x.parked and p not in listed]
+    for row in [*(rows or ()), *mended]:
         then, fresh = before.get(row["path"]), now.get(row["path"])
+        if then and fresh and split in then.splits and split not in fresh.splits:
+            continue
         if then and fresh:
             unedited = (key for key in _FROM_THE_SOURCE if row.get(key) == then.row.get(key))
             kept.append(row | {k: fresh.row[k] for k in unedited if fresh.row[k] != row.get(k)})
         elif not then:  # or else it can no longer be read, and is among the skipped
             kept.append(row)
-    there = {row["path"] for row in kept} | (before.keys() if rows is not None else set())
+    written = (path for path, each in before.items() if split in each.splits and rows is not None)
+    there = {*(row["path"] for row in kept), *written}
     return kept + [now[p].row for p in sorted(now) if split in now[p].splits and p not in there]

@@ -34,7 +34,10 @@ Lacking = Callable[[str, int, list[str]], Collection[str] | None]
 
 def stamps(media: Sequence[MediaFile]) -> list[str]:
     of_archive = functools.cache(stamp_of)
-    return [of_archive(f.member.archive) if f.member else stamp_of(f.path) for f in media]
+    return [
+        f.member.stamp or of_archive(f.member.archive) if f.member else stamp_of(f.path)
+        for f in media
+    ]
 
 
 def labels_hash(labels: object, split: str | None) -> str:

@@ -143,6 +143,8 @@ class ShardWriter:
             self._remove(shards)
         else:
             listing = SKIPPED if parts == 1 else SKIPPED.replace(".", f"_{part}.")
+            for earlier in self.out.glob(SKIPPED.replace(".", "_[0-9]*.")) if parts == 1 else ():
+                earlier.unlink()
             self.found.skips.report(self.out / listing)
             self._write_empty_prompt(plan, index)
         return Prepared(index, counts, self._total - sum(counts.values()), new)

@@ -82,6 +82,8 @@ PICTURE_LAYOUTS = {
         "x.csv": lines("Caption, by file", "", "file,text,n", f"1.png,{A},1", f"2.png,{B},2", "Total,,3"),
     },
     "a title like a header": {"1.png 2.png": None, "x.csv": lines("Captions", "file,text", f"1.png,{A}", f"2.png,{B}")},
+    "a row's number": {"1.png 2.png": None, "x.csv": lines(",stem,caption", f"0,1,{A}", f"1,2,{B}")},
+    "two ids": {"1.png 2.png": None, "x.csv": lines("id,photo_id,url,caption", f"2,1,http://x/2.png,{A}", f"1,2,http://x/1.png,{B}")},
     "keys": {"1.png 2.png": None, "x.json": {"1.png": A, "2.png": [B]}},
     "kohya's metadata": {"a/1.png a/2.png": None, "meta_cap.json": {"1": {"caption": A}, "2": {"caption": B}}},
     "columns": {"1.png 2.png": None, "x.json": {"file": ["1.png", "2.png"], "text": [A, B]}},
@@ -118,6 +120,9 @@ def test_each_picture_gets_its_caption(find, name, caplog):
         ({"1.png 2.png 3.png": None, "1.txt": A, "2.txt": B, "x.txt": lines("1.png", "2.png")}, "x.txt"),
         ({"1.png 2.png": None, "x.txt": lines("1.png", "2.png"), "prompt.txt": lines(A, B)}, "x.txt"),
         ({"0.tar": tar({"1.png": "", "1.txt": A, "2.png": "", "2.txt": B})}, "0.tar"),
+        ({"0.tar": tar({"1.png": "", "2.png": ""}), "x.csv": lines(f"1.png,{A}", f"2.png,{B}")}, "0.tar"),
+        ({"images/1.png images/2.png": None, "captions/1.txt": A, "captions/2.txt": B}, "images"),
+        ({"a/1.png a/2.png": None, "x.txt": lines("a/1.png", "a/2.png"), "prompt.txt": lines(A, B)}, "a"),
     ],
 )  # fmt: skip
 def test_a_table_may_be_above_the_source_or_be_the_source(find, files, source):
@@ -232,6 +237,49 @@ def test_a_row_never_matches_a_file_of_another_folder(find, table):
     assert len(found.skips.reasons) == 1
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"cats/1.wav old/dogs/2.wav": None, "x.csv": lines("cats/1.wav,a cat", "dogs/2.wav,a dog")},
+        {"cats/1.wav audio/2.wav": None, "cats/x.csv": lines("1.wav,a cat", "audio/2.wav,a dog")},
+        {"wavs/1.wav noise/2.wav": None, "metadata.csv": lines("1|a cat", "2|a dog")},
+    ],
+)
+def test_rows_are_matched_from_where_the_others_are(find, files):
+    assert texts(find(files, SOUNDS)) == {"1.wav": ["a cat"], "2.wav": []}
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"LICENSE.txt": lines("a/1.png CC-BY by Ann Lee", "b/2.png CC-BY by Bo Chan")},
+        {"notes.csv": lines("file,remark", "a/1.png,too dark here", "b/2.png,a bit soft")},
+        {"x.txt": lines("a/1.png d41d8cd98f", "b/2.png 00b204e980")},
+        {"labels/a/1.txt": "0 0.5 0.5 0.1 0.2", "labels/b/2.txt": "1 0.5 0.5 0.1 0.2"},
+        {"backup.tar": tar({"a/1.png": "", "b/2.png": ""}), "broken.parquet": b"PAR1"},
+    ],
+)
+def test_a_file_that_merely_lists_the_media_replaces_no_label(find, other):
+    files = {"a/1.png b/2.png a/3.png a/4.png": None}
+    assert [file.text for file in find(files | other).files] == list("aaab")
+
+
+def test_a_list_of_speakers_replaces_no_transcript(find):
+    files = {"a.wav b.wav": None, "a.txt": A, "b.txt": B, "x.txt": lines("a.wav|ann", "b.wav|bob")}
+    assert texts(find(files, SPEECH)) == {"a.wav": [A], "b.wav": [B]}
+
+
+def test_a_second_text_is_the_transcript_only_if_it_resembles_the_first(find):
+    files = {
+        "a.wav b.wav": None,
+        "x.txt": lines("a.wav|Good morning.|Ann Lee", "b.wav|Thank you.|Bo Chan"),
+    }
+    with pytest.raises(UserError, match="columns 2, 3"):
+        find(files, SPEECH)
+    found = find({"x.txt": lines("a.wav,Hello, how are you", "b.wav,Well, thanks")}, SPEECH)
+    assert [file.text for file in found.files] == ["Hello, how are you", "Well, thanks"]
+
+
 def test_a_table_beside_its_files_leaves_subfolders_alone(find):
     table = {"metadata.csv": lines("file,text", "1.wav,a cat", "2.wav,a kitten")}
     assert by_path(find({"1.wav organ/2.wav": None} | table, SOUNDS))["organ/2.wav"] == ""
@@ -337,6 +385,9 @@ def test_a_readme_or_a_table_of_numbers_stops_nothing(find):
         {"seg_train/1.png seg_val/2.png seg_test/3.png": None},
         {"a/1.png a/2.png a/3.png": None, "train.csv": lines("1.png,x y", "3.png,z z"), "dev.csv": "2.png,x y", "test.csv": "3.png,z z"},
         {"a/1.png a/2.png a/3.png": None, "x.csv": lines("file,split", "1.png,train", "2.png,val", "3.png,Test")},
+        {"1.png 2.png 3.png": None, "x.csv": lines("1.png,train", "2.png,val", "3.png,test")},
+        {"1.png 2.png 3.png": None, "x.json": {"train": ["1.png"], "val": ["2.png"], "test": ["3.png"]}},
+        {"a/1.png a/2.png a/3.png": None, "ImageSets/Main/val.txt": "2", "../test.txt": "set/a/3.png"},
         {"1.png 2.png 3.png": None, "validation_list.txt": "2.png", "testing_list.txt": "3.png"},
         {f"x-{s}-000.tar": tar({f"{n}.png": ""}) for n, s in enumerate(["train", "valid", "test"], 1)},
     ],

@@ -311,3 +311,21 @@ def test_audio_and_speech_of_version_1_take_in_new_files(tmp_path):
     (spoken / "dataset.json").write_text(json.dumps(index))
     assert prepare_speech(audio / "sounds", spoken, codec, CPU) == {"train": 3, "dev": 1}
     assert before.items() < stored(spoken).items()
+
+
+def test_a_recording_that_was_unreadable_for_a_time_keeps_its_edits(tmp_path):
+    source, out = write(tmp_path / "in" / "0.wav", 0).parent, tmp_path / "out"
+    prepare_audio(source, out)
+    for number in range(1, 4):
+        write(source / f"{number}.wav", number)
+    splits = prepare_audio(source, out)
+    assert len({each.path for name in ("train", "valid", "evaluate") for each in splits[name]}) == 4
+    assert sum(len(splits[name]) for name in ("train", "valid", "evaluate")) == 4
+    first, second = manifest(out)
+    (out / "train/data.jsonl").write_text(
+        f"{json.dumps(first | {'weight': 5})}\n{json.dumps(second)}"
+    )
+    (source / "0.wav").write_text("broken")
+    assert [each.path for each in prepare_audio(source, out)["train"]] == [second["path"]]
+    write(source / "0.wav", 0)
+    assert [each.weight for each in prepare_audio(source, out)["train"]] == [None, 5]

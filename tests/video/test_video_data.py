@@ -275,7 +275,9 @@ def test_a_bad_prompt_list_is_named(tmp_path, name, text, named):
 
 
 def test_another_tools_flags_are_no_part_of_a_prompt(tmp_path, caplog):
-    (tmp_path / "a.txt").write_text("a cat --w 512 --n blurry\na dog -- asleep\nTotal eclipse\n")
+    (tmp_path / "a.txt").write_text(
+        "a cat --w 512 --n blurry\n# a note\na dog -- asleep\nTotal eclipse --seed=5\n"
+    )
     texts = [prompt.caption for prompt in read_prompts(tmp_path / "a.txt")]
     assert texts == ["a cat", "a dog -- asleep", "Total eclipse"]
     assert "'--w 512 --n blurry' in " in caplog.text and "line 1" in caplog.text

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import tarfile
 import tempfile
 import zlib
@@ -16,11 +17,14 @@ from ..delimited import Expected
 from ..parquet_rows import ParquetRows, holds_bytes, open_parquet
 from ..rows import Row, chosen_column, column_name
 from ..tables import read_rows
-from .media import MediaFile, Medium, Member, is_media
+from .media import MediaFile, Medium, Member, content_stamp, is_media
 
 _TARS = (".tar", ".tar.gz", ".tgz")
 _PIECE_BYTES = 1 << 20
 _DAMAGE = (OSError, EOFError, tarfile.TarError, zlib.error)
+_OF_MEDIA = re.compile(
+    r"ima?g|jpe?g|png|webp|pic|photo|vid|mp[34]|clip|aud|wav|flac|sou|fil|data|^bytes"
+)
 _MEDIA_COLUMNS = {
     "picture": ("image", "img", "jpg", "png", "jpeg", "webp"),
     "clip": ("video", "mp4"),
@@ -53,8 +57,10 @@ def list_tar(path: Path, medium: Medium) -> TarContent:
                 if (inner := path.joinpath(*parts)) in seen:
                     raise UserError(f"{path} holds two files named {info.name}.")
                 seen.add(inner)
-                if info.isreg() and medium.has(info.name):
-                    found.media.append(MediaFile(inner, Member(path, info.offset_data, info.size)))
+                if info.isreg() and medium.has(info.name) and (data := archive.extractfile(info)):
+                    stamp = content_stamp(data, info.size)
+                    member = Member(path, info.offset_data, info.size, stamp)
+                    found.media.append(MediaFile(inner, member))
                     continue
                 wanted = info.isreg() and not is_media(info.name) and inner.suffix != ".npy"
                 content = archive.extractfile(info) if wanted else None
@@ -76,6 +82,9 @@ def list_parquet(path: Path, medium: Medium, column: str | None) -> list[tuple[M
     fields = {
         k: name for k, name in fields.items() if k not in foreign and not k.endswith("_bytes")
     }
+    wrapped = any(getattr(schema.field(name).type, "fields", None) for name in fields.values())
+    if not (column or wrapped or any(map(_OF_MEDIA.search, fields))):  # such as embeddings
+        return []
     if not fields or not file.metadata.num_rows:
         return []
     usual = [name for name in _MEDIA_COLUMNS[medium.noun] if name in fields]

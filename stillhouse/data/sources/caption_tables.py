@@ -1,6 +1,6 @@
 """Reading one table of captions, and matching its rows to media files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,16 +13,16 @@ from . import corpora
 from .columns import (
     CLASS_COLUMNS,
     FILE_COLUMNS,
-    SPLIT_COLUMNS,
     TextColumns,
     file_column,
     name_in,
+    split_columns,
     text_columns,
     texts_in,
 )
 from .matching import Finder
 from .media import Choices, Listing, MediaFile, Medium
-from .names import speaks_of_texts, split_in
+from .names import speaks_of_captions, split_in, strictest
 
 _SUFFIXES = (
     *(".csv", ".tsv", ".psv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet"),
@@ -38,6 +38,7 @@ class Table:
     columns: TextColumns = field(default_factory=TextColumns)
     origin: str = ""  # where its texts are from, for the summary
     lack: str | None = None  # why it gives no texts, although it seems to hold some
+    split_columns: tuple[str, ...] = ()
     companions: tuple[Path, ...] = ()  # other files that were read with it
 
     @property
@@ -45,9 +46,19 @@ class Table:
         return is_standard(self.path)
 
     def split_of(self, listing: Listing) -> str | None:
-        cells = (listing.cells.get(column) for column in SPLIT_COLUMNS)
-        own = next(filter(None, (split_in(cell) for cell in cells if isinstance(cell, str))), None)
-        return own or corpora.split_of_table(self.path)
+        own = (_split_of_cell(column, listing.cells.get(column)) for column in self.split_columns)
+        return strictest(*own) or corpora.split_of_table(self.path)
+
+    @property
+    def is_a_guess(self) -> bool:
+        """Whether only the look of its cells says that the table holds captions."""
+        return self.columns.guessed and not (self.is_standard or speaks_of_captions(self.path.name))
+
+
+def _split_of_cell(column: str, cell: object) -> str | None:
+    if column.startswith("is_"):
+        return split_in(column) if str(cell).strip().lower() in ("1", "true", "yes") else None
+    return split_in(cell) if isinstance(cell, str) else None
 
 
 def may_be_table(path: Path) -> bool:
@@ -70,6 +81,7 @@ def read_table(path: Path, finder: Finder, scope: Path, choices: Choices) -> Tab
     own = corpora.own_rows(path, medium)
     if not (rows := own.rows if own else read_rows(path, expected)):
         raise OtherTable(path, "has no rows")
+    rows = _under_own_header(rows, medium)
     of_file = file_column(path, rows, finder, choices.file_column)
     for names in corpora.names_to_try(
         [name_in(row.get(of_file)) for _, row in rows], rows, of_file
@@ -91,6 +103,24 @@ def read_table(path: Path, finder: Finder, scope: Path, choices: Choices) -> Tab
     return replace(table, strays=strays, companions=own.companions if own else ())
 
 
+def _under_own_header(rows: list[Row], medium: Medium) -> list[Row]:
+    """Name the columns by a header that has no known name, and drop a total that is not a file."""
+
+    def names_file(row: Row) -> bool:
+        return any(medium.has(name_in(cell).strip()) for cell in row[1].values())
+
+    if len(rows) < 2 or not names_file(rows[1]):
+        return rows
+    if is_total(rows[-1][1]):
+        rows = rows[:-1]
+    top = rows[0][1]
+    names = [column_name(cell) for cell in top.values()]
+    numbered = all(map(str.isdecimal, top)) and len(rows) > 1 and top.keys() == rows[1][1].keys()
+    if not numbered or names_file(rows[0]) or len(set(names)) < max(len(names), 2):
+        return rows
+    return [(where, dict(zip(names, row.values(), strict=False))) for where, row in rows[1:]]
+
+
 def table_of(
     path: Path,
     matched: Sequence[tuple[MediaFile, str, Row]],
@@ -99,10 +129,11 @@ def table_of(
     choices: Choices,
 ) -> Table:
     """Build a table from rows whose files are known, each with the name that its row gives."""
-    columns, lack, listed = TextColumns(), None, []
+    columns, lack, listed, rows = TextColumns(), None, [], [row for *_, row in matched]
+    of_split = split_columns(rows, of_file)
     try:
         if choices.labels != "none":
-            columns = text_columns(path, [row for *_, row in matched], of_file, medium, choices)
+            columns = text_columns(path, rows, {of_file, *of_split}, medium, choices)
     except OtherTable as error:
         lack = error.lack
     for file, name, (where, row) in matched:
@@ -112,20 +143,20 @@ def table_of(
         listed.append((file, Listing(path, where, name, row, tuple(dict.fromkeys(texts)))))
     names = ", ".join(f"`{name}`" for name in columns.names)
     origin = f"{path.name}, column{'s' * (len(columns.names) > 1)} {names}"
-    return Table(path, listed, columns=columns, origin=origin, lack=lack)
+    return Table(path, listed, columns=columns, origin=origin, lack=lack, split_columns=of_split)
 
 
-def with_parallel_list(table: Table, unread: Mapping[Path, str], chosen: Path | None) -> Table:
+def with_parallel_list(table: Table, spare: Iterable[Path], chosen: Path | None) -> Table:
     """Give a plain list of files the texts of a list beside it, line for line."""
     if suffix_of(table.path) != ".txt" or len(table.listed[0][1].cells) > 1:
         return table
     options = [
         path
-        for path in unread
+        for path in sorted(spare)
         if path.parent == table.path.parent and suffix_of(path) == ".txt"
-        if speaks_of_texts(path.stem) and split_in(path.name) == split_in(table.path.name)
+        if speaks_of_captions(path.name) and split_in(path.name) == split_in(table.path.name)
     ]
-    if not (options := [chosen] if chosen in unread and chosen else options):
+    if not (options := [chosen] if chosen else options):
         return table
     if len(options) > 1:
         raise UserError(

@@ -15,6 +15,8 @@ YOUTUBE_COLUMNS = ("youtube_id", "ytid")  # AudioCaps, MusicCaps
 _FESTVOX = re.compile(r'\(\s*(\S+)\s+"(.*)"\s*\)')  # CMU Arctic
 _TUX_PAINT = re.compile(r"^[a-z]{2,3}([_@]\w+)*\.utf8=.*$", re.MULTILINE)  # its translations
 _TIMIT = re.compile(r"^0 \d+ ")  # the first and the last sample
+_YOLO = re.compile(r"(\d++( [01]?\.\d++){4,}+\s*+)++")  # its boxes
+_VOC = re.compile(r"[a-z]+_(train|val|trainval|test)\.txt")  # of one class
 _COCO_SHAPES = ("instances_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
 _UNCHECKED = ("invalidated.tsv", "other.tsv", "reported.tsv", "clip_durations.tsv")  # Common Voice
 
@@ -70,6 +72,8 @@ def is_passed_over(path: Path, beside: Collection[str]) -> bool:
         # `validated` also holds the speakers and the sentences of the test split.
         whole = name == "validated.tsv" and "train.tsv" in beside
         return whole or name in _UNCHECKED or name.endswith("validated_sentences.tsv")
+    if "ImageSets" in path.parts and _VOC.fullmatch(name):
+        return True
     return name.endswith((".book.tsv", "_stats.json")) or (
         name.startswith(_COCO_SHAPES) and name.endswith(".json")
     )
@@ -86,7 +90,9 @@ def sidecar_stem(stem: str) -> str:
 
 
 def sidecar_text(text: str, sidecar: Path) -> str:
-    """A sidecar's caption, without what Tux Paint and TIMIT keep beside it."""
+    """A sidecar's caption, without what Tux Paint, TIMIT and YOLO keep there."""
+    if _YOLO.fullmatch(text):
+        return ""
     if _TIMIT.match(text) and any(sidecar.with_suffix(end).exists() for end in (".PHN", ".phn")):
         return _TIMIT.sub("", text)
     return _TUX_PAINT.sub("", text)

@@ -15,6 +15,7 @@ from ..rows import Row
 from .media import MediaFile, Medium
 from .names import split_in
 
+_MEDIA_FOLDERS = ("wavs", "wav", "audio", "clips", "images", "imgs", "videos")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 _Entry = tuple[str, MediaFile]  # with its folder, which ends in a slash
@@ -46,6 +47,7 @@ class Finder:
         self._known, self.medium, self._anywhere = known, medium, anywhere
         self._outside: dict[Path, MediaFile] = {}
         self.own_tables: set[Path] = set()  # the folders whose media have a table beside them
+        self.with_media: set[Path] = set()  # those with media at any depth
 
     @functools.cached_property
     def _by_name(self) -> dict[str, list[_Entry]]:
@@ -62,8 +64,11 @@ class Finder:
 
     @functools.cached_property
     def _real_folders(self) -> dict[str, str]:
-        folders = {file.path.parent for file in self._known()}
-        return {os.path.realpath(folder): str(folder) for folder in folders}
+        return {os.path.realpath(folder): str(folder) for folder in self._sizes}
+
+    @functools.cached_property
+    def _sizes(self) -> Counter[Path]:
+        return Counter(file.path.parent for file in self._known())
 
     def knows(self, cell: str) -> bool:
         """Whether a cell could name a file, in whatever folder."""
@@ -81,16 +86,23 @@ class Finder:
                 groups[posixpath.normpath(folder + slash)][number] = leaf
         found = self._on_disk(table, groups) if self._anywhere else {}
         for strip in (False, True):  # a table may still have the suffixes of converted files
-            places = {}
-            for folder, leaves in groups.items():
-                if strip:
-                    leaves = {n: Path(x).stem for n, x in leaves.items() if self.medium.has(x)}
-                if leaves.keys() <= found.keys():
-                    continue
-                options = self._placed(table, folder, leaves, len(groups) == 1)
-                if not (options or leaves.keys() & found.keys() or _ABSOLUTE.match(folder)):
-                    options = self._searched(table, scope, folder, leaves)
-                places[folder] = {n: self._one(rows[n], names[n], of) for n, of in options.items()}
+            left = {
+                folder: {n: Path(x).stem for n, x in leaves.items() if self.medium.has(x)}
+                if strip
+                else leaves
+                for folder, leaves in groups.items()
+                if not leaves.keys() <= found.keys()
+            }
+            options = {f: self._placed(table, f, own, len(groups) == 1) for f, own in left.items()}
+            is_placed = bool(found) or any(options.values())
+            for folder, leaves in left.items():
+                tried = options[folder] or leaves.keys() & found.keys() or _ABSOLUTE.match(folder)
+                if not (tried or (is_placed and folder != ".")):
+                    options[folder] = self._searched(table, scope, folder, leaves, rows)
+            places = {
+                folder: {n: self._one(rows[n], names[n], of) for n, of in own.items()}
+                for folder, own in options.items()
+            }
             found = _without_clashes(places) | found
             if found:
                 break
@@ -124,7 +136,10 @@ class Finder:
             key = _folder_key(base)
             return {n: of for n, x in leaves.items() if (of := self._within(x, key, deep=False))}
 
-        bases: list[object] = [*_bases(table, folder)]
+        own, *higher = _bases(table, folder)
+        if table.parent in self.with_media:  # its rows are about those
+            higher = [base for base in higher if base.is_relative_to(table.parent)]
+        bases: list[object] = [own, *higher]
         moved = bool(_ABSOLUTE.match(folder)) and not _is_folder(Path(folder))
         if moved:
             parts = folder.strip("/").split("/")
@@ -139,7 +154,7 @@ class Finder:
         )
 
     def _searched(
-        self, table: Path, scope: Path, folder: str, leaves: dict[int, str]
+        self, table: Path, scope: Path, folder: str, leaves: dict[int, str], rows: Sequence[Row]
     ) -> dict[int, list[_Entry]]:
         """Find files whose paths are from a folder of media, somewhere below `scope`."""
         key, end = _folder_key(scope), "/" if folder == "." else _folder_key(f"/{folder}")
@@ -159,16 +174,44 @@ class Finder:
                 for part in place[len(key) :].split("/")[:-1]
             )
 
-        above, found = {table.parent, *table.parents}, {}
-        for number, leaf in leaves.items():
-            entries = self._within(leaf, key, deep=True)
-            found[number] = [
+        @functools.cache
+        def namesakes(leaf: str) -> tuple[list[_Entry], list[_Entry], dict[str, list[_Entry]]]:
+            """The files of one name: all, those in a folder that the table names, and by folder."""
+            entries = [
                 (place, file)
-                for place, file in entries
+                for place, file in self._within(leaf, key, deep=True)
                 if place.endswith(end) and not has_own_table(file.path.parent)
             ]
-        named = {n: [each for each in of if is_named(each[0])] for n, of in found.items()}
-        return {n: of for n, of in (named if any(named.values()) else found).items() if of}
+            by_folder = defaultdict(list)
+            for entry in entries if len(entries) > 1 else ():
+                for name in set(entry[0][len(key) :].split("/")[:-1]):
+                    by_folder[name].append(entry)
+            return entries, [entry for entry in entries if is_named(entry[0])], by_folder
+
+        above, found = {table.parent, *table.parents}, {}
+        by_name = any(namesakes(leaf)[1] for leaf in leaves.values())
+        for number, leaf in leaves.items():
+            entries, named, by_folder = namesakes(leaf)
+            cells = (loose(cell).strip() for cell in rows[number][1].values()) if by_folder else ()
+            told = [by_folder[cell] for cell in cells if cell in by_folder and cell != loose(leaf)]
+            if options := (named if by_name else min(told, key=len, default=entries)):
+                found[number] = options
+        return found if folder != "." or split_in(table.name) else self._in_main_folders(found)
+
+    def _in_main_folders(self, found: dict[int, list[_Entry]]) -> dict[int, list[_Entry]]:
+        """Drop bare names' stray matches: beside `wavs/`, or in a mostly unlisted folder."""
+        counts = Counter(own[0][1].path.parent for own in found.values() if len(own) == 1)
+        if len(counts) < 2:
+            return found
+        inner = {f for f in counts if f.name.lower() in _MEDIA_FOLDERS}
+        strays = counts.keys() - inner if inner else set()
+        if any(count == self._sizes[folder] for folder, count in counts.items()):
+            strays |= {f for f, count in counts.items() if 2 * count < self._sizes[f]}
+        return {
+            n: own
+            for n, own in found.items()
+            if len(own) > 1 or own[0][1].path.parent not in strays
+        }
 
     def _one(self, row: Row, name: str, options: list[_Entry]) -> MediaFile:
         """Choose among namesakes: by exact spelling, or by a cell that names one's folder."""

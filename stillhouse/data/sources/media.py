@@ -4,7 +4,7 @@ import hashlib
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from ..audio.files import SUFFIXES
 from ..prepared import Labels
@@ -80,6 +80,7 @@ class Member:
     archive: Path
     position: int  # its first byte, or its row
     size: int = 0  # in a tar
+    stamp: str = ""  # likewise
     column: str | None = None  # in a Parquet file
 
 
@@ -108,16 +109,20 @@ class MediaFile:
         return self.texts[0] if self.texts else ""
 
 
-def stamp_of(path: Path) -> str:
+def content_stamp(file: IO[bytes], size: int) -> str:
     """A short hash that changes with a file's content: of its size, its ends and its middle."""
+    digest, done = hashlib.blake2b(str(size).encode(), digest_size=8), 0
+    for offset in (0, size // 2, size - _SAMPLE_BYTES):
+        file.seek(done := max(offset, done))  # never backwards, which is slow in a packed tar
+        digest.update(piece := file.read(_SAMPLE_BYTES))
+        done += len(piece)
+    return digest.hexdigest()
+
+
+def stamp_of(path: Path) -> str:
     try:
         with path.open("rb", buffering=0) as file:
-            size = (stat := os.fstat(file.fileno())).st_size
-            digest = hashlib.blake2b(str(size).encode(), digest_size=8)
-            for offset in (0, size // 2, max(size - _SAMPLE_BYTES, 0)):
-                digest.update(os.pread(file.fileno(), _SAMPLE_BYTES, offset))
+            stamp = content_stamp(file, (stat := os.fstat(file.fileno())).st_size)
     except OSError:  # it is skipped, with the reason, when it is read
         return ""
-    if path.suffix.lower() in _UNCOMPRESSED:
-        digest.update(str(stat.st_mtime_ns).encode())
-    return digest.hexdigest()
+    return f"{stamp} {stat.st_mtime_ns}" if path.suffix.lower() in _UNCOMPRESSED else stamp

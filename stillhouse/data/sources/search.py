@@ -13,19 +13,25 @@ from ...base.errors import UserError
 from ..prepared import Labels
 from ..rows import OtherTable
 from ..skips import Skips, some_of
+from .above import Surroundings
 from .caption_tables import Table, may_be_table
+from .columns import TextColumns, is_prose
 from .inventory import Inventory
 from .media import Choices, Listing, MediaFile, Medium
-from .names import Folder, split_folders, split_in, split_of, strictest, without_splits
+from .names import (
+    Folder,
+    is_about_the_set,
+    split_folders,
+    split_in,
+    split_of,
+    strictest,
+    without_splits,
+)
 from .sidecars import read_caption, read_sidecar
 
 logger = logging.getLogger(__name__)
 
 _OTHER_TEXTS = (".srt", ".vtt", ".textgrid", ".xml", ".xlsx", ".xls", ".ods", ".yaml", ".yml")
-_NO_CAPTIONS = re.compile(
-    r"read_?me|licen[cs]e|copying|notice|credits|changelog|citation|dataset_(info|dict)|state\.",
-    re.IGNORECASE,
-)
 _NO_TEXTS = (".npy", ".npz", ".pt", ".pth", ".safetensors", ".xmp", ".dat", ".svg", ".psd", ".cue")
 _REPEATS = re.compile(r"[1-9]\d*_\D.*")  # kohya's `10_name`
 
@@ -101,15 +107,18 @@ class _Search:
         """Give each file its texts: captions if there are any, or else classes."""
         inventory, wanted = self.inventory, self.choices.labels
         if wanted == "none":
+            self._look_around(for_texts=False)
             return "none"
         folders = self._class_folders() if self.medium.has_classes else {}
         in_classes = len(set(folders.values())) > 1
-        beside = self._from_sidecars() if wanted != "classes" and not inventory.chosen else {}
+        reads_sidecars = wanted != "classes" and not inventory.chosen
+        beside = self._from_sidecars() if reads_sidecars else {}
+        has_texts = beside or any(table.columns.names for table in inventory.tables)
+        if self._look_around(for_texts=not (has_texts or self.choices.captions)) and reads_sidecars:
+            beside = self._from_sidecars()
+        self._drop_guesses(beside, in_classes)
         if in_classes and not wanted and 2 * len(beside) <= len(self.media):
             beside = beside if self.choices.captions or self._tables(classes=False) else {}
-        has_texts = beside or any(table.columns.names for table in inventory.tables)
-        if not (has_texts or inventory.is_list or self.choices.captions):
-            inventory.read_above()
         of_classes, of_captions = self._tables(classes=True), self._tables(classes=False)
         standard = any(table.is_standard for table in of_classes)
         if of_captions or (beside and not standard) or wanted == "captions":
@@ -126,6 +135,30 @@ class _Search:
         else:
             return "none"
         return "classes"
+
+    def _look_around(self, for_texts: bool) -> bool:
+        """Take in the splits outside the source, or also the texts. True if it finds sidecars."""
+        if (inventory := self.inventory).is_list:
+            return False
+        around = Surroundings(inventory)
+        inventory.tables += around.tables(for_texts)
+        if for_texts and not any(table.columns.names for table in inventory.tables):
+            inventory.sidecars |= (found := around.sidecars())
+            return bool(found)
+        return False
+
+    def _drop_guesses(self, beside: dict[MediaFile, Listing], in_classes: bool) -> None:
+        """Take no texts from a table that only looks like captions, where surer labels exist."""
+        inventory = self.inventory
+        sure = {f for t in self._tables(classes=False) if not t.is_a_guess for f, _ in t.listed}
+        for table in inventory.tables:
+            if table.is_a_guess and table.path not in (inventory.source, inventory.chosen):
+                named = not table.columns.names[0].isdecimal() if table.columns.names else False
+                words = not any(is_prose(text) for _, each in table.listed for text in each.texts)
+                rivals = sum(file in sure or file in beside for file, _ in table.listed)
+                if 2 * rivals > len(table.listed) or (in_classes and (named or words)):
+                    table.columns = TextColumns()
+                    table.lack = "may hold captions, but others are used. See --captions"
 
     def _tables(self, classes: bool) -> list[Table]:
         tables = (table for table in self.inventory.tables if table.columns.names)
@@ -265,7 +298,7 @@ class _Search:
 
     def _may_hold_captions(self, path: Path, stems: set[str]) -> bool:
         suffix = path.suffix.lower()
-        if _NO_CAPTIONS.match(path.name):
+        if is_about_the_set(path.name):
             return False
         if may_be_table(path) or suffix in (*_OTHER_TEXTS, *self.medium.sidecars):
             return True

@@ -38,10 +38,16 @@ def read_sidecar(path: Path, content: bytes | None, medium: Medium, choices: Cho
         captions = [x for x in next(filter(None, options), []) if x.lower() not in ("none", "nan")]
     except UserError as error:
         raise OtherTable(path, f"cannot be read: {str(error).rstrip('.')}") from None
-    unknown = [key for key, value in cells.items() if is_prose(value) and key not in _NO_CAPTIONS]
+    unknown = [
+        key for key, value in cells.items() if _holds_prose(value) and key not in _NO_CAPTIONS
+    ]
     if unknown and cells.keys().isdisjoint(keys):
         raise OtherTable(path, f"has no key such as {keys[0]}. It has: {', '.join(unknown)}")
     return Listing(None, str(path), "", cells, tuple(dict.fromkeys(captions)))
+
+
+def _holds_prose(value: object) -> bool:
+    return any(map(_holds_prose, value.values())) if isinstance(value, dict) else is_prose(value)
 
 
 def find_sidecars(
@@ -59,9 +65,10 @@ def find_sidecars(
     found: dict[MediaFile, list[Path]] = {}
     for file in media if by_stem and not folder else ():
         whole = loose(file.path)
-        ranked = [*by_stem.pop(whole, ()), *by_stem.get(whole.rpartition(".")[0], ())]
-        if ranked:
-            found[file] = [path for _, path in sorted(ranked, key=lambda each: each[0])]
+        ranked = [*by_stem.get(whole, ()), *by_stem.get(whole.rpartition(".")[0], ())]
+        if ranked:  # where two names differ only in case, each has its own
+            exact = [each for each in ranked if each[1].name.startswith(file.path.stem)]
+            found[file] = [path for _, path in sorted(exact or ranked, key=lambda each: each[0])]
     taken = {path for paths in found.values() for path in paths}
     apart = {k: [path for _, path in own] for k, own in by_stem.items() if own[0][1] not in taken}
     return found | _in_parallel([file for file in media if file not in found], apart, folder)
