@@ -14,6 +14,7 @@ autocast: false  # bfloat16
 tf32: true  # on a GPU, products in float32 round their inputs to 10 bits
 compile: false
 activation_checkpointing: false
+device_noise: false  # draw large noise on the device: quicker on a GPU, and other numbers than on a CPU
 
 continue_from: null  # start from a reference's architecture and weights
 resume_from: null  # start from all of a run's training state, to extend it
@@ -80,3 +81,10 @@ profiler:  # writes profiler/trace.RANK.json in the run's folder, for Perfetto
 fsdp:
   use: false
   shard_size: null  # ranks that share one copy of a model; null: all
+
+parallel:
+  timeout_s: 3600  # how long a process waits for the others
+
+kernels:
+  attention: default  # torch's choice; or the one to prefer: cudnn, flash or efficient
+  sparse: default  # FlexAttention on a GPU; or fastvideo, from the package fastvideo-kernel

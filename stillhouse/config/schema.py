@@ -115,6 +115,17 @@ class FSDPConfig:
 
 
 @dataclass(frozen=True)
+class ParallelConfig:
+    timeout_s: Positive
+
+
+@dataclass(frozen=True)
+class KernelsConfig:
+    attention: Literal["default", "cudnn", "flash", "efficient"]
+    sparse: Literal["default", "fastvideo"]
+
+
+@dataclass(frozen=True)
 class ProfilerConfig:
     enabled: bool
     wait: Natural
@@ -150,6 +161,7 @@ class RunConfig:
     tf32: bool
     compile: bool
     activation_checkpointing: bool
+    device_noise: bool
     continue_from: str | None
     resume_from: str | None
     freeze: tuple[str, ...]
@@ -163,6 +175,8 @@ class RunConfig:
     logging: LoggingConfig
     wandb: WandbConfig
     fsdp: FSDPConfig
+    parallel: ParallelConfig
+    kernels: KernelsConfig
     profiler: ProfilerConfig
 
     @property
