@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import UserError
+from .once import once
 from .layout import CARD
 
 PACKAGE = Path(__file__).parent.parent
@@ -118,6 +119,10 @@ def sha256(path: Path) -> str:
 
 def digest(paths: Sequence[Path]) -> str:
     """Hash the files' content in order, or beyond a gigabyte in all, their sizes and samples."""
+    return once(_digest, *paths)
+
+
+def _digest(*paths: Path) -> str:
     sizes, result = [path.stat().st_size for path in paths], hashlib.sha256()
     whole = sum(sizes) <= _READ_WHOLE_BYTES
     for path, size in zip(paths, sizes, strict=True):

@@ -2,7 +2,9 @@
 
 import logging
 import re
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path, PurePosixPath
 
 import yaml
@@ -11,12 +13,14 @@ from . import files, reading
 from .errors import UserError
 from .extras import need
 from .layout import CARD
+from .once import once
 
 logger = logging.getLogger(__name__)
 
 INDEX = "model_index.json"  # marks a diffusers pipeline
 LORA_FILE = "pytorch_lora_weights.safetensors"
 OPTIONAL_PARTS = ("safety_checker", "feature_extractor", "image_encoder")
+_MESSAGE_LETTERS = 1000
 
 # In order of preference. `.bin` files are read with weights_only=True. huggingface_hub's
 # constants name neither diffusers' files nor fp16 variants, and it has no rule to choose a copy.
@@ -32,6 +36,21 @@ _WEIGHTS = [
 _VOCABULARIES = (["tokenizer.json"], ["vocab.json", "merges.txt"], ["vocab.txt"], ["spiece.model"])
 _SMALL = ["*.json", "*.txt", "*.model", "*.jinja", "*.md", "*.yaml", f"*{LORA_FILE}", "LICENSE*"]
 
+_pins: ContextVar[dict[str, str] | None] = ContextVar("pins", default=None)
+
+
+@contextmanager
+def pinning(commits: Mapping[str, str]) -> Iterator[dict[str, str]]:
+    """Make each hub id mean one commit: that in `commits`, or else the first that it is found at.
+
+    Yields the commits by id, which grow as models are located.
+    """
+    token = _pins.set(pins := dict(commits))
+    try:
+        yield pins
+    finally:
+        _pins.reset(token)
+
 
 def locate(name: str, revision: str | None = None) -> tuple[Path, str | None]:
     """The folder of a local model or a hub id, and for the latter its commit."""
@@ -41,19 +60,44 @@ def locate(name: str, revision: str | None = None) -> tuple[Path, str | None]:
     tried = f"{path} is not a folder, and"
     if not is_id(name):
         raise UserError(f"Found no pretrained model {name!r}: {tried} that is not a hub id.")
-    if folder := cached(name, revision):
+    if revision or (pins := _pins.get()) is None:
+        folder = _snapshot(name, revision, tried)
         return folder, folder.name
     try:
+        folder = _snapshot(name, pins.get(name), tried)
+    except UserError:
+        if name not in pins:
+            raise
+        folder = _snapshot(name, None, tried)  # the run's record decides whether this may do
+        logger.warning("The commit %s of %s is neither cached nor on the hub.", pins[name], name)
+    pins[name] = folder.name
+    return folder, folder.name
+
+
+def _snapshot(name: str, revision: str | None, tried: str) -> Path:
+    if folder := cached(name, revision):
+        return folder
+    try:
         logger.info("Downloading %s.", name)
-        folder = download(name, revision)
+        return download(name, revision)
+    except need("huggingface_hub.errors").GatedRepoError as error:
+        raise UserError(
+            f"{name} is a gated model. The hub says:\n{_in_full(error)}\nAccept its terms on the "
+            "hub, then run `hf auth login` or set HF_TOKEN."
+        ) from None
     except Exception as error:  # the hub's client raises many kinds, its HTTP library's too
-        reason = str(error).strip().partition("\n")[0][:200]
+        answered = isinstance(error, need("huggingface_hub.errors").HfHubHTTPError)
+        reason = _in_full(error) if answered else str(error).strip().partition("\n")[0][:200]
         raise UserError(
             f"Found no pretrained model {name!r}: {tried} it is neither whole in the cache nor "
             f"to be had from the hub ({reason}).\nFor an offline node, first run "
             "`stillhouse fetch` with the same overrides where there is a network."
         ) from None
-    return folder, folder.name
+
+
+def _in_full(error: Exception) -> str:
+    """The hub's message on one line. Its first line alone is only a status code."""
+    return " ".join(str(error).split())[:_MESSAGE_LETTERS]
 
 
 def cached(name: str, revision: str | None = None) -> Path | None:
@@ -144,8 +188,13 @@ def licence_of(folder: Path) -> str | None:
 
 def sha256(path: Path) -> str:
     """A file's SHA-256. The cache names large files by it, so those are not read."""
-    real = path.resolve()
-    return real.name if real.parent.name == "blobs" and len(real.name) == 64 else files.sha256(path)
+    real = path.resolve(strict=True)
+    # Link by link: a model's blob may itself link to a shared store, whose names are other hashes.
+    while path.is_symlink():
+        path = path.parent / path.readlink()
+        if path.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", path.name):
+            return path.name
+    return once(files.sha256, real)
 
 
 def cached_name(path: Path) -> str | None:

@@ -10,6 +10,7 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from ..base.errors import UserError
 from ..base.links import Link
+from ..base.once import once
 from ..cards.card import ModelCard, Parent
 from ..cards.references import resolve_pinned
 from ..cards.saved import SavedModel
@@ -58,7 +59,7 @@ def fingerprint(datasets: Mapping[str, Dataset]) -> str | None:
     """A hash of the splits that train or score. None if not all of them are loaded."""
     if "train" not in datasets:
         return None
-    parts = [datasets[name].fingerprint() for name in ("train", "valid", "evaluate")]
+    parts = [once(datasets[name].fingerprint) for name in ("train", "valid", "evaluate")]
     return hashlib.sha256("".join(parts).encode()).hexdigest()
 
 

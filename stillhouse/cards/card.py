@@ -35,6 +35,7 @@ class Parent:
     step: Natural
     sha256: str
     license: str | None = None
+    revision: str | None = None  # the commit, for a model on the hub
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +105,11 @@ class ModelCard:
             real = Path(path).parent.resolve() / Path(path).name
             return os.path.relpath(real, folder.resolve())
 
-        return {k: v for k, v in plain(self.with_paths(relative)).items() if v is not None}
+        data = plain(self.with_paths(relative))
+        for parent in data["parents"].values():
+            if parent["revision"] is None:
+                del parent["revision"]
+        return {key: value for key, value in data.items() if value is not None}
 
     def save(self, path: Path) -> None:
         data = self.stored_in(path.parent)

@@ -99,7 +99,7 @@ class SavedModel:
         return self.stored()
 
     def pin(self) -> Parent:
-        return Parent(self.reference, self.card.step, self.sha256, self.card.license)
+        return Parent(self.reference, self.card.step, self.sha256, self.card.license, self.revision)
 
     def link(self) -> Link:
         """Make a link to these very weights, which holds from any working folder."""

@@ -11,6 +11,7 @@ from ..base import files, reading
 from ..base.errors import UserError
 from ..base.files import PACKAGE
 from ..base.layout import RECORD
+from ..base.links import PRETRAINED
 from ..base.schema import flatten, parse, plain
 from ..cards.card import Parent
 from ..config.overrides import written
@@ -29,6 +30,7 @@ class Record:
     parents: dict[str, Parent]
     code: tuple[str, ...]  # the fingerprint of each version that has trained it
     settings: dict[str, Any] = field(default_factory=dict)  # what makes its signature, for people
+    commits: dict[str, str] = field(default_factory=dict)  # of the hub's models, by id
     # For a run that has lost its cards:
     model: dict[str, Any] = field(default_factory=dict)
     best_by: str | None = None
@@ -41,6 +43,17 @@ def read_record(run: Path) -> Record:
     data = reading.read_json(run / RECORD)
     reading.check_version(run / RECORD, data, FORMAT_VERSION)
     return parse(Record, data, f"{RECORD}:")
+
+
+def commits_of(record: Record) -> dict[str, str]:
+    """The hub's commits that a run began with. An older record has them in its card's links."""
+    links = (part for part in record.model.values() if isinstance(part, dict))
+    linked = {
+        link["reference"].removeprefix(PRETRAINED): link["revision"]
+        for link in links
+        if link.get("revision") and "reference" in link
+    }
+    return record.commits or linked
 
 
 @functools.cache
@@ -85,6 +98,12 @@ def changed_inputs(then: Record, now: Record) -> list[str]:
             changes.append(
                 f"the weights of {key}={new.reference}: were step {old.step} ({old.sha256[:8]}), "
                 f"now step {new.step} ({new.sha256[:8]})"
+            )
+    for name in sorted(then.commits.keys() & now.commits.keys()):
+        if then.commits[name] != now.commits[name]:
+            changes.append(
+                f"the commit of {name}: now {now.commits[name][:8]}; for the first, run "
+                f"`hf download {name} --revision {then.commits[name]}`"
             )
     return changes
 
