@@ -4,11 +4,13 @@ import hashlib
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..base.condition import Condition
 from ..base.links import Link
+from ..base.once import once
 
 FORM = ("has_samples", "shape", "classes", "latent", "captioned", "text_width")  # of `Dataset`
 _HASHED = 256  # examples, for the default fingerprint
@@ -77,6 +79,13 @@ class Dataset:
         """The encoded negative prompt, or for None the empty one, if the data brings it."""
         return None
 
+    def buffered(self, lanes: int) -> "tuple[Dataset, np.ndarray] | None":
+        """For data stored in groups: a reader of `lanes` groups at a time, for training.
+
+        With it come each example's group and its piece of that, [N, 2]. See `in_lanes`.
+        """
+        return None
+
     def subset(self, indices: list[int]) -> "Dataset":
         return View(self, torch.tensor(indices))
 
@@ -128,13 +137,18 @@ class View(Dataset):
         return rows._replace(noise=noise, sigma=sigma)
 
     def fingerprint(self) -> str:
-        return f"{len(self)} of {self.source.fingerprint()}"
+        return f"{len(self)} of {once(self.source.fingerprint)}"
 
     def captions(self, indices: list[int]) -> list[str]:
         return self.source.captions(self.indices[indices].tolist())
 
     def embedded(self, prompt: str | None) -> Condition | None:
         return self.source.embedded(prompt)
+
+    def buffered(self, lanes: int) -> tuple[Dataset, np.ndarray] | None:
+        if not (found := self.source.buffered(lanes)):
+            return None
+        return View(found[0], self.indices, self.fixed_noise), found[1][self.indices.numpy()]
 
 
 def no_labels(count: int) -> Tensor:

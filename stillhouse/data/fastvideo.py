@@ -1,5 +1,6 @@
 """FastVideo's Parquet files: a row for each clip, or for each prompt."""
 
+import copy
 import logging
 import math
 from collections import Counter
@@ -7,6 +8,7 @@ from pathlib import Path
 from statistics import median_high
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,7 +16,7 @@ from ..base import files
 from ..base.errors import UserError
 from .batch import Dataset, Rows
 from .conditions import of_texts
-from .parquet_rows import ParquetRows, open_parquet, parquet_files
+from .parquet_rows import BufferedRows, ParquetRows, open_parquet, parquet_files
 
 logger = logging.getLogger(__name__)
 
@@ -82,6 +84,11 @@ class FastVideoRows(Dataset):
         clip = _tensor(row, _LATENT, 4, where)[:, : self.shape[1]]
         mean, deviation = self.statistics or (0, 1)
         return (clip - mean) / deviation, text
+
+    def buffered(self, lanes: int) -> tuple[Dataset, np.ndarray]:
+        reader = copy.copy(self)
+        reader.rows = rows = BufferedRows(self.rows, lanes)
+        return reader, rows.places()[self.kept]
 
     def captions(self, indices: list[int]) -> list[str]:
         return [str(self.rows[self.kept[index]][1]["caption"]) for index in indices]

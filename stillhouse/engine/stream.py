@@ -14,6 +14,7 @@ from ..base.condition import Condition
 from ..base.errors import UserError
 from ..base.rng import seed_from, send
 from ..data.batch import Batch, Dataset, Rows, as_it_is
+from ..data.group_shuffle import in_lanes
 from .interrupts import SIGNALS
 from .world import World, split
 
@@ -24,6 +25,7 @@ class Stream:
     The samples form one sequence of shuffled passes over the data, set by the seed. Updates take
     `batch_size` of it at a time and ranks share those out, so no layout changes what is seen.
     With `replicate`, every rank takes them all. `encode` runs in this process, after the workers.
+    Data that is stored in groups has a shuffle of its own, `in_lanes`.
     """
 
     def __init__(
@@ -50,6 +52,10 @@ class Stream:
         self.shuffle, self.encode = shuffle, encode
         self.rows = split(range(batch_size), ranks)[world.data_rank % ranks]
         self.micro_batches = split(self.rows, accumulate)
+        self.places = None
+        if buffered := examples.buffered(len(self.rows)):
+            self.examples, self.places = buffered
+            self.num_workers = min(num_workers, 1)  # they take turns, so each would read it all
         self.position = 0  # samples handed out; workers may have read further
         self._loader: Iterator[Rows | UserError] | None = None
 
@@ -112,7 +118,9 @@ class Stream:
 
     def _open(self) -> Iterator[Rows | UserError]:
         seed = self.seed if self.shuffle else None
-        order = _order(len(self.examples), seed, self.position, self.batch_size, self.rows)
+        order = _order(
+            len(self.examples), seed, self.position, self.batch_size, self.rows, self.places
+        )
         if self.examples.endless:
             starts = itertools.count(self.position, self.batch_size)
             order = ([start + row for row in self.rows] for start in starts)
@@ -150,7 +158,7 @@ class _Reader(torch.utils.data.Dataset[Any]):
 
 
 def _order(
-    size: int, seed: int | None, position: int, stride: int, rows: range
+    size: int, seed: int | None, position: int, stride: int, rows: range, places: np.ndarray | None
 ) -> Iterator[list[int]]:
     current, shuffled = -1, np.arange(size)
     while True:
@@ -160,6 +168,8 @@ def _order(
             if number != current and seed is not None:
                 current = number
                 shuffled = np.random.default_rng(seed_from(seed, "order", number)).permutation(size)
+                if places is not None:
+                    shuffled = in_lanes(shuffled, places, stride, number * size)
             indices += shuffled[offset : offset + len(rows) - len(indices)].tolist()
         yield indices
         position += stride
