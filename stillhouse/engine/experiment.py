@@ -238,8 +238,16 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
         self._seed_torch(name)
         rng = Rng(self.timetable.seed, name, device=self.world.device)
         # Eager, since a few passes at new shapes would not repay their compilation.
-        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+        with (
+            torch.no_grad(),
+            torch.compiler.set_stance("force_eager"),
+            self.interrupts.abandonable(self._is_saved),
+        ):
             yield Stage(name, rng, self.world, self.trained_model.autocast, self.interrupts.check)
+
+    def _is_saved(self) -> bool:
+        """Whether the current step's checkpoint is complete. Its folder appears only then."""
+        return not self.step or step_folder(self.folder, self.step).is_dir()
 
     def _evaluate(self, name: str) -> dict[str, Any]:
         with self._stage(name) as stage:

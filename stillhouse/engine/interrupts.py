@@ -1,12 +1,13 @@
 """Turns signals and a nearing time limit into a stop that all ranks take at the same point."""
 
+import logging
 import math
 import multiprocessing
 import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from time import monotonic
 from types import FrameType
@@ -14,8 +15,12 @@ from typing import Any
 
 from .world import World
 
+logger = logging.getLogger(__name__)
+
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
 _SLACK_S = 10.0
+_GRACE_S = 5.0  # for a stage to reach its next check
+_POLL_S = 0.2
 _RECENT = 50  # updates or validation batches
 
 
@@ -51,6 +56,7 @@ class Interrupts:
         self._checks = 0
         self._gaps_s = deque([0.0], maxlen=_RECENT)
         self.longest_save_s = 0.0
+        self.leave_alone: Callable[[], None] | None = None  # requeues without the other ranks
 
     @contextmanager
     def listening(self) -> Iterator[Mapping[signal.Signals, Any]]:
@@ -75,6 +81,36 @@ class Interrupts:
         agreed_number, agreed_requeue = self.world.maximum([int(number), int(requeue)])
         if agreed_number:
             raise Stopped(agreed_number, bool(agreed_requeue))
+
+    @contextmanager
+    def abandonable(self, saved: Callable[[], bool]) -> Iterator[None]:
+        """Mark work that a requeue need not wait for, once `saved` says that training is on disk.
+
+        One render or score can outlast SLURM's warning, so a thread of rank 0 leaves without it.
+        """
+        if not (self.world.is_main and (leave := self.leave_alone)):
+            yield
+            return
+        over = threading.Event()
+
+        def watch() -> None:
+            while signal.SIGUSR2 not in self._received:
+                if over.wait(_POLL_S):
+                    return
+                if monotonic() + _GRACE_S + _SLACK_S > self._deadline:
+                    self._received.add(signal.SIGUSR2)
+            over.wait(_GRACE_S)
+            while not over.wait(_POLL_S):
+                if saved():
+                    logger.info("Stopped within a stage. The same command resumes.")
+                    leave()
+
+        (thread := threading.Thread(target=watch, daemon=True)).start()
+        try:
+            yield
+        finally:
+            over.set()
+            thread.join()  # so that a job is never requeued twice
 
     def _note(self, number: int, frame: FrameType | None) -> None:
         if number == signal.SIGINT and number in self._received:

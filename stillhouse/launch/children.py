@@ -16,6 +16,7 @@ from typing import NoReturn
 import torch
 from dora.main import DecoratedMain
 
+from ..base.devices import why_no_gpu
 from ..base.errors import UserError
 from ..engine.interrupts import SIGNALS
 from .processes import RENDEZVOUS
@@ -83,7 +84,8 @@ def start_ranks(main: DecoratedMain, argv: Sequence[str], count: int | None = No
     count = count or torch.cuda.device_count()
     if count < 1:
         raise UserError(
-            "`dora run -d` found no GPU. For N processes on the CPU, add --ddp_workers N."
+            f"`dora run -d` found no GPU: {why_no_gpu()}.\n"
+            "For N processes on the CPU, add --ddp_workers N."
         )
     folder = main.get_xp(argv).folder
     folder.mkdir(parents=True, exist_ok=True)

@@ -18,10 +18,12 @@ from dora.conf import SlurmConfig
 from submitit.core.utils import UncompletedJobError
 
 from ..base import files, reading
+from ..base.devices import GRID_GPUS
 from ..base.errors import UserError
 from ..base.schema import Count, Natural, Positive, parse
 from ..engine.interrupts import Stopped
 from ..engine.world import World
+from .processes import exit_on_failure
 from .snapshot import snapshot
 
 logger = logging.getLogger(__name__)
@@ -117,6 +119,7 @@ def executor(name: str, folder: Path, slurm: Cluster) -> submitit.SlurmExecutor:
     setup = [
         *slurm.setup,
         *(f"export {key}={shlex.quote(str(value))}" for key, value in exports.items()),
+        f"export {GRID_GPUS}={slurm.gpus}",
         f"export PYTHONPATH={shlex.quote(str(code))}${{PYTHONPATH:+:$PYTHONPATH}}",
         "export PYTHONSAFEPATH=1",  # or a checkout in the working folder would come first
         "export SLURM_KILL_BAD_EXIT=1",
@@ -158,6 +161,22 @@ def time_left_s() -> float:
 def leave(stop: Stopped, handlers: Mapping[signal.Signals, Any], world: World) -> NoReturn:
     """End a run that has saved. TERM alone never requeues, since `scancel` sends it too."""
     world.gather(None)
+    _exit(stop, handlers, world)
+
+
+def leave_alone(handlers: Mapping[signal.Signals, Any], world: World) -> NoReturn:
+    """Requeue from a thread of rank 0, while the others are busy. The launcher ends them."""
+    status = 1
+    try:
+        with exit_on_failure():
+            _exit(Stopped(signal.SIGUSR2, requeue=True), handlers, world)
+    except SystemExit as error:
+        status = int(error.code or 0)
+    finally:
+        os._exit(status)
+
+
+def _exit(stop: Stopped, handlers: Mapping[signal.Signals, Any], world: World) -> NoReturn:
     submitits = handlers[signal.SIGUSR2]
     if stop.requeue and callable(submitits):
         if not world.is_main:

@@ -16,6 +16,8 @@ from dora.utils import reliable_rmtree
 from submitit.core.utils import FailedJobError
 
 from ..base.errors import UserError
+from ..builders.layout import fitted
+from ..config.compose import compose
 from . import cluster
 from .children import start_ranks
 from .lock import RunLock
@@ -80,6 +82,8 @@ def _executor(
 
 
 def _submit_or_explain(self: Shepherd, jobs: Any) -> None:
+    for sheep in jobs.sheeps:  # now, and not after hours in the queue
+        fitted(compose(sheep.xp.argv), max(jobs.slurm_config.gpus, 1))
     try:
         _submit(self, jobs)
     except FailedJobError as error:

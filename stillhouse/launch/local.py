@@ -10,6 +10,7 @@ import torch
 from dora import XP
 from dora.grid import RunGridArgs, monitor
 
+from ..base.devices import GRID_GPUS
 from ..base.layout import DONE
 from ..config.compose import compose
 from ..engine.display import logging_to
@@ -112,10 +113,13 @@ def _start(main: Main, job: LocalJob, threads: int) -> Child:
     main.init_xp(job.xp)
     ranks = max(len(job.devices), 1)
     env = {
-        "CUDA_VISIBLE_DEVICES": ",".join(job.devices),
         # A fixed share, so that a run's numbers do not depend on what ran beside it.
         "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(max(threads // ranks, 1))),
     }
+    if job.devices or not job.gpus:
+        env |= {"CUDA_VISIBLE_DEVICES": ",".join(job.devices), GRID_GPUS: str(len(job.devices))}
+    else:  # it inherits our variables, and so stops if we were given GPUs
+        _say(f"{job.xp.sig} asks for {job.gpus} GPU(s), and torch finds none here")
     job.child = start_run([*(["-d"] if ranks > 1 else []), "--", *job.xp.argv], env, job.log)
     job.status = "RUNNING"
     _say(f"{job.xp.sig} started: {main.get_name(job.xp)} (log: {job.log})")

@@ -11,7 +11,10 @@ from ..config.solvers import auto_parents
 _INHERITED = ("dset", "datasource.*")
 _TAUGHT = ("causal.*", "negative_prompt")
 # Where the job runs, which is the same for a parent trained inside it. None is in a signature.
-_SETTING = ("device", "num_threads", "activation_checkpointing", "fsdp.*", "allow_changes")
+_SETTING = (
+    *("device", "num_threads", "activation_checkpointing", "allow_changes"),
+    *("fsdp.*", "parallel.*", "kernels.*"),
+)
 
 
 def parents_of(child: Composed) -> dict[str, Composed]:

@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -11,8 +12,9 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
@@ -20,13 +22,16 @@ from dora.distrib import DistribSpec, get_distrib_spec, set_distrib_env
 
 from ..base.devices import pick_device
 from ..base.errors import UserError
+from ..builders.layout import layout_in_words
 from ..config.schema import RunConfig
 from ..engine.display import logging_to
 from ..engine.world import World
 
 RENDEZVOUS = "STILLHOUSE_RENDEZVOUS"  # a file, for processes that we start ourselves
+_KERNEL_NOTES = {"default": " (torch's choice)"}
 _POLL_S = 0.5
 _LINGER_S = 10
+_TIMED_OUT = re.compile(r"Timed out|timed out|[wW]ait timeout")  # gloo's words, and the stores'
 
 
 def describe(error: BaseException) -> str:
@@ -67,11 +72,29 @@ def joined(cfg: RunConfig, folder: Path) -> Iterator[World]:
         if spec.world_size == 1:
             yield World(device)
             return
-        world = _connect(spec, device)
-        with _ending_together(world, folder):
+        with _naming_the_timeout(cfg.parallel.timeout_s):
+            world = _connect(spec, device, timedelta(seconds=cfg.parallel.timeout_s))
+        with _ending_together(world, folder), _naming_the_timeout(cfg.parallel.timeout_s):
             yield world
             world.gather(None)
         dist.destroy_process_group()
+
+
+def setting_in_words(cfg: RunConfig, world: World) -> str:
+    """Describe the device, the precision, the attention kernel and the layout, for the log."""
+    on_gpu, kernel = world.device.type == "cuda", cfg.kernels.attention
+    detail = (
+        torch.cuda.get_device_name(world.device)
+        if on_gpu
+        else f"{torch.get_num_threads()} thread(s)"
+    )
+    precision = "bfloat16 autocast" if cfg.autocast else "float32"
+    return (
+        f"Device: {world.device} ({detail}); "
+        f"precision: {precision}{' with TF32' * (on_gpu and cfg.tf32)}; "
+        f"attention kernel: {kernel}{_KERNEL_NOTES.get(kernel, '')}; "
+        f"layout: {layout_in_words(cfg, world.size)}"
+    )
 
 
 def cores() -> int:
@@ -97,7 +120,7 @@ def _set_up_torch(cfg: RunConfig, device: torch.device) -> None:
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
 
 
-def _connect(spec: DistribSpec, device: torch.device) -> World:
+def _connect(spec: DistribSpec, device: torch.device, timeout: timedelta) -> World:
     if spec.source == "submitit" and spec.num_nodes == 1:
         os.environ.setdefault("MASTER_ADDR", "127.0.0.1")
     if os.environ.get("MASTER_ADDR") in ("127.0.0.1", "localhost"):
@@ -108,9 +131,26 @@ def _connect(spec: DistribSpec, device: torch.device) -> World:
         set_distrib_env()
         method = "env://"
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, method, world_size=spec.world_size, rank=spec.rank)
+    # A later group, such as a device mesh's, takes these and not the first group's time-out.
+    c10d: Any = dist.distributed_c10d
+    c10d.default_pg_timeout = c10d.default_pg_nccl_timeout = timeout
+    dist.init_process_group(backend, method, timeout, world_size=spec.world_size, rank=spec.rank)
     control, storage = (dist.new_group(backend="gloo") for _ in range(2))
     return World(device, spec.rank, spec.world_size, control, storage)
+
+
+@contextmanager
+def _naming_the_timeout(timeout_s: float) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not _TIMED_OUT.search(reason := str(error).strip().partition("\n")[0]):
+            raise
+        raise UserError(
+            f"Timed out waiting for the other ranks, with parallel.timeout_s={timeout_s:g}: "
+            f"{reason}\nIf one is only slow, raise that. If the nodes cannot reach each other, "
+            "set GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME."
+        ) from None
 
 
 @contextmanager

@@ -5,17 +5,21 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 from dora import XP
 
+from ..base import hub
 from ..base.errors import UserError
 from ..base.layout import DONE, saved_steps, step_folder
 from ..base.links import PRETRAINED, SIG
+from ..base.once import remembering
 from ..base.schema import flatten, plain
-from ..builders.context import STARTS, TrainingSetup, fingerprint
+from ..builders.context import STARTS, BuildContext, Pins, TrainingSetup, fingerprint
 from ..builders.experiment import get_timetable, get_trackers
+from ..builders.layout import fitted
 from ..builders.solvers import assemble, context_of
 from ..cards.card import ModelCard, Parent
 from ..cards.dependency_copies import with_copies
@@ -35,7 +39,7 @@ from . import cluster, record
 from .extend import copy_state, find_source
 from .lock import RunLock
 from .parents import check_size, parents_of
-from .processes import joined
+from .processes import joined, setting_in_words
 
 logger = logging.getLogger(__name__)
 
@@ -54,6 +58,7 @@ def launch(registry: Registry, argv: Sequence[str]) -> None:
     with xp.enter(), joined(run.cfg, xp.folder) as world:
         interrupts = Interrupts(world, world.on_main(cluster.time_left_s))
         with interrupts.listening() as handlers:
+            interrupts.leave_alone = partial(cluster.leave_alone, handlers, world)
             try:
                 Job(registry, world, interrupts).train(run)
             except Stopped as stop:
@@ -72,6 +77,8 @@ class Job:
         name = f"{run.cfg.solver} {xp.sig}"
         with self._holding(xp, wait):
             logger.info("Run %s in %s", name, xp.folder)
+            run = fitted(run, self.world.data_size)
+            logger.info("%s", setting_in_words(run.cfg, self.world))
             for key, switch in unused_keys(run).items():
                 logger.warning("%s has no effect while %s.", key, switch)
             started = self.world.on_main(lambda: bool(saved_steps(xp.folder)))
@@ -81,8 +88,12 @@ class Job:
                     "has no checkpoint. Give the overrides it was trained with, or continue_from."
                 )
             trackers = get_trackers(run.cfg, xp.folder)
-            parts = self._assemble(run, name, xp.folder)
-            card = self.world.on_main(lambda: _reconcile(run, parts, xp.folder))
+            earlier = self.world.on_main(lambda: _earlier_commits(run.cfg, xp.folder))
+            with remembering(), hub.pinning(earlier) as commits:
+                parts = self._assemble(run, name, xp.folder, commits)
+                card = self.world.on_main(lambda: _reconcile(run, parts, xp.folder, commits))
+            for model, commit in commits.items():
+                logger.info("%s is pinned to its commit %s.", model, commit)
             timetable = get_timetable(run.cfg, name)
             with xp.enter(stack=True):
                 experiment = Experiment(
@@ -95,12 +106,15 @@ class Job:
                     trackers,
                     RunReport(xp.folder),
                 )
-            if run.cfg.execute_only:
-                experiment.run_only(run.cfg.execute_only, restore=started)
-            else:
-                experiment.run()
+            with hub.pinning(commits):  # for the models that load on first use
+                if run.cfg.execute_only:
+                    experiment.run_only(run.cfg.execute_only, restore=started)
+                else:
+                    experiment.run()
 
-    def _assemble(self, run: Composed, name: str, folder: Path) -> TrainingSetup:
+    def _assemble(
+        self, run: Composed, name: str, folder: Path, commits: dict[str, str]
+    ) -> TrainingSetup:
         cfg, parents = run.cfg, parents_of(run)
         own = self.world.on_main(lambda: _own_checkpoint(folder))
         pins = record.read_record(folder).parents if own else None
@@ -111,6 +125,10 @@ class Job:
             parents = {key: parent for key, parent in parents.items() if key not in starts}
         elif cfg.resume_from:
             find_source(cfg)
+        for key, parent in parents.items():
+            if not self.world.on_main((xps[key].folder / DONE).exists):
+                _check_layout(key, parent, self.world.data_size)
+        commits |= self.world.on_main(partial(_downloaded, cfg, pins, commits))
         for key, parent in parents.items():
             check_size(key, parent)
             xp = xps[key]
@@ -146,6 +164,31 @@ class Job:
             if self.world.is_main:
                 self.registry.init_xp(xp)
             yield
+
+
+def _check_layout(key: str, parent: Composed, ranks: int) -> None:
+    try:
+        fitted(parent, ranks)
+    except UserError as error:
+        raise UserError(
+            f"{key}=auto cannot train on these ranks. Run solver={parent.cfg.solver} first, and "
+            f"set {key} to that run. In it:\n{error}"
+        ) from None
+
+
+def _earlier_commits(cfg: RunConfig, folder: Path) -> dict[str, str]:
+    """The hub's commits that this run began with, or else the run that it extends."""
+    if not saved_steps(folder):
+        if not cfg.resume_from:
+            return {}
+        folder = find_source(cfg).run
+    return record.commits_of(record.read_record(folder))
+
+
+def _downloaded(cfg: RunConfig, pins: Pins, commits: dict[str, str]) -> dict[str, str]:
+    """Find the config's models on rank 0 first, so that all ranks get one download and commit."""
+    BuildContext(cfg, World(), "", pins)
+    return commits
 
 
 def _resolved(reference: str, pin: Parent | None = None) -> SavedModel | None:
@@ -190,20 +233,23 @@ def _compare(run: Composed, now: record.Record, folder: Path) -> record.Record:
 def check_finished(run: Composed, folder: Path) -> None:
     """Check that a finished run is still what its config means, before it is reused."""
     then = record.read_record(folder)
-    parents = {
-        key: saved.pin()
-        for key, pin in then.parents.items()
-        if "." not in key and (saved := _resolved(pin.reference, pin))
-    }
+    with hub.pinning(record.commits_of(then)):
+        parents = {
+            key: saved.pin()
+            for key, pin in then.parents.items()
+            if "." not in key and (saved := _resolved(pin.reference, pin))
+        }
     data, family = context_of(run.cfg).data_of(run.cfg), then.model.get("model_family", "")
     _compare(run, _record(run, data, parents, family), folder)
 
 
-def _reconcile(run: Composed, parts: TrainingSetup, folder: Path) -> ModelCard:
+def _reconcile(
+    run: Composed, parts: TrainingSetup, folder: Path, commits: dict[str, str]
+) -> ModelCard:
     """Check the run against what it began with, or against the run that it extends."""
     card = parts.card if run.cfg.execute_only else with_copies(parts.card, parts.needs, folder)
     now = _record(run, parts.datasets, card.parents, card.model_family)
-    now = replace(now, model=card.stored_in(folder), best_by=parts.solver.best_by)
+    now = replace(now, model=card.stored_in(folder), best_by=parts.solver.best_by, commits=commits)
     if saved_steps(folder):
         then = _compare(run, now, folder)
         same = then.config == now.config and not record.changed_inputs(then, now)

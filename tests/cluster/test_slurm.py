@@ -8,7 +8,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import torch
 from commands import DORA, STILLHOUSE, wait_until
+from long_stages import stick_once
 from support import REPO, assert_close_losses, assert_same_run, folder_of, logged, solver_arguments
 
 from stillhouse.base.layout import saved_steps
@@ -172,6 +174,48 @@ def test_a_cancelled_job_saves_and_stays_cancelled(grid, slurm):
     slurm("scancel", "--user", "root")
     drain(slurm)
     assert saved_steps(run) == [len(logged(run))] and "Requeued" not in job_log(run)
+
+
+@pytest.mark.slow
+def test_a_job_requeues_from_within_a_long_render(grid, slurm, home):
+    stuck, argv = stick_once(home, "preview"), ["dset=debug", "device=cpu"]
+    run = folder_of(*argv)
+    grid(argv, gpus=2)()
+    wait_until(stuck.exists)
+    slurm("scancel", "--signal", "USR2", slurm("squeue", "-h", "-o", "%i"))
+    drain(slurm)
+    assert job_log(run).count("Requeued") == 1 and (run / ".done").exists(), job_log(run)
+    assert "Stopped within a stage" in job_log(run) and "Resumed from step" in job_log(run)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a computer without a GPU")
+def test_a_job_that_finds_no_gpu_fails(grid, slurm):
+    call, run = grid(["dset=debug"]), folder_of("dset=debug")
+    call()
+    drain(slurm)
+    assert "was given a GPU" in job_log(run) and "FAI" in call() and not logged(run)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bound", [False, True])
+def test_each_task_picks_a_gpu_of_its_own(grid, slurm, home, bound):
+    (home / "plugins").mkdir()
+    (home / "plugins/gpus.py").write_text(
+        "import os, torch\nfrom unittest import mock\n"
+        "from stillhouse.base.devices import pick_device\n"
+        "if rank := os.environ.get('SLURM_LOCALID'):\n"
+        "    seen = os.environ['CUDA_VISIBLE_DEVICES'].split(',')\n"
+        "    cuda = {'is_available': lambda: True, 'device_count': lambda: len(seen)}\n"
+        "    with mock.patch.multiple(torch.cuda, **cuda):\n"
+        "        print('Takes', seen[pick_device('auto', int(rank)).index], 'of', len(seen))\n"
+    )
+    argv = ["dset=debug", "device=cpu", "optim.max_updates=1"]
+    grid(argv, gpus=2, sbatch_args={"gres": None, "gpus-per-task": 1} if bound else {})()
+    drain(slurm)
+    for rank in (0, 1):
+        (log,) = folder_of(*argv).glob(f"submitit/*_{rank}_log.out")
+        assert f"Takes {rank} of {1 if bound else 2}" in log.read_text(), log.read_text()
 
 
 def test_the_time_left_comes_from_slurm(slurm, monkeypatch):
