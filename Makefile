@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo lint pytest test test-all bench reproduce
+.PHONY: install demo lint pytest test test-all test-lowest bench reproduce
 
 install: $(INSTALLED)
 
@@ -33,6 +33,15 @@ test: lint pytest
 
 test-all: lint
 	$(PYTEST)
+
+# The tests on the lowest versions that setup.py allows, in an environment of their own.
+LOWEST ?= .venv-lowest
+# The lowest PyAV reads a turned clip, but cannot write one for the test.
+TESTS ?= -m 'not slow' -k 'not test_a_clip_is_turned'
+test-lowest:
+	test -x $(LOWEST)/bin/pip || $(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet --constraint constraints-lowest.txt --editable '.[vision,audio,wandb,dev]'
+	$(LOWEST)/bin/pytest $(TESTS)
 
 # `make bench DEVICE=cuda` runs the GPU tests first. BENCH takes names and flags.
 DEVICE ?= cpu
