@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from .errors import UserError
-from .once import once
 from .layout import CARD
+from .once import once
 
 PACKAGE = Path(__file__).parent.parent
 YAML_SUFFIXES = (".yaml", ".yml")

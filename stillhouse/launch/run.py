@@ -78,7 +78,6 @@ class Job:
         with self._holding(xp, wait):
             logger.info("Run %s in %s", name, xp.folder)
             run = fitted(run, self.world.data_size)
-            logger.info("%s", setting_in_words(run.cfg, self.world))
             for key, switch in unused_keys(run).items():
                 logger.warning("%s has no effect while %s.", key, switch)
             started = self.world.on_main(lambda: bool(saved_steps(xp.folder)))
@@ -92,6 +91,7 @@ class Job:
             with remembering(), hub.pinning(earlier) as commits:
                 parts = self._assemble(run, name, xp.folder, commits)
                 card = self.world.on_main(lambda: _reconcile(run, parts, xp.folder, commits))
+            logger.info("%s", setting_in_words(run.cfg, self.world))
             for model, commit in commits.items():
                 logger.info("%s is pinned to its commit %s.", model, commit)
             timetable = get_timetable(run.cfg, name)

@@ -114,10 +114,10 @@ def test_a_task_takes_its_own_gpu_whether_or_not_it_is_bound(node):
         pick_device("auto", 5)
 
 
-def test_the_log_begins_with_the_setting(teacher):
-    line = (teacher / "solver.log.0").read_text().splitlines()[1]
+def test_the_log_gives_the_setting_before_training(teacher):
+    before = (teacher / "solver.log.0").read_text().partition("| loss")[0]
     for part in ("Device: cpu", "precision: float32", "torch's choice", "1 rank, batch of 32"):
-        assert part in line
+        assert part in before
 
 
 @pytest.mark.parametrize("command", [command for command in COMMANDS if "recipe=" in command])
