@@ -3,8 +3,8 @@
 import logging
 
 from stillhouse.config.compose import compose
-from stillhouse.planning.advice import GB, count, laid_out
-from stillhouse.planning.forecast import Forecast
+from stillhouse.planning.advice import count, laid_out
+from stillhouse.planning.forecast import GB, Forecast
 
 RECIPES = [
     *(
@@ -13,6 +13,7 @@ RECIPES = [
         for solver in ("flow", "dmd", "ode_init", "self_forcing")
     ),
     *("recipe=dmd_wan_14b_teacher", "recipe=self_forcing_wan_14b_teacher"),
+    *("recipe=dmd_wan_14b", "recipe=dmd_wan_lora"),
     *("recipe=flow_qwen_image", "recipe=dmd_qwen_image"),
     *("solver=musicgen model=lm/small", "solver=audiogen model=lm/medium"),
     *(

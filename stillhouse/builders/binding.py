@@ -69,7 +69,10 @@ class DataModelBinding:
             takes = wanted
         elif takes == "text" and not self.data.text_width:
             link = link_to(self.cfg.model.text_encoder)
-        encoders = Encoders(link, self.device) if link else None
+        dtype = torch.bfloat16 if self.cfg.text_encoder_dtype else None
+        if dtype and not (link and takes == "text"):
+            logger.warning("text_encoder_dtype has no effect: this run has no text encoder.")
+        encoders = Encoders(link, self.device, offload=True, text_dtype=dtype) if link else None
         shape = self._shape(encoders)
         return LatentSpace(shape, takes, encoders, self.device, self.modality.bounded)
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from torch import nn
-from torch.distributed.device_mesh import DeviceMesh
 
 from ..base.errors import UserError
 from ..base.links import Link
@@ -16,11 +15,11 @@ from ..cards.saved import SavedModel
 from ..config.schema import AUTO, OptimizerConfig, RunConfig
 from ..data.batch import Dataset
 from ..engine.learner import Learner
+from ..engine.sharding import Meshes
 from ..engine.solver import Solver
 from ..engine.stream import Stream
-from ..engine.transforms import sharding_mesh
 from ..engine.world import World
-from .optim import get_lr_scheduler, get_optimizer
+from .optim import check_offload, get_lr_scheduler, get_optimizer
 
 C = TypeVar("C", bound=RunConfig)
 M = TypeVar("M", bound=nn.Module)
@@ -87,17 +86,16 @@ class BuildContext(Generic[C]):
         raise NotImplementedError
 
     def learner(self, module: M, optim: OptimizerConfig, total_updates: int) -> Learner[M]:
-        optimizer = get_optimizer(module, optim)
-        schedule = get_lr_scheduler(optimizer, self.cfg.schedule, total_updates)
-        self.learners.append(
-            Learner(
-                module, optimizer, self.world, schedule, None, optim.max_norm, self.cfg.autocast
-            )
-        )
+        cfg, optimizer = self.cfg, get_optimizer(module, optim)
+        schedule = get_lr_scheduler(optimizer, cfg.schedule, total_updates)
+        if cfg.offload.optimizer:
+            check_offload(optimizer)
+        settings = optim.max_norm, cfg.autocast, cfg.offload.optimizer
+        self.learners.append(Learner(module, optimizer, self.world, schedule, None, *settings))
         return self.learners[-1]
 
-    def mesh(self) -> DeviceMesh | None:
-        return sharding_mesh(self.world, self.cfg.fsdp.shard_size) if self.cfg.fsdp.use else None
+    def mesh(self) -> Meshes | None:
+        return Meshes.of(self.world, self.cfg.fsdp.shard_size) if self.cfg.fsdp.use else None
 
     def lineage(self) -> dict[str, Parent]:
         parents: dict[str, Parent] = {}

@@ -137,6 +137,8 @@ class DenoiserContext(BuildContext[DenoiserRun]):
             plugins={part: path.name for part, path in plugins.items()} or None,
             parents=self.world.on_main(self.lineage),
         )
+        if train is None:
+            self.prompts.load(learner.module)
         stream = self._stream(train or self.datasets["train"])
         return TrainingSetup(solver, stream, card, self.datasets, {"base": base})
 
@@ -207,9 +209,10 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         """The value of the config's `key`. Null means that of the first of `roles` with a card."""
         if given is None:
             cards = (self.named[role].card for role in roles if role in self.named)
-            return next((card.build_sampler().guidance for card in cards), 1.0)
-        if given != 1 and self.space.takes == "nothing":
+            given = next((card.build_sampler().guidance for card in cards), 1.0)
+        elif given != 1 and self.space.takes == "nothing":
             raise UserError(f"{key}={given} needs a condition, and this model takes none.")
+        self.prompts.guides |= given != 1
         return given
 
     def _stream(self, train: Dataset) -> Stream:

@@ -61,6 +61,7 @@ def build(cfg: FlowRun, ctx: DenoiserContext) -> TrainingSetup:
     sampler = FlowSampler(own.method, own.steps, own.shift, guidance)
     ctx.require_samples("solver=flow")
     model = ctx.model()
+    ctx.prompts.drops = cfg.flow.cond_dropout > 0
     solver = FlowSolver(
         model=model,
         path=FlowPath(cfg.flow.times, cfg.flow.shift),

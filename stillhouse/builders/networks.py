@@ -7,7 +7,6 @@ from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor
 
 from ..base.errors import UserError
@@ -15,6 +14,7 @@ from ..base.rng import seed_from
 from ..cards.saved import SavedModel
 from ..config.schema import LoraConfig, RunConfig
 from ..engine import transforms
+from ..engine.sharding import Meshes, shard
 from ..models.base import Denoiser, Network
 from ..models.critic import Critic
 from ..models.family import FAMILIES
@@ -50,7 +50,7 @@ class NetworkBuilder(Generic[N]):
 
     cfg: RunConfig
     device: torch.device
-    mesh: DeviceMesh | None
+    meshes: Meshes | None
     adapters: LoraConfig
     adapted: Collection[str] | None  # the roles that get them; None: all that train
     shared: dict[str, dict[str, Tensor]] = field(default_factory=dict)  # frozen weights, by file
@@ -109,36 +109,57 @@ class NetworkBuilder(Generic[N]):
         cfg, saved = self.cfg, source.saved
         lora = self.lora(role, model) if role else None
         frozen, homes = role is None or lora is not None, base_parameters(model)
-        if frozen and cfg.autocast:
-            transforms.store_as_autocast_would(module for module, _ in homes.values())
-        blocks = model.repeated_blocks()
-        if not blocks and (cfg.compile or cfg.activation_checkpointing):
-            logger.warning(
-                "compile and activation_checkpointing have no effect: %s has no repeated_blocks.",
-                type(model).__name__,
-            )
-        transforms.wrap_blocks(blocks, compile=cfg.compile, recompute=cfg.activation_checkpointing)
-        if self.mesh:
-            transforms.shard(root, blocks, self.mesh)
-
+        rounded = transforms.autocast_layers(model) if cfg.autocast else set()
+        if frozen:
+            transforms.store_as_autocast_would(rounded & {module for module, _ in homes.values()})
         key = str(saved.weights) if saved else ""
         shared = self.shared.get(key, {}) if frozen and (saved or source.stand_in) else {}
+        on_host = role is None and cfg.offload.frozen and not shared
+        if role is None and cfg.offload.frozen and shared:
+            logger.warning("offload.frozen leaves in place the weights that other roles share.")
+        self._wrap(model, on_host)
+        blocks = model.repeated_blocks()
+        if self.meshes:
+            meshes = (t.device_mesh for t in shared.values() if isinstance(t, DTensor))
+            mesh = next(meshes, None) or self.meshes.for_network(root)
+            logger.info("The %s is sharded over %d ranks.", role or "frozen model", mesh.shape[-1])
+            shard(root, blocks, mesh, rounded, on_host)
+
         for name in shared.keys() & homes.keys():
             setattr(*homes[name], nn.Parameter(shared[name], requires_grad=False))
-        self._materialise(root)
+        self._materialise(root, [p for block in blocks for p in block.parameters() if on_host])
         base = {name: getattr(*home).detach() for name, home in homes.items()}
         base |= _stored_buffers(model)
         self._fill(source, base, shared, model.additions())
-        if frozen:
+        if frozen and not on_host:
             self.shared[key] = base
         if lora:
             self._start_adapters(model, role)
 
+    def _wrap(self, model: N, on_host: bool) -> None:
+        cfg, blocks = self.cfg, model.repeated_blocks()
+        recompute = cfg.activation_checkpointing
+        if not blocks and (cfg.compile or recompute or on_host):
+            logger.warning(
+                "compile and activation_checkpointing have no effect%s: %s has no repeated_blocks.",
+                *(", nor has offload.frozen" * on_host, type(model).__name__),
+            )
+        if recompute == "selective" and getattr(model, "sparsity", None) is not None:
+            logger.warning("activation_checkpointing=selective recomputes sparse attention too.")
+            recompute = True
+        transforms.wrap_blocks(
+            blocks,
+            compile=cfg.compile,
+            recompute=recompute,
+            offload_activations=cfg.offload.activations,
+            fetch_to=self.device if on_host and not self.meshes else None,  # FSDP fetches its own
+        )
+
     def _start_adapters(self, model: N, role: str | None) -> None:
         fill(model, initial_adapters(model, seed_from(self.cfg.seed, "lora", role)))
 
-    def _materialise(self, root: nn.Module) -> None:
-        materialise(root, self.device)
+    def _materialise(self, root: nn.Module, on_host: Sequence[Tensor]) -> None:
+        materialise(root, self.device, on_host)
 
     def _fill(
         self,

@@ -94,17 +94,20 @@ def _tracer(cfg: ODEInitRun, ctx: DenoiserContext, teacher: ModelSource) -> Trac
     prompts, count = train.spread(own.trajectories), own.trajectories or len(train)
     guidance = ctx.guidance("ode_init.guidance", own.guidance, "teacher")
     key = ctx.world.on_main(
-        lambda: {
-            "teacher": identity(teacher),
-            "encoders": ctx.space.encoders and ctx.space.encoders.link.digest,
-            "prompts": prompts.fingerprint(),
-            "trajectories": count,
-            "levels": own.levels,
-            "sigmas": own.sigmas,
-            "guidance": guidance,
-            "negative_prompt": ctx.prompts.negative_prompt,
-            "autocast": cfg.autocast,
-        }
+        lambda: (
+            {
+                "teacher": identity(teacher),
+                "encoders": ctx.space.encoders and ctx.space.encoders.link.digest,
+                "prompts": prompts.fingerprint(),
+                "trajectories": count,
+                "levels": own.levels,
+                "sigmas": own.sigmas,
+                "guidance": guidance,
+                "negative_prompt": ctx.prompts.negative_prompt,
+                "autocast": cfg.autocast,
+            }
+            | ({"text_encoder_dtype": cfg.text_encoder_dtype} if cfg.text_encoder_dtype else {})
+        )
     )
     name = hashlib.sha256(repr(key).encode()).hexdigest()[:20]
     folder = files.outputs_dir() / "cache" / f"trajectories_v{FORMAT_VERSION}_{name}"

@@ -50,6 +50,12 @@ def get_optimizer(
     return kind(groups, fused=fused or None, **settings)
 
 
+def check_offload(optimizer: Optimizer) -> None:
+    """Refuse to offload an optimizer that does not step each parameter on its own."""
+    if not isinstance(optimizer, torch.optim.Adam):
+        raise UserError(f"offload.optimizer needs adam or adamw, not {type(optimizer).__name__}.")
+
+
 def _listed(params: Tensor | Iterable[Tensor]) -> list[Tensor]:
     return [params] if isinstance(params, Tensor) else list(params)
 

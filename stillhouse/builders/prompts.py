@@ -16,11 +16,13 @@ from ..sampling.guidance import in_place_of_text
 
 @dataclass
 class Prompts:
-    """Encodes each prompt when it is first needed, since that may load a text encoder."""
+    """Encodes a prompt only if it is needed, since that may load a text encoder."""
 
     train: Dataset
     space: LatentSpace
     negative_prompt: str | None  # None: guidance steers away from the empty one
+    guides: bool = False  # some guidance of the run needs the negative prompt
+    drops: bool = False  # training drops conditions
     _encoded: dict[str | None, Condition] = field(default_factory=dict)
 
     @classmethod
@@ -45,6 +47,17 @@ class Prompts:
         if self.negative_prompt:
             return in_place_of_text(lambda: self._encode(self.negative_prompt))
         return self.null(model)
+
+    def load(self, model: Denoiser) -> None:
+        """Load the encoders and encode the prompts that updates will need, before the first."""
+        if not (encoders := self.space.encoders):
+            return
+        train, reads = self.train, model.takes == "text"
+        encoders.load(reads and not train.text_width, train.has_samples and not train.latent)
+        wanted = [self.negative_prompt] * self.guides + [None] * self.drops
+        for prompt in wanted if reads else ():
+            if prompt or model.null_is_empty_prompt:
+                self._encode(prompt)
 
     def _encode(self, prompt: str | None) -> Condition:
         if prompt not in self._encoded:

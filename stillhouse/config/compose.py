@@ -28,7 +28,7 @@ from .solvers import ALIASES, SOLVERS, check_config
 # How a run is executed. These stay out of its signature, and may change when it resumes.
 EXECUTION_KEYS = (
     *("device", "num_threads", "tf32", "compile", "activation_checkpointing", "fsdp.*"),
-    *("parallel.*", "kernels.*"),
+    *("offload.*", "parallel.*", "kernels.*"),
     *("optim.accumulate", "optim.ema.device", "dataset*.num_workers", "cache.path"),
     *("checkpoint.*", "logging.*", "wandb.*", "profiler.*", "generate.*", "dataset.generate.*"),
     *("execute_only", "allow_changes", "score_start", "evaluate.metrics.*", "metrics.*"),

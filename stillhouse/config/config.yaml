@@ -13,7 +13,7 @@ num_threads: null  # null: torch's choice, shared between the processes of one m
 autocast: false  # bfloat16
 tf32: true  # on a GPU, products in float32 round their inputs to 10 bits
 compile: false
-activation_checkpointing: false
+activation_checkpointing: false  # true recomputes each block; selective keeps attention's output
 device_noise: false  # draw large noise on the device: quicker on a GPU, and other numbers than on a CPU
 
 continue_from: null  # start from a reference's architecture and weights
@@ -80,7 +80,12 @@ profiler:  # writes profiler/trace.RANK.json in the run's folder, for Perfetto
 
 fsdp:
   use: false
-  shard_size: null  # ranks that share one copy of a model; null: all
+  shard_size: null  # ranks that share one copy of a model; null: a node where that fits, else all
+
+offload:  # what waits in the host's memory between its uses; no number changes
+  frozen: false  # a teacher's blocks
+  optimizer: false  # the moments of adam or adamw
+  activations: false  # the blocks' inputs, which activation_checkpointing keeps
 
 parallel:
   timeout_s: 3600  # how long a process waits for the others

@@ -83,6 +83,7 @@ class DenoiserRun(RunConfig):
     CAUSAL: ClassVar[bool] = False  # the trained model is
 
     negative_prompt: str | None
+    text_encoder_dtype: Literal["bfloat16"] | None
     model: ModelConfig
     lora: RolesLoraConfig
     vsa: VSAConfig

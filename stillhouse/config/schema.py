@@ -115,6 +115,13 @@ class FSDPConfig:
 
 
 @dataclass(frozen=True)
+class OffloadConfig:
+    frozen: bool
+    optimizer: bool
+    activations: bool
+
+
+@dataclass(frozen=True)
 class ParallelConfig:
     timeout_s: Positive
 
@@ -160,7 +167,7 @@ class RunConfig:
     autocast: bool
     tf32: bool
     compile: bool
-    activation_checkpointing: bool
+    activation_checkpointing: Literal[False, True, "selective"]
     device_noise: bool
     continue_from: str | None
     resume_from: str | None
@@ -175,6 +182,7 @@ class RunConfig:
     logging: LoggingConfig
     wandb: WandbConfig
     fsdp: FSDPConfig
+    offload: OffloadConfig
     parallel: ParallelConfig
     kernels: KernelsConfig
     profiler: ProfilerConfig
@@ -203,6 +211,8 @@ class RunConfig:
         yield Rule("optim.ema.*", "optim.ema.use")
         yield Rule("lora.*", "lora.rank")
         yield Rule("fsdp.*", "fsdp.use")
+        yield Rule("offload.frozen", "solver", "teacher" in self.REFERENCES)
+        yield Rule("offload.activations", "activation_checkpointing")
         yield Rule("profiler.*", "profiler.enabled")
         yield Rule("wandb.*", "logging.log_wandb")
         for name in vars(self.schedule).keys() - {"lr_scheduler"}:

@@ -16,6 +16,7 @@ from ..models.weights import whole
 from ..optim.ema import EMA
 from ..optim.muon import Muon
 from ..optim.schedules import Schedule
+from .offload import step_from_host
 from .usage import ShardedUsage
 from .world import World
 
@@ -68,9 +69,11 @@ class Learner(Generic[M]):
         ema: EMA | None = None,
         max_norm: float = 0.0,
         autocast: bool = False,
+        offload: bool = False,  # the optimizer's moments wait on the host
     ) -> None:
         self.module, self.optimizer, self.world = module, optimizer, world
         self.schedule, self.ema, self.max_norm, self.autocast = schedule, ema, max_norm, autocast
+        self.offload = offload
         self.parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
         self._usage = ShardedUsage(module) if isinstance(module, FSDPModule) else None
         self.updates = 0
@@ -130,7 +133,10 @@ class Learner(Generic[M]):
         if self.optimizer.defaults.get("fused"):
             # The kernel's inputs for loss scaling: it divides, or skips, without the host looking.
             vars(self.optimizer).update(grad_scale=divisor, found_inf=skip)
-            self.optimizer.step()
+            if self.offload:
+                step_from_host(self.optimizer)
+            else:
+                self.optimizer.step()
         elif isinstance(self.optimizer, Muon) and not skip.is_cpu:
             torch._foreach_div_(grads, divisor)
             self.optimizer.step(skip=skip.bool())
@@ -221,7 +227,7 @@ class Learner(Generic[M]):
                 on_device = self.optimizer.defaults.get("fused")
                 value = torch.zeros((), device=self.world.device if on_device else "cpu")
             elif value is None:
-                value = torch.zeros_like(parameter)
+                value = torch.zeros_like(parameter, device="cpu" if self.offload else None)
             self.optimizer.state[parameter][slot] = value
 
     def _slots(self) -> Iterator[tuple[str, Any]]:

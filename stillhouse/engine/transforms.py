@@ -3,16 +3,22 @@
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any, cast
+from typing import Any, Literal
 
 import torch
 from torch import nn
-from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
-from torch.distributed.fsdp import FSDPModule, fully_shard
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import (
+    CheckpointPolicy,
+    checkpoint,
+    create_selective_checkpoint_contexts,
+)
 
 from ..base.errors import UserError, unknown
-from .world import World
+from .offload import fetch_weights, offload_inputs
+
+Recompute = Literal[False, True, "selective"]
+
+_ATTENTION = ("aten::_scaled_dot_product_", "flex_attention")  # how the kernels' names begin
 
 
 def freeze(model: nn.Module, patterns: Sequence[str]) -> None:
@@ -38,27 +44,74 @@ def ramp_sparsity(model: nn.Module, sparsity: Callable[[], float]) -> None:
     model.register_forward_pre_hook(add, with_kwargs=True)
 
 
-def store_as_autocast_would(modules: Iterable[nn.Module]) -> None:
+def autocast_layers(model: nn.Module) -> set[nn.Module]:
+    """The layers whose weights autocast rounds, but for those that diffusers keeps in float32."""
+    kept = set(getattr(model, "_keep_in_fp32_modules", None) or ())
+    return {
+        module
+        for name, module in model.named_modules()
+        if isinstance(module, nn.Linear | nn.Conv2d) and kept.isdisjoint(name.split("."))
+    }
+
+
+def store_as_autocast_would(layers: Iterable[nn.Module]) -> None:
     """Keep frozen layers in the bfloat16 that they run in: half the memory, the same numbers."""
-    for module in modules:
-        if isinstance(module, nn.Linear | nn.Conv2d):
-            module.to(torch.bfloat16)
+    for layer in layers:
+        layer.to(torch.bfloat16)
 
 
-def wrap_blocks(blocks: Sequence[nn.Module], *, compile: bool, recompute: bool) -> None:
-    """Compile blocks, then have them recompute their activations.
+def wrap_blocks(
+    blocks: Sequence[nn.Module],
+    *,
+    compile: bool,
+    recompute: Recompute,
+    offload_activations: bool = False,
+    fetch_to: torch.device | None = None,
+) -> None:
+    """Compile blocks, have them recompute their activations, and offload what they keep.
 
-    In the other order, a graph break inside a compiled checkpoint would leave all of it eager.
+    Recomputation goes outside, since a graph break inside a compiled checkpoint would leave all of
+    it eager. Only selective recomputation goes inside: from outside it cannot see the kernels.
+    With `fetch_to`, the blocks' weights are on the host, and visit that device.
     """
+    if recompute == "selective":
+        recompute_all_but_attention(blocks)
     if compile:
         compile_blocks(blocks)
-    if recompute:
+    if fetch_to:
+        fetch_weights(blocks, fetch_to)
+    if recompute is True:
         recompute_activations(blocks)
+    if recompute and offload_activations:
+        offload_inputs(blocks)
 
 
 def recompute_activations(blocks: Iterable[nn.Module]) -> None:
     for block in blocks:
         block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+
+
+def recompute_all_but_attention(blocks: Iterable[nn.Module]) -> None:
+    """Recompute activations, but keep the output of self-attention, which costs most to make."""
+    contexts = partial(create_selective_checkpoint_contexts, _keep_self_attention)
+
+    def wrapped(forward: Callable[..., Any]) -> Callable[..., Any]:
+        def selective(*args: Any, **kwargs: Any) -> Any:
+            if not torch.is_grad_enabled():  # a sampler's pass may write to its cache
+                return forward(*args, **kwargs)
+            return checkpoint(forward, *args, use_reentrant=False, context_fn=contexts, **kwargs)
+
+        return selective
+
+    for block in blocks:
+        block.forward = wrapped(block.forward)
+
+
+def _keep_self_attention(context: Any, operator: Any, *args: Any, **_: Any) -> CheckpointPolicy:
+    """Save attention's output, unless it has fewer keys than queries, as with a short text."""
+    if operator.name().startswith(_ATTENTION) and args[1].shape[-2] >= args[0].shape[-2]:
+        return CheckpointPolicy.MUST_SAVE
+    return CheckpointPolicy.PREFER_RECOMPUTE
 
 
 def compile_blocks(blocks: Iterable[nn.Module]) -> None:
@@ -73,25 +126,3 @@ def compile_blocks(blocks: Iterable[nn.Module]) -> None:
     for block in blocks:
         # Static shapes: otherwise the kernels depend on the order of calls, which a resume changes.
         block.forward = torch.compile(block.forward, dynamic=False, options=options)
-
-
-def sharding_mesh(world: World, shard_size: int | None) -> DeviceMesh | None:
-    """Arrange the ranks in groups of `shard_size`, or of all, that each hold one model."""
-    shard_size = shard_size or world.size
-    if world.size % shard_size and world.size > 1:
-        raise UserError(f"fsdp.shard_size={shard_size} must divide the {world.size} processes.")
-    if 1 in (world.size, shard_size):
-        return None
-    if shard_size == world.size:
-        return init_device_mesh(world.device.type, (world.size,))
-    shape = (world.size // shard_size, shard_size)
-    return init_device_mesh(world.device.type, shape, mesh_dim_names=("replicate", "shard"))
-
-
-def shard(model: nn.Module, blocks: Iterable[nn.Module], mesh: DeviceMesh) -> None:
-    for module in (*blocks, model):
-        # By default the root stays gathered after a pass without a backward, and so would miss
-        # the next change to its shards.
-        fully_shard(module, mesh=mesh, reshard_after_forward=True)
-    # Otherwise ranks that use different parameters of a block would send messages of two sizes.
-    cast(FSDPModule, model).set_reduce_scatter_unused_params(True)

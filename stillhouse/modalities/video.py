@@ -119,7 +119,7 @@ class VideoEvaluator(ImageEvaluator):
         """The shots with their conditions, so that a text encoder is needed only once."""
         examples, encoders = self.splits["generate"].examples, self.space.encoders
         if self._prompted and encoders:
-            conds = [encoders.embed_one(shot.caption) for shot in self._prompted]
+            conds = encoders.embed_each([shot.caption for shot in self._prompted])
             if examples.text_width:
                 encoders.unload_text_encoder()
             return self._prompted, conds

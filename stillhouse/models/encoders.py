@@ -1,13 +1,13 @@
 """The frozen models between a user's pixels and words and a denoiser. Each loads on first use."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..base import files, hub, reading
 from ..base.condition import Condition
@@ -17,9 +17,11 @@ from ..base.links import PRETRAINED, Link
 from .autoencoder import Autoencoder, frozen_pass
 from .diffusers_family import DiffusersFamily
 from .family import FAMILIES, ModelFamily, family_of_release
+from .weights import copied_to
 
 _OTHER_PIPELINES = "text_unet"  # their encoders are read as Stable Diffusion's
 _CACHE_BYTES = 256 << 20
+RESIDENT_BYTES = 1 << 30  # the largest text encoder that stays on a device which trains
 
 
 def link_to(name: str, revision: str | None = None) -> Link:
@@ -77,10 +79,19 @@ def loading(folder: Path) -> Iterator[None]:
 
 
 class Encoders:
-    """A pipeline's VAE and text encoder, or a text encoder alone. Autocast affects neither."""
+    """A pipeline's VAE and text encoder, or a text encoder alone. Autocast affects neither.
 
-    def __init__(self, link: Link, device: torch.device) -> None:
-        self.link, self.device = link, device
+    With `offload`, a large text encoder waits on the host, and visits the device for new prompts.
+    """
+
+    def __init__(
+        self,
+        link: Link,
+        device: torch.device,
+        offload: bool = False,
+        text_dtype: torch.dtype | None = None,
+    ) -> None:
+        self.link, self.device, self.offload, self.text_dtype = link, device, offload, text_dtype
         self._texts: dict[str, Condition] = {}
         self._cached_bytes = 0
 
@@ -142,17 +153,32 @@ class Encoders:
 
     def embed(self, prompts: Sequence[str]) -> Condition:
         """Encode prompts as one batch on the device, in float32."""
-        return Condition.cat([self.embed_one(prompt).float() for prompt in prompts]).to(self.device)
+        return Condition.cat([cond.float() for cond in self.embed_each(prompts)]).to(self.device)
 
     def embed_one(self, prompt: str) -> Condition:
-        """Encode a prompt as one row on the CPU. It is encoded alone, so no batch changes a bit."""
-        if (cond := self._texts.get(prompt)) is None:
-            with frozen_pass(self.device):
-                cond = self._family.encode_prompt(self.reader, prompt, self.device).map(Tensor.cpu)
-            if self._cached_bytes < _CACHE_BYTES:
-                self._texts[prompt] = cond
-                self._cached_bytes += sum(tensor.nbytes for tensor in cond.tensors.values())
+        return self.embed_each([prompt])[0]
+
+    def embed_each(self, prompts: Sequence[str]) -> list[Condition]:
+        """Encode prompts as rows on the CPU. Each is encoded alone, so no batch changes a bit."""
+        found = {prompt: self._texts[prompt] for prompt in prompts if prompt in self._texts}
+        if new := [prompt for prompt in dict.fromkeys(prompts) if prompt not in found]:
+            with frozen_pass(self.device), ExitStack() as visits:
+                for part in self.reader.values():
+                    if isinstance(part, nn.Module) and self._waits_on_host(part):
+                        visits.enter_context(copied_to(part, self.device))
+                found |= {prompt: self._encode_prompt(prompt) for prompt in new}
+        return [found[prompt] for prompt in prompts]
+
+    def _encode_prompt(self, prompt: str) -> Condition:
+        cond = self._family.encode_prompt(self.reader, prompt, self.device).map(Tensor.cpu)
+        if self._cached_bytes < _CACHE_BYTES:
+            self._texts[prompt] = cond
+            self._cached_bytes += sum(tensor.nbytes for tensor in cond.tensors.values())
         return cond
+
+    def load(self, text: bool, pixels: bool) -> list[Any]:
+        """Load the text encoder, the VAE or both now, and not on their first use."""
+        return [text and self.reader, pixels and self.vae and self.vae.network]
 
     def unload_text_encoder(self) -> None:
         vars(self).pop("reader", None)
@@ -167,7 +193,21 @@ class Encoders:
         with loading(self.folder), quiet_transformers():
             tokenizer = load_tokenizer(self.folder, trust_remote_code=False)
             model = self._family.load_text_encoder(self.folder)
-        return {"tokenizer": tokenizer, "text_encoder": model.requires_grad_(False).to(self.device)}
+        return {"tokenizer": tokenizer, "text_encoder": self._placed(model)}
+
+    def _placed(self, text_encoder: nn.Module) -> nn.Module:
+        """Freeze a text encoder, round it to `text_dtype`, and put it where it waits."""
+        text_encoder.requires_grad_(False)
+        for parameter in text_encoder.parameters() if self.text_dtype else ():
+            parameter.data = parameter.to(self.text_dtype)  # buffers, such as RoPE's, stay exact
+        if not self._waits_on_host(text_encoder):
+            return text_encoder.to(self.device)
+        buffers = set(text_encoder.buffers())
+        text_encoder._apply(lambda tensor: tensor.to(self.device) if tensor in buffers else tensor)
+        return text_encoder
+
+    def _waits_on_host(self, text_encoder: nn.Module) -> bool:
+        return self.offload and sum(p.nbytes for p in text_encoder.parameters()) > RESIDENT_BYTES
 
     def _load(self, library: str, part: str) -> Any:
         kind, folder = getattr(need(library), self._parts.get(part, ""), None), self.folder / part
@@ -180,4 +220,6 @@ class Encoders:
             return loaded
         if self.device.type == "cpu" and loaded.dtype == torch.float16:
             loaded = loaded.float()
-        return loaded.requires_grad_(False).eval().to(self.device)
+        if part == "vae":
+            return loaded.requires_grad_(False).eval().to(self.device)
+        return self._placed(loaded.eval())

@@ -164,6 +164,8 @@ class ModelFamily:
     encoder_parts: tuple[str, ...] = ("vae", "text_encoder", "tokenizer")  # of a pipeline
     empty_prompt = ""
     published_vae_factor = 8  # pixels to a latent, for a plan that has no VAE to ask
+    # For a plan too: each part's name, its number of parameters, and the bytes of one.
+    published_encoders: tuple[tuple[str, int, int], ...] = ()
 
     def same_encoders(self, a: Link, b: Link) -> bool:
         """Whether two releases are known to share their encoders, whatever their files' hashes."""

@@ -1,7 +1,8 @@
 """Moving weights between files and networks, sharded or not."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -61,10 +62,36 @@ def completed(weights: Weights, zeros: Mapping[str, tuple[int, ...]]) -> Weights
     yield from ((name, torch.zeros(shape)) for name, shape in lacking.items())
 
 
-def materialise(module: nn.Module, device: torch.device) -> None:
-    """Give memory to the tensors that have none, and move the rest."""
-    if any(tensor.device != device for tensor in (*module.parameters(), *module.buffers())):
-        module._apply(lambda t: torch.empty_like(t, device=device) if t.is_meta else t.to(device))
+def materialise(module: nn.Module, device: torch.device, on_host: Sequence[Tensor] = ()) -> None:
+    """Give memory to the tensors that have none, and move the rest. `on_host` get the host's."""
+    hosted = set(on_host)
+
+    def placed(tensor: Tensor) -> Tensor:
+        if tensor in hosted:  # FSDP pins its own shards
+            pin = device.type == "cuda" and not isinstance(tensor, DTensor)
+            return torch.empty_like(tensor, device="cpu", pin_memory=pin)
+        return torch.empty_like(tensor, device=device) if tensor.is_meta else tensor.to(device)
+
+    if hosted or any(t.device != device for t in (*module.parameters(), *module.buffers())):
+        module._apply(placed)
+
+
+@contextmanager
+def copied_to(module: nn.Module, device: torch.device) -> Iterator[None]:
+    """Give a frozen module copies of its parameters on a device for a while. None is sent back."""
+    homes = [
+        (layer, name, parameter)
+        for layer in module.modules()
+        for name, parameter in layer.named_parameters(recurse=False, remove_duplicate=False)
+    ]
+    copies = {p: nn.Parameter(p.to(device, non_blocking=True), False) for p in module.parameters()}
+    for layer, name, parameter in homes:
+        setattr(layer, name, copies[parameter])
+    try:
+        yield
+    finally:
+        for layer, name, parameter in homes:
+            setattr(layer, name, parameter)
 
 
 @torch.no_grad()

@@ -6,11 +6,11 @@ from typing import Any
 
 from ..base.errors import UserError
 from ..config.compose import compose
-from .forecast import Forecast, batch_size_of
+from .forecast import GB, GPUS_PER_NODE, Forecast, batch_size_of
 
-GB = 1e9
-USABLE = 0.9  # of a GPU's memory; the rest is for CUDA, fragments and the encoders
+USABLE = 0.9  # of a GPU's memory; the rest is for CUDA and fragments
 _MOST_GPUS = 1024
+_SELECTIVE = "activation_checkpointing=selective"
 
 
 def count(number: float) -> str:
@@ -40,21 +40,20 @@ def describe(argv: Sequence[str], gpus: int, memory_gb: float) -> Iterator[str]:
         raise UserError(f"--gpu-memory must be a number of GB, not {memory_gb}.")
     if needed := laid_out(argv, gpus):
         yield f"On {gpus} GPUs it needs {' '.join(needed)}, which this plan assumes."
-    plan = Forecast(compose(argv := [*argv, *needed]), gpus)
+    plan = Forecast(compose(argv := [*argv, *needed]), gpus, memory_gb)
     yield (
         f"solver={plan.cfg.solver} on {gpus} GPU(s) of {memory_gb:g} GB. Each takes "
         f"{plan.per_gpu} sample(s) of {plan.meta_setup.sample}, {plan.micro_batch} at a time."
     )
-    yield "\nParameters"
-    for name, role in plan.roles.items():
-        trained = {0: "frozen", role.parameters: ""}.get(
-            role.trained, f"{count(role.trained)} train"
-        )
-        yield f"  {name:<12}{count(role.parameters):>10}  {trained}".rstrip()
+    yield from _parameters(plan)
     yield "\nMemory per GPU"
     for name, value in vars(plan.memory).items():
         note = "  (they do not all peak at once)" if name == "peak" else ""
         yield f"  {name.replace('ema', 'EMA'):<12}{in_bytes(value):>10}{note}"
+    yield "\nHost memory per GPU"
+    yield from (f"  {name:<12}{in_bytes(value):>10}" for name, value in plan.host.items())
+    each, first = map(in_bytes, plan.checkpoint)
+    yield f"  {'checkpoint':<12}{each:>10}  (while it is written; {first} more on rank 0)"
     yield f"\nFLOPs per update: {plan.flops:.2e}"
     room = USABLE * memory_gb * GB
     verdict = "It fits in" if plan.memory.peak <= room else "It does not fit in"
@@ -62,7 +61,29 @@ def describe(argv: Sequence[str], gpus: int, memory_gb: float) -> Iterator[str]:
     if plan.memory.peak > room:
         yield "Each of these helps, on top of those before it:"
         yield from _remedies(argv, plan, room)
-    yield "This is a prediction. It leaves out text encoders, VAEs and validation."
+    elif plan.cfg.activation_checkpointing is True and not plan.is_sparse:
+        peak = _with(argv, [_SELECTIVE], plan).memory.peak
+        if plan.memory.peak < peak <= room:
+            yield f"So does {_SELECTIVE}, which recomputes less: {in_bytes(peak)}."
+    yield "This is a prediction. It leaves out the encoders' activations, and validation."
+
+
+def _parameters(plan: Forecast) -> Iterator[str]:
+    yield "\nParameters"
+    for name, role in plan.roles.items():
+        trained = {0: "frozen", role.parameters: ""}.get(
+            role.trained, f"{count(role.trained)} train"
+        )
+        shards = f"sharded over {plan.shards[name]} GPUs" * (plan.shards[name] > 1)
+        notes = ", ".join(filter(None, [trained, shards]))
+        yield f"  {name:<12}{count(role.parameters):>10}  {notes}".rstrip()
+    for name, each in plan.meta_setup.encoders.items():
+        where = "on the host; on the GPU only to read new prompts" if each.on_host else "on the GPU"
+        yield f"  {name:<12}{count(each.parameters):>10}  frozen, {in_bytes(each.nbytes)} {where}"
+
+
+def _with(argv: Sequence[str], settings: Sequence[str], plan: Forecast) -> Forecast:
+    return Forecast(compose([*argv, *settings]), plan.gpus, plan.memory_gb, like=plan)
 
 
 def _remedies(argv: Sequence[str], plan: Forecast, room: float) -> Iterator[str]:
@@ -70,15 +91,19 @@ def _remedies(argv: Sequence[str], plan: Forecast, room: float) -> Iterator[str]
     for candidates in (_harmless, _changing):
         note = "  (changes the result)" * (candidates is _changing)
         for settings in candidates(plan):
-            tried = Forecast(compose([*argv, *settings]), plan.gpus)
-            if tried.memory.peak < 0.98 * plan.memory.peak:
+            tried = _with(argv, settings, plan)
+            if settings == [_SELECTIVE] and tried.memory.peak > room:
+                continue  # the next setting takes its place
+            peaks = zip(plan.peaks, tried.peaks, strict=True)
+            if any(old > room and new < max(0.98 * old, room) for old, new in peaks):
                 argv, plan = [*argv, *settings], tried
                 yield f"  {' '.join(settings)}: {in_bytes(plan.memory.peak)}{note}"
                 if plan.memory.peak <= room:
                     yield "Then it fits."
                     return
         if more := _on_more_gpus(argv, plan, room):
-            yield f"  --gpus {more.gpus}: {in_bytes(more.memory.peak)}"
+            note = f"  (with fsdp.shard_size={more.gpus})"
+            yield f"  --gpus {more.gpus}: {in_bytes(more.memory.peak)}{note}"
             yield "Then it fits."
             if candidates is _changing:
                 return
@@ -88,13 +113,14 @@ def _remedies(argv: Sequence[str], plan: Forecast, room: float) -> Iterator[str]
 
 def _on_more_gpus(argv: Sequence[str], plan: Forecast, room: float) -> Forecast | None:
     memory = plan.memory
-    if not (plan.shards == plan.gpus and plan.cfg.fsdp.use and memory.activations < room):
+    if not (plan.cfg.fsdp.use and max(memory.activations, memory.encoders) < room):
         return None
     shardable = memory.weights + memory.gradients + memory.optimizer + memory.ema
     gpus = plan.gpus * max(2, math.ceil(shardable / (room - memory.activations)))
     if (gpus := 1 << (gpus - 1).bit_length()) > _MOST_GPUS or plan.cfg.optim.optimizer == "dadam":
         return None
-    more = Forecast(compose([*argv, *laid_out(argv, gpus)]), gpus)
+    settings = [*laid_out(argv, gpus), f"fsdp.shard_size={gpus}"]
+    more = Forecast(compose([*argv, *settings]), gpus, plan.memory_gb)
     return more if more.memory.peak <= room else None
 
 
@@ -103,16 +129,26 @@ def _harmless(plan: Forecast) -> Iterator[list[str]]:
     if plan.micro_batch > 1:
         ranks = 1 if cfg.dataset.replicate else plan.gpus
         yield [f"optim.accumulate={batch_size_of(cfg) // ranks}"]
-    if not cfg.activation_checkpointing:
+    if not (cfg.activation_checkpointing or plan.is_sparse):
+        yield [_SELECTIVE]
+    if cfg.activation_checkpointing is not True:
         yield ["activation_checkpointing=true"]
-    if (sharding := _sharding(plan)) and cfg.optim.optimizer != "dadam":
-        yield sharding
+    if cfg.optim.optimizer != "dadam":
+        yield from ([setting] for setting in _sharding(plan))
     if plan.memory.ema:
         yield ["optim.ema.device=cpu"]
+    if not cfg.offload.activations:
+        yield ["offload.activations=true"]
+    if not cfg.offload.optimizer and plan.can_offload_optimizers:
+        yield ["offload.optimizer=true"]
+    if not cfg.offload.frozen and "teacher" in plan.roles:
+        yield ["offload.frozen=true"]
 
 
 def _changing(plan: Forecast) -> Iterator[list[str]]:
     cfg = plan.cfg
+    if any(each.on_host for each in plan.meta_setup.encoders.values()):
+        yield ["text_encoder_dtype=bfloat16"]
     if not cfg.autocast:
         yield ["autocast=true"]
     if (sharding := _sharding(plan)) and cfg.optim.optimizer == "dadam":
@@ -123,6 +159,8 @@ def _changing(plan: Forecast) -> Iterator[list[str]]:
 
 def _sharding(plan: Forecast) -> list[str]:
     """The overrides that would shard a run further. A model too small for LoRA has none."""
-    if not hasattr(plan.cfg, "lora") or plan.shards == plan.gpus:
+    fsdp = plan.cfg.fsdp
+    if not hasattr(plan.cfg, "lora") or plan.gpus == 1:
         return []
-    return ["fsdp.use=true", *["fsdp.shard_size=null"] * bool(plan.cfg.fsdp.shard_size)]
+    narrow = fsdp.shard_size != plan.gpus and (fsdp.shard_size or plan.gpus > GPUS_PER_NODE)
+    return ["fsdp.use=true"] * (not fsdp.use) + [f"fsdp.shard_size={plan.gpus}"] * bool(narrow)

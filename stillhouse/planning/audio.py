@@ -35,6 +35,7 @@ from ..pipelines.coding import encoded
 from ..pipelines.packs import collate
 from ..solvers.lm import LMSolver
 from ..solvers.tts import TTSSolver
+from .encoders import encoders_of
 from .meta_models import MetaNetworkBuilder, MetaSetup, meta_model, meta_models
 from .releases import CODEC_OF_MUSICGEN, text_model, text_width
 
@@ -137,7 +138,8 @@ def _language_model(cfg: lm.MusicGenRun, ctx: _MetaContext, sample: str) -> Meta
 
     solver = LMSolver(learner, 0, 0, zeros(c.codebooks, c.cardinality), _UNUSED)
     data = _Repeated(list(map(batch, _micro_batches(cfg))))
-    return MetaSetup(solver, data, {"codec": codec}, sample, load)
+    encoders = encoders_of((start.card.encoders if start else None) or c.text_encoder)
+    return MetaSetup(solver, data, {"codec": codec}, sample, load, encoders)
 
 
 def _speech(cfg: TTSRun, ctx: _MetaContext) -> MetaSetup:

@@ -6,6 +6,7 @@ from typing import Any
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from ..base.errors import UserError
+from ..base.links import Link
 from ..builders import binding
 from ..builders.context import Pins, TrainingSetup
 from ..builders.datasets import dummy_for, dummy_shape, get_datasets
@@ -21,6 +22,7 @@ from ..engine.solver import Solver
 from ..engine.world import World
 from ..pipelines.sizes import check_side
 from ..sampling.samplers import Sampler
+from .encoders import encoders_of
 from .meta_models import MetaNetworkBuilder, MetaSetup, meta_models
 from .releases import released_card, text_width
 
@@ -29,10 +31,14 @@ _CAPTION_TOKENS = 16
 
 
 class _MetaContext(DenoiserContext):
+    encoders: Link | str | None = None  # those that the real run would load
+
     def models_of(self, cfg: DenoiserRun, pins: Pins) -> dict[str, SavedModel]:
         named = meta_models(cfg)
         if named:
-            self._shape = _shape_for(cfg, next(iter(named.values())))
+            self._shape = _shape_for(cfg, lead := next(iter(named.values())))
+            released = lead.card.name if released_card(lead.card.name) else None
+            self.encoders = lead.card.encoders or released
             self.cfg = replace(cfg, dataset=replace(cfg.dataset, height=None, width=None))
         return {k: replace(s, card=_unencoded(s.card)) for k, s in named.items()}
 
@@ -45,9 +51,9 @@ class _MetaContext(DenoiserContext):
         data = get_datasets(cfg)["train"]
         if not data.has_samples:
             raise UserError("This data has only prompts. Distil a video model: set teacher.")
-        width, length = data.text_width, _CAPTION_TOKENS
+        width, length, self.encoders = data.text_width, _CAPTION_TOKENS, data.encoders
         if not width and (data.captioned or len(data.shape) == 4):
-            width = text_width(cfg.model.text_encoder)
+            width, self.encoders = text_width(cfg.model.text_encoder), cfg.model.text_encoder
         length = min(length, getattr(cfg.model, "text_length", None) or length)
         return dict.fromkeys(SPLITS, Dummy(_EXAMPLES, data.shape, data.classes, width, length))
 
@@ -97,4 +103,6 @@ def meta_denoisers(cfg: DenoiserRun, world: World, mode: FakeTensorMode | None) 
         parts, shape = SOLVERS[cfg.solver].build(cfg, ctx), ctx.space.shape
     finally:
         binding.logger.disabled = False
-    return MetaSetup(parts.solver, parts.data, ctx.frozen, "x".join(map(str, shape)) + " values")
+    sample = "x".join(map(str, shape)) + " values"
+    encoders = encoders_of(ctx.encoders, offload=True, half_text=bool(cfg.text_encoder_dtype))
+    return MetaSetup(parts.solver, parts.data, ctx.frozen, sample, encoders=encoders)

@@ -17,6 +17,7 @@ from ..cards.references import follow, resolve
 from ..cards.saved import SavedModel
 from ..config.schema import AUTO, RunConfig
 from ..engine.solver import Solver
+from .encoders import Encoder
 from .releases import at_hand, released_card
 
 
@@ -29,6 +30,7 @@ class MetaSetup:
     frozen: Mapping[str, nn.Module]  # by role
     sample: str  # for people to read
     load: Callable[[int], object] = lambda samples: None  # the device's work for a rank's batch
+    encoders: Mapping[str, Encoder] = field(default_factory=dict)
 
 
 class MetaModel(SavedModel):
@@ -72,7 +74,7 @@ class MetaNetworkBuilder(NetworkBuilder[N]):
         with unset_fake_temporarily():
             return super().network(role, source, freeze)
 
-    def _materialise(self, root: nn.Module) -> None:
+    def _materialise(self, root: nn.Module, on_host: Sequence[torch.Tensor]) -> None:
         """Make tensors fake, but for parameters that roles share: torch cannot replace those."""
         with self.mode or nullcontext():
             for module in root.modules():

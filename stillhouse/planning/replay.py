@@ -30,15 +30,19 @@ class _Trace:
     back_scratch: float = 0
 
 
-def replay(blocks: Sequence[nn.Module], tally: Tally) -> None:
+def replay(blocks: Sequence[nn.Module], tally: Tally, offload: bool = False) -> None:
+    """Replace the blocks' passes. With `offload`, the inputs that they save are on the host."""
     traces: dict[object, _Trace] = {}
     for block in blocks:
-        block.forward = partial(_call, traces, tally, block.forward, list(block.parameters()))
+        block.forward = partial(
+            _call, traces, tally, offload, block.forward, list(block.parameters())
+        )
 
 
 def _call(
     traces: dict[object, _Trace],
     tally: Tally,
+    offload: bool,
     forward: Callable[..., Any],
     parameters: list[Tensor],
     /,
@@ -61,7 +65,8 @@ def _call(
         traces[key] = _traced(tally, run, inputs, parameters)
     trace = traces[key]
     given = (*inputs, *(parameters if wanted else ()))
-    return tree_unflatten(_Replayed.apply(trace, tally, len(inputs), *given), trace.structure)
+    moved = [offload and wanted and any(x is arg for arg in args) for x in inputs]
+    return tree_unflatten(_Replayed.apply(trace, tally, moved, *given), trace.structure)
 
 
 def _traced(
@@ -96,21 +101,25 @@ def _memory(nbytes: float) -> Tensor:
 
 class _Replayed(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, trace: _Trace, tally: Tally, count: int, *given: Tensor) -> Any:
+    def forward(ctx: Any, trace: _Trace, tally: Tally, moved: list[bool], *given: Tensor) -> Any:
         tally.ledger.flops += trace.flops
         _memory(trace.scratch)
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(_memory(trace.kept), *given[:count])
-        ctx.trace, ctx.tally, ctx.parameters = trace, tally, given[count:]
+        inputs = list(zip(given, moved, strict=False))
+        hosted = [_memory(x.nbytes) for x, move in inputs if move]
+        tally.ledger.mark(hosted, "host")
+        ctx.save_for_backward(_memory(trace.kept), *hosted, *(x for x, move in inputs if not move))
+        ctx.forms = [(x.shape, x.dtype) if x.requires_grad else None for x, _ in inputs]
+        ctx.trace, ctx.tally, ctx.parameters = trace, tally, given[len(inputs) :]
+        ctx.fetched = sum(x.nbytes for x in hosted)
         return tuple(f and torch.empty(f[0], dtype=f[1]) for f in trace.results)
 
     @staticmethod
     def backward(ctx: Any, *_: Tensor | None) -> tuple[Tensor | None, ...]:
         ctx.tally.ledger.flops += ctx.trace.back_flops
-        _memory(ctx.trace.back_scratch)
-        inputs = [x if x.requires_grad else None for x in ctx.saved_tensors[1:]]
+        _memory(ctx.trace.back_scratch + ctx.fetched)
         for parameter in ctx.parameters:
             if parameter.requires_grad and parameter.grad is None:
                 parameter.grad = torch.empty_like(parameter)
-        grads = (x if x is None else torch.empty_like(x) for x in inputs)
+        grads = (form and torch.empty(form[0], dtype=form[1]) for form in ctx.forms)
         return None, None, None, *grads, *[None] * len(ctx.parameters)

@@ -19,7 +19,7 @@ from stillhouse.builders.solvers import assemble
 from stillhouse.config.compose import compose
 from stillhouse.engine.world import World
 from stillhouse.models.tts import network as tts
-from stillhouse.planning.forecast import meta_setup
+from stillhouse.planning.trace import meta_setup
 
 aten, META = torch.ops.aten, torch.device("meta")
 

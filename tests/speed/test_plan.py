@@ -4,7 +4,10 @@ import re
 import subprocess
 import sys
 
+import diffusers
 import pytest
+import torch
+import transformers
 from commands import STILLHOUSE
 
 from benchmarks.comparison import advance
@@ -18,6 +21,7 @@ from stillhouse.config.compose import compose
 from stillhouse.config.config_files import options
 from stillhouse.engine.world import World
 from stillhouse.planning.advice import USABLE, count, describe, laid_out
+from stillhouse.planning.encoders import encoders_of
 from stillhouse.planning.forecast import Forecast
 
 
@@ -45,6 +49,7 @@ def assert_foretold(argv):
         "solver=flow",
         "solver=flow optim.accumulate=4 activation_checkpointing=true",
         "solver=dmd",
+        pytest.param("solver=flow activation_checkpointing=selective", marks=pytest.mark.slow),
         "solver=dmd dmd.gan.weight=0.1 lora.rank=4 dmd.guidance=2",
         "solver=consistency autocast=true dataset.batch_size=32",
         "solver=compression optim.optimizer=adam rvq.kmeans_iters=1 dataset.batch_size=8",
@@ -92,9 +97,7 @@ def test_every_published_recipe_has_a_plan(overrides):
 
 def test_no_published_recipe_is_left_out():
     chosen = {compose(overrides.split()).recipe for overrides in RECIPES}
-    large = (
-        r"_(wan|wan_14b_teacher|qwen_image|qwen3|lm|unet)$|^compression_seanet$|^\w+n_pretrained$"
-    )
+    large = r"_(wan\w*|qwen_image|qwen3|lm|unet)$|^compression_seanet$|^\w+n_pretrained$"
     assert {name for name in options("recipe") if re.search(large, name)} <= chosen
 
 
@@ -106,6 +109,50 @@ def test_the_command_says_what_would_make_it_fit(start):
     assert "No VAE" not in output
     assert "needs optim.accumulate=1" in output and "does not fit" in output
     assert re.search(r"fsdp.use=true: [\d.]+ GB\nThen it fits", output), output
+
+
+@pytest.mark.parametrize(
+    ("recipe", "gpus", "memory_gb"), [("dmd_wan_14b", 8, 80), ("dmd_wan_lora", 1, 24)]
+)
+@pytest.mark.slow
+def test_the_recipes_for_small_budgets_fit_them_with_whole_clips(recipe, gpus, memory_gb):
+    text = "\n".join(describe([f"recipe={recipe}"], gpus, memory_gb))
+    assert "It fits in" in text and "16x21x60x104" in text and "this plan assumes" not in text
+    assert re.search(r"text encoder +5.7B .* 11.4 GB on the host", text) and "VAE" in text
+
+
+@pytest.mark.slow
+def test_what_is_offloaded_is_counted_on_the_host():
+    argv = ["solver=dmd", f"teacher={random_wan()}", "dset=dummy", "activation_checkpointing=true"]
+    offload = [f"offload.{name}=true" for name in ("frozen", "optimizer", "activations")]
+    before, after = (Forecast(compose([*argv, *own]), gpus=1) for own in ([], offload))
+    blocks = [
+        sum(p.nbytes for p in b.parameters()) for b in after.meta_setup.frozen["teacher"].blocks
+    ]
+    assert not before.host and after.host["weights"] == sum(blocks)
+    assert before.memory.weights - after.memory.weights == sum(blocks[1:])
+    assert after.host["optimizer"] == before.memory.optimizer > 10 * after.memory.optimizer
+    stream = 4 * 256 * 128 * 4  # samples, tokens, width and bytes
+    assert 4 * stream < after.host["activations"] < 5 * stream
+    saved = before.memory.activations - after.memory.activations
+    assert saved == pytest.approx(3 * stream, rel=0.1)  # the block at work has its own back
+
+
+@pytest.mark.slow
+def test_a_text_encoder_that_does_not_fit_is_named():
+    argv = ["recipe=dmd_wan_lora", "text_encoder_dtype=null", "dataset.latent_frames=1"]
+    text = "\n".join(describe(argv, 1, 24))
+    assert re.search(r"text_encoder_dtype=bfloat16: .*changes the result.*\nThen it fits", text)
+
+
+@pytest.mark.slow
+def test_the_released_encoders_have_the_sizes_that_a_plan_gives_them():
+    sizes = {"d_model": 4096, "d_ff": 10240, "d_kv": 64, "num_heads": 64, "num_layers": 24}
+    with torch.device("meta"):
+        config = transformers.UMT5Config(vocab_size=256_384, **sizes)
+        parts = transformers.UMT5EncoderModel(config), diffusers.AutoencoderKLWan()
+    planned = encoders_of("Wan-AI/Wan2.1-T2V-14B-Diffusers").values()
+    assert [each.parameters for each in planned] == [part.num_parameters() for part in parts]
 
 
 def test_advice_that_changes_the_result_comes_last_and_says_so():

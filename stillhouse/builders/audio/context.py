@@ -159,6 +159,7 @@ class AudioContext(BuildContext[AudioRun]):
             model.repeated_blocks(),
             compile=self.cfg.compile,
             recompute=self.cfg.activation_checkpointing,
+            offload_activations=self.cfg.offload.activations,
         )
         return self._averaged(model)
 

@@ -5,7 +5,9 @@ negative_prompt: >-
   oversaturated colours, overexposed, frozen picture, blurry, subtitles, painting, washed out, low
   quality, compression artefacts, deformed hands, deformed face, extra limbs, cluttered background
 autocast: true
+compile: true
 activation_checkpointing: true
+kernels: {attention: cudnn}
 fsdp: {use: true}
 dataset: {batch_size: 64, num_workers: 2}
 optim: {accumulate: 8, updates_per_epoch: 200}

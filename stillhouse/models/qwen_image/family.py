@@ -62,6 +62,7 @@ class QwenImageFamily(DiffusersFamily):
     guidance = 4.0
     Autoencoder = QwenAutoencoder
     empty_prompt = " "
+    published_encoders = (("text_encoder", 8_292_166_656, 2), ("vae", 126_892_531, 4))
 
     def dummy_size(self, config: Mapping[str, Any]) -> tuple[int, ...]:
         return tuple(config.get("size") or (32, 32))  # a release names no size

@@ -30,6 +30,7 @@ class WanFamily(DiffusersFamily):
     guidance = 5.0
     Config, Autoencoder = TransformerConfig, WanAutoencoder
     sample_axes = 4
+    published_encoders = (("text_encoder", 5_680_910_336, 4), ("vae", 126_892_531, 4))
 
     def configure(self, model: TransformerConfig, data: DataSpec) -> dict[str, Any]:
         (channels, *size), patch = data.shape, model.patch_for(data.shape)
