@@ -8,8 +8,10 @@ from dataclasses import replace
 import pytest
 import torch
 import torch.distributed as dist
+from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
 from support import assert_same_run, folder_of, solver_arguments, train
 from torch import nn
+from torch._dynamo.backends.common import aot_autograd
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -179,6 +181,28 @@ def test_compiled_blocks_keep_attention_too():
     assert full - fewer == 2 * 2  # of the student and the critic, with two blocks each
 
 
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+@pytest.mark.slow
+def test_and_that_of_flex_attention(monkeypatch):
+    """No kernel is built: a CPU has none for the backward pass."""
+
+    def note(graph, inputs):
+        operators.update(str(node.target) for node in graph.graph.nodes)
+        return make_boxed_func(graph)
+
+    operators, compile = Counter(), torch.compile
+    backend = aot_autograd(fw_compiler=note, partition_fn=min_cut_rematerialization_partition)
+    monkeypatch.setattr(torch, "compile", lambda f, **_: compile(f, backend=backend))
+    monkeypatch.setattr("torch.nn.attention.flex_attention._validate_device", lambda *_: None)
+    monkeypatch.setattr("stillhouse.models.wan.network.trains_by_flex", lambda *_: True)
+    torch._dynamo.reset()
+    model = built(*wan_run("self_forcing"), "compile=true", SELECTIVE).solver.student.module
+    cond = Condition.of_text(torch.ones(1, 8, 16))
+    model(torch.ones(1, *model.shape), torch.ones(1), cond).sum().backward()
+    torch._dynamo.reset()
+    assert operators["flex_attention"] == operators["flex_attention_backward"] == 1
+
+
 def test_an_offloaded_teacher_visits_the_device_a_block_at_a_time():
     cfg = compose([*wan_run(), "autocast=false", "offload.frozen=true"]).cfg
     ctx = DenoiserContext(cfg, World(META), "test")
@@ -233,6 +257,12 @@ def test_so_do_two_sharded_ranks_in_bfloat16(teacher, train_on, tmp_path):
     plain = train_on(2, *argv).rename(tmp_path / "plain")
     shutil.rmtree(step_folder(train_on(2, *argv, SELECTIVE, *OFFLOAD), 20))
     assert_same_run(train_on(2, *argv, SELECTIVE, *OFFLOAD), plain)
+
+
+@pytest.mark.parametrize("args", ["musicgen", "tts"], indirect=True)
+@pytest.mark.slow
+def test_sharded_audio_models_train_and_sample_in_bfloat16(args, one_shard):
+    assert (train(*args, "fsdp.use=true", "autocast=true") / "samples").is_dir()
 
 
 @pytest.mark.gpu
