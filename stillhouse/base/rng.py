@@ -31,17 +31,29 @@ class Rng:
 
     A row gets the same numbers whichever rank, micro-batch or device asks for them. Successive
     draws differ; `fork` and `at` start a sequence afresh.
+
+    With `on_device`, large draws come from the device's own generator. They are then the same on
+    devices of one kind only.
     """
 
-    def __init__(self, *key: object, rows: range = range(0), device: torch.device = CPU) -> None:
-        self.key, self.rows, self.device = key, rows, device
+    def __init__(
+        self,
+        *key: object,
+        rows: range = range(0),
+        device: torch.device = CPU,
+        on_device: bool = False,
+    ) -> None:
+        self.key, self.rows, self.device, self.on_device = key, rows, device, on_device
         self._draws = 0
 
     def fork(self, *key: object) -> "Rng":
-        return Rng(*self.key, *key, rows=self.rows, device=self.device)
+        return Rng(*self.key, *key, rows=self.rows, device=self.device, on_device=self.on_device)
 
     def at(self, rows: range) -> "Rng":
-        return Rng(*self.key, rows=rows, device=self.device)
+        return Rng(*self.key, rows=rows, device=self.device, on_device=self.on_device)
+
+    def drawing_on_device(self) -> "Rng":
+        return Rng(*self.key, rows=self.rows, device=self.device, on_device=True)
 
     def normal(self, *shape: int) -> Tensor:
         """Standard normal draws, [rows, *shape]."""
@@ -58,6 +70,8 @@ class Rng:
 
     def _draw(self, distribution: str, shape: tuple[int, ...]) -> Tensor:
         self._draws += 1
+        if self.on_device and math.prod(shape) >= _BLOCK_VALUES:
+            return self._draw_on_device(distribution, shape)
         size = min(max(_BLOCK_VALUES // math.prod(shape), 1), _BLOCK_ROWS)
         first, last = self.rows.start // size, (self.rows.stop - 1) // size
         values = np.empty((last - first + 1, size, *shape), dtype=np.float32)
@@ -67,6 +81,14 @@ class Rng:
         offset = self.rows.start - first * size
         rows = values.reshape(-1, *shape)[offset : offset + len(self.rows)]
         return send(torch.from_numpy(rows), self.device)
+
+    def _draw_on_device(self, distribution: str, shape: tuple[int, ...]) -> Tensor:
+        values = torch.empty(len(self.rows), *shape, dtype=torch.float32, device=self.device)
+        generator = torch.Generator(self.device)
+        for row, out in zip(self.rows, values, strict=True):
+            generator.manual_seed(seed_from(self.key, self._draws, row))
+            (out.uniform_ if distribution == "random" else out.normal_)(generator=generator)
+        return values
 
 
 class StockRng(Rng):

@@ -16,6 +16,7 @@ from .audio.context import AudioContext
 from .audio.tts import SpeechContext
 from .context import BuildContext, Pins, TrainingSetup
 from .denoiser_context import DenoiserContext
+from .kernels import set_up_kernels, set_up_noise, warn_of_unused_kernels
 
 _CONTEXTS: dict[type, type[BuildContext[Any]]] = {
     DenoiserRun: DenoiserContext,
@@ -30,9 +31,12 @@ def context_of(cfg: RunConfig) -> type[BuildContext[Any]]:
 
 
 def assemble(cfg: RunConfig, world: World, name: str, pins: Pins = None) -> TrainingSetup:
+    set_up_kernels(cfg, world.device)
     setup = SOLVERS[cfg.solver].build(cfg, context_of(cfg)(cfg, world, name, pins))
     if not isinstance(setup, TrainingSetup):
         raise UserError(f"The builder of solver={cfg.solver} must return ctx.assemble(...).")
+    set_up_noise(cfg, setup.solver)
+    warn_of_unused_kernels(cfg, setup.solver)
     return setup
 
 

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..base.constants import constant
 from ..base.rng import send
-from .tile_kernels import TILE, flex_attend, gathered_attend
+from .tile_kernels import TILE, TileKernel, flex_attend, gathered_attend
 
 Grid = tuple[int, int, int]  # frames, rows and columns of tokens
 _SIDE = 4
@@ -64,7 +64,13 @@ def ramped(target: float, increment: float, every: int, updates: int) -> float:
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def sparse_attention(
-    q: Tensor, k: Tensor, v: Tensor, gate: Tensor, grid: Grid, sparsity: float | Tensor
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    gate: Tensor,
+    grid: Grid,
+    sparsity: float | Tensor,
+    kernel: TileKernel | None = None,
 ) -> Tensor:
     """Sparse attention, fine + gate * coarse. Each tensor is [B, L, heads, D], in raster order."""
     tiling = Tiling.of(grid, q.device)
@@ -77,7 +83,7 @@ def sparse_attention(
             .topk(kept_tiles(float(sparsity), scores.shape[-1]), sorted=False)
             .indices
         )
-        attend = flex_attend if q.is_cuda else gathered_attend
+        attend = kernel or (flex_attend if q.is_cuda else gathered_attend)
         fine = attend(q, k, v, chosen, tiling.real).flatten(2, 3)
     fine = fine.transpose(1, 2).index_select(1, tiling.slot)
     return torch.addcmul(fine, gate, coarse.transpose(1, 2).index_select(1, tiling.slot // TILE))

@@ -17,6 +17,8 @@ from torch.utils.flop_counter import register_flop_formula
 
 from .flex import LEAST_WIDTH, listed
 
+TileKernel = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor | None], Tensor]
+
 TILE = 64
 _LOG_2 = math.log(2)
 _GATHERED_BYTES = 1 << 20  # of keys at a time, for each thread, to stay in its core's cache
