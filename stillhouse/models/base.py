@@ -52,6 +52,7 @@ class Denoiser(Network):
     text_length: int | None = None  # the most tokens that it reads
     other_conditions: Mapping[str, tuple[int, ...]] = {}  # that come with a text, and their shapes
     null_is_empty_prompt = False  # "no text" is the encoded empty prompt, and not zeros
+    caches_text = False  # if set, `forward` takes a `TextCache` as `cache=`
     feature_count = 0  # the features that `forward` can give,
     feature_width = 0  # and their width
     causal: Causality | None = None
@@ -74,6 +75,11 @@ class Denoiser(Network):
         tensors [B, L, feature_width].
         """
         raise NotImplementedError
+
+    def under_two_conditions(self, x: Tensor, sigma: Tensor, both: Condition) -> Tensor:
+        """Predict the velocities [2B, ...] at `x` [B, ...] under each half of `both`."""
+        velocities: Tensor = self(torch.cat([x, x]), sigma.repeat(2), both)
+        return velocities
 
     def unconditional(self, cond: Condition) -> Condition:
         """The condition that means "none", for each row of `cond`: "no class", or else zeros."""

@@ -48,7 +48,17 @@ class Causality:
         return [*range(sinks), *range(*ends)]
 
 
-class KVCache:
+class TextCache:
+    """The keys and values of one batch's texts, for passes that share those and the weights.
+
+    A pass with gradients never reads it.
+    """
+
+    def __init__(self) -> None:
+        self.text: list[KV] | None = None  # one pair for each layer
+
+
+class KVCache(TextCache):
     """The keys and values of the finished frames of one batch of videos.
 
     Its tensors are never written to, so a pass that is recomputed for its backward finds what it
@@ -56,9 +66,9 @@ class KVCache:
     """
 
     def __init__(self) -> None:
+        super().__init__()
         self.length = 0  # frames so far, evicted or not
         self.frames: dict[int, tuple[KV, ...]] = {}  # by number; one pair for each layer
-        self.text: list[KV] | None = None  # the prompt's
 
     def commit(self, layers: list[KV], count: int, causality: Causality) -> None:
         """Add a chunk of `count` frames, and evict what the next will not see."""

@@ -41,7 +41,8 @@ class NextChunk(Denoiser):
         """Encode the finished chunk, noised to `sigma`, into the cache, if another follows."""
         if not self.is_last:
             x = clean.lerp(rng.normal(*self.shape), sigma) if sigma else clean.detach()
-            self.model(x, x.new_full((len(x),), sigma), cond, cache=self.cache, commit=True)
+            level = x.new_full((len(x),), sigma)
+            self.model(x, level, cond, cache=self.cache, commit=True, predict=False)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
 
 from ..base.condition import Condition
@@ -20,7 +19,7 @@ def guided(
         velocity: Tensor = model(x, sigma, cond)
         return velocity
     both = Condition.cat([cond, (negative or model.unconditional)(cond)])
-    with_cond, without = model(torch.cat([x, x]), sigma.repeat(2), both).chunk(2)
+    with_cond, without = model.under_two_conditions(x, sigma, both).chunk(2)
     return model.guide(with_cond, without, w)
 
 

@@ -6,11 +6,33 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from ..base.condition import Condition
 from ..base.rng import Rng
 from ..data.batch import Batch
 from ..models.base import Denoiser
+from ..models.causal import TextCache
 from .causal import CausalSampler, NextChunk
 from .samplers import FewStepSampler
+
+
+class _SameText(Denoiser):
+    """A model that projects its text once, for the passes of one rollout."""
+
+    def __init__(self, model: Denoiser) -> None:
+        super().__init__()
+        self.model, self.cache = model, TextCache()
+
+    def forward(
+        self, x: Tensor, sigma: Tensor, cond: Condition, *, features: list[Tensor] | None = None
+    ) -> Tensor:
+        velocity: Tensor = self.model(x, sigma, cond, cache=self.cache)
+        return velocity
+
+    def start(self, noise: Tensor, sigma: float) -> Tensor:
+        return self.model.start(noise, sigma)
+
+    def later_noise(self, noise: Tensor) -> Tensor:
+        return self.model.later_noise(noise)
 
 
 @dataclass(frozen=True)
@@ -29,6 +51,7 @@ class Rollout:
         k, shape = rng.shared_index(self.sampler.steps), tuple(batch.x.shape[1:])
         if self.mode == "simulate":
             k = self.sampler.steps - 1 if self.last_step_only else k
+            student = _SameText(student) if k and student.caches_text else student
             x = self.sampler.input_at(k, student, shape, batch.cond, rng)
         else:
             x = batch.x.lerp(rng.normal(*shape), self.sampler.sigmas[k])

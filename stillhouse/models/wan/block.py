@@ -13,6 +13,7 @@ from ..attention import SparseTiles, attention
 from ..causal import KV
 from ..dit.network import modulated_norm
 from ..sparse import Grid
+from .gelu import gelu
 
 _ROPE_BASE = 10_000.0
 
@@ -79,20 +80,25 @@ class Block(WanTransformerBlock):  # type: ignore[misc]
         self,
         x: Tensor,
         time: Tensor,
-        text: Tensor | KV,
+        text: Tensor | KV | None,
         pattern: Pattern,
         past: tuple[KV, ...] = (),
     ) -> tuple[Tensor, tuple[KV, ...]]:
         """Transform `x` [B, F, tokens, D] in float32, under `time` [B, F or 1, 6, D].
 
         For a cache, it also returns the keys and values of these frames, and those of the text.
+        With no `text`, it computes only the former. An `x` of B / 2 rows stands for both halves.
         """
         dtype, eps = self.scale_shift_table.dtype, self.norm1.eps
         shift1, scale1, gate1, shift2, scale2, gate2 = (self.scale_shift_table + time).chunk(6, 2)
-        attended, own = self._among_frames(
-            modulated_norm(x, shift1, scale1, eps).to(dtype), pattern, past
-        )
+        if shared := len(x) < len(time):
+            shift1, scale1, gate1 = (t[: len(x)] for t in (shift1, scale1, gate1))
+        normed = modulated_norm(x, shift1, scale1, eps).to(dtype)
+        if text is None:
+            return x, (_keys_and_values(self.attn1, normed),)
+        attended, own = self._among_frames(normed, pattern, past)
         x = torch.addcmul(x, gate1, self.attn1.to_out[0](attended.reshape(x.shape)))
+        x = torch.cat([x, x]) if shared else x
 
         cross = self.attn2
         text = _keys_and_values(cross, text) if isinstance(text, Tensor) else text
@@ -100,10 +106,10 @@ class Block(WanTransformerBlock):  # type: ignore[misc]
         x = x + cross.to_out[0](attention(q, *text).reshape(x.shape))
 
         up, _, down = self.ffn.net
-        hidden = up.proj(modulated_norm(x, shift2, scale2, eps).to(dtype))
-        hidden = F.gelu(hidden, approximate="tanh")
-        kept = tuple((k.detach(), v.detach()) for k, v in (own, text)) if pattern.cached else ()
-        return torch.addcmul(x, gate2, down(hidden)), kept
+        hidden = gelu(up.proj(modulated_norm(x, shift2, scale2, eps).to(dtype)))
+        kept = (own, text) if pattern.cached else () if torch.is_grad_enabled() else (text,)
+        x = torch.addcmul(x, gate2, down(hidden))
+        return x, tuple((k.detach(), v.detach()) for k, v in kept)
 
     def _among_frames(self, x: Tensor, pattern: Pattern, past: tuple[KV, ...]) -> tuple[Tensor, KV]:
         layer, tokens = self.attn1, x.shape[2]

@@ -22,7 +22,7 @@ from ...base.rng import send
 from ...base.schema import Count, Decay
 from ..adapted import arguments
 from ..base import Denoiser
-from ..causal import KV, Causality, KVCache
+from ..causal import KV, Causality, KVCache, TextCache
 from ..dit.network import modulated_norm
 from ..flex import span_mask, trains_by_flex
 from .block import Block, Pattern, rope_parts, rope_table
@@ -61,6 +61,7 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
     Settings = WanConfig
     text_length: int
     null_is_empty_prompt = True
+    caches_text = True
     lora_targets: tuple[str, ...] = ("to_q", "to_k", "to_v", "to_out.0")
 
     def __init__(self, settings: WanConfig) -> None:
@@ -123,13 +124,17 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
         *,
         features: list[Tensor] | None = None,
         sparsity: float | None = None,
-        cache: KVCache | None = None,
+        cache: TextCache | None = None,
         commit: bool = False,
+        predict: bool = True,
+        doubled: bool = False,
     ) -> Tensor:
         """Predict the velocity. `sigma` is [B], or [B, F] for each frame.
 
         `sparsity` takes the place of a sparse model's own.
-        With a `cache`, `x` is the chunk that follows it, and `commit` adds that chunk to it.
+        With a `KVCache`, `x` is the chunk that follows it, and `commit` adds that chunk to it.
+        Without `predict`, that is all: the pass stops early, and returns an empty tensor.
+        `doubled` promises that the two halves of `x` and `sigma` are the same.
         """
         (_, _, frames, height, width), p = x.shape, self.patch
         if height % p or width % p:  # which diffusers would crop
@@ -143,25 +148,38 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
         time = embedder.time_embedder(waves.to(dtype)).view(len(x), -1, 1, self.width)
         times = embedder.time_proj(F.silu(time)).view(len(x), -1, 6, self.width).float()
 
-        pattern, past = self._pattern((frames, height // p, width // p), cache, sparsity, x.device)
-        texts: Sequence[Tensor | KV] | None = cache.text if cache else None
+        video, grid = (
+            cache if isinstance(cache, KVCache) else None,
+            (frames, height // p, width // p),
+        )
+        pattern, past = self._pattern(grid, video, sparsity, x.device)
+        texts: Sequence[Tensor | KV | None] | None = cache.text if cache else None
         if texts is None or torch.is_grad_enabled():
             texts = [embedder.text_embedder(self._padded(cond["text"]).to(dtype))] * self.depth
-        kept = []
+        texts = texts if predict else [*texts[:-1], None]
+        x, kept = x[: len(x) // 2] if doubled else x, list[tuple[KV, ...]]()
         for i, (block, text) in enumerate(zip(self.blocks, texts, strict=True)):
-            x, pairs = block(x, times, text, pattern, tuple(kvs[i] for kvs in past))
-            kept.append(pairs if commit else pairs[1:])
+            seen = () if text is None else tuple(kvs[i] for kvs in past)
+            x, pairs = block(x, times, text, pattern, seen)
+            kept.append(pairs if commit else pairs[-1:] if cache else ())
             if features is not None:
                 features.append(x.flatten(1, 2))
-        if cache and not torch.is_grad_enabled():
+        if video and commit and self.causal:
+            video.commit([pairs[0] for pairs in kept], frames, self.causal)
+        if not predict:
+            return x.new_empty(0)
+        if cache and all(kept):
             cache.text = [pairs[-1] for pairs in kept]
-        if cache and commit and self.causal:
-            cache.commit([pairs[0] for pairs in kept], frames, self.causal)
 
         shift, scale = (self.scale_shift_table + time.float()).chunk(2, dim=2)
         out: Tensor = self.proj_out(modulated_norm(x, shift, scale, self.config.eps).to(dtype))
         out = rearrange(out, "b f (h w) (p q c) -> b c f (h p) (w q)", h=height // p, p=p, q=p)
         return out.float()
+
+    def under_two_conditions(self, x: Tensor, sigma: Tensor, both: Condition) -> Tensor:
+        """Share the first block's self-attention, which comes before any text."""
+        velocities: Tensor = self(torch.cat([x, x]), sigma.repeat(2), both, doubled=True)
+        return velocities
 
     def _padded(self, text: Tensor) -> Tensor:
         """Pad or cut texts to `text_length`. Wan takes no mask, and its padding is zeros."""
