@@ -10,7 +10,7 @@ import torch
 
 from stillhouse.base.rng import CPU
 
-from .measuring import flops, peak_bytes, seconds
+from .measuring import flops, peak_bytes, seconds, share_in_products
 
 Side = Callable[[torch.device], Iterator]  # builds all it needs, then does a step at each `next`
 
@@ -59,12 +59,21 @@ class Comparison:
             return [a / b for a, b in zip(took_s[other], took_s[name], strict=True)]
 
         notes = [f"against {name}: {Result(ratios('ours', name), [])}" for name in self.others]
-        for name in ("baseline", "ours"):
-            work = self._flops(sides[name])
+        counts = {name: self._flops(sides[name]) for name in ("baseline", "ours")}
+        for name, work in counts.items():
             memory = peak_bytes(lambda: advance(sides[name](device), self.steps + 1), device)  # noqa: B023
             notes.append(
-                f"{name}: {1000 * usual_s[name]:.4g} ms a step, peak {memory / 1e6:.0f} MB, "
+                f"{name}: {1000 * usual_s[name]:.4g} ms and {work / 1e9:.4g} GFLOP a step, "
+                f"peak {memory / 1e6:.0f} MB, "
                 f"{work / usual_s[name] / peak:.0%} of the matrix-product peak"
+            )
+        notes.append(f"FLOPs: the baseline does {counts['baseline'] / counts['ours']:.2f}x ours")
+        if self.eager and device.type == "cpu":
+            share = share_in_products(lambda: advance(loops["ours"], self.steps))
+            ratio = statistics.median(ratios("ours"))
+            notes.append(
+                f"bound: products and attention take {share:.0%} of our step, so if all else "
+                f"were free, the ratio would be {ratio:.2f} / {share:.2f} = {ratio / share:.2f}x"
             )
         if self.eager:
             compiling_s = max(warming_s["ours"] - warming_s["ours, eager"], 0)

@@ -2,14 +2,18 @@
 
 import gc
 import itertools
+import re
 import time
 
 import torch
 from torch.profiler import ProfilerActivity, profile
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from stillhouse.base.rng import CPU
 from stillhouse.engine.onednn import onednn_matmul
 from stillhouse.planning.flops import flops_of
+
+_PRODUCTS = re.compile(r"aten::(mm|addmm|bmm|_scaled_dot_product_\w+)|mkldnn::_linear_pointwise")
 
 
 def seconds(work, device):
@@ -21,19 +25,28 @@ def seconds(work, device):
     return time.perf_counter() - began
 
 
+class FlopCount(TorchDispatchMode):
+    supports_higher_order_operators = True
+    total = 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        out = operator(*args, **(kwargs or {}))
+        self.total += flops_of(operator, args, kwargs or {}, out)
+        return out
+
+
 def flops(work):
-    class Counting(TorchDispatchMode):
-        supports_higher_order_operators = True
-        total = 0
-
-        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-            out = operator(*args, **(kwargs or {}))
-            self.total += flops_of(operator, args, kwargs or {}, out)
-            return out
-
-    with torch.compiler.set_stance("force_eager"), Counting() as counting:
+    with torch.compiler.set_stance("force_eager"), FlopCount() as count:
         work()
-    return counting.total
+    return count.total
+
+
+def share_in_products(work):
+    """The share of a CPU's time that `work` spends in matrix products and attention."""
+    with profile(activities=[ProfilerActivity.CPU]) as record:
+        took_s = seconds(work, CPU)
+    own = (e for e in record.key_averages() if _PRODUCTS.fullmatch(e.key))
+    return sum(event.self_cpu_time_total for event in own) / 1e6 / took_s
 
 
 def peak_bytes(work, device):
