@@ -1,10 +1,12 @@
 """Each pass that skips repeated work against the plain one, and the benchmarks that count it."""
 
+import shutil
 from dataclasses import replace
 
 import pytest
 import torch
 import torch.nn.functional as F
+from support import logged, train
 
 from benchmarks import passes, wan_step
 from benchmarks.measuring import flops, share_in_products
@@ -127,3 +129,18 @@ def test_the_full_size_benchmark_runs_at_a_tiny_size():
     (measured,) = wan_step.measure_cases(["dmd"], CPU, 1e11, size=(1, 4, 4), overrides=overrides)
     assert measured.peak_bytes == pytest.approx(measured.planned_bytes, rel=0.5)
     assert measured.flops > 0 and "s an update" in str(measured) and "nan" not in str(measured)
+
+
+@pytest.mark.slow
+def test_two_sharded_compiled_ranks_with_adapters_match_one_plain_process(train_on):
+    argv = ["solver=dmd", f"teacher={random_wan(heads=1, depth=2, ffn=16, size=(2, 16, 16))}"]
+    argv += ["dset=dummy", "recipe=none", "dmd.steps=[1000,700,400]", "dmd.guidance=3"]
+    argv += ["lora.rank=2", "device_noise=true", "dataset.batch_size=2", "score.features=null"]
+    argv += ["optim.epochs=1", "optim.updates_per_epoch=11", "logging.every=1"]
+    argv += ["dataset.generate.num_samples=1", "compare.teacher_steps=2"]
+    plain = logged(run := train(*argv))
+    shutil.rmtree(run)
+    run = train_on(2, *argv, "fsdp.use=true", "compile=true", "activation_checkpointing=true")
+    for key in ("loss", "grad_norm"):
+        ours, theirs = ([row[key] for row in rows] for rows in (logged(run), plain))
+        assert len(ours) == 11 and ours == pytest.approx(theirs, rel=1e-4)
