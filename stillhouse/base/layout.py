@@ -7,6 +7,7 @@ CARD = "model_card.yaml"
 WEIGHTS = "model.safetensors"
 HISTORY = "history.json"
 METRICS = "metrics.jsonl"
+SCORES = "scores.jsonl"  # evaluations after training
 RECORD = "run.json"
 COUNTERS = "state.json"  # in a checkpoint
 DONE = ".done"  # there once the last stage is over

@@ -108,7 +108,8 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         cache = None
         if cfg.compare.against == "teacher":
             prompts = self.datasets["evaluate"], self.prompts.negative_prompt
-            cache = teacher_cache(cfg, self.source("teacher"), teacher.sampler, *prompts)
+            source = self.source("teacher")
+            cache = self.world.on_main(lambda: teacher_cache(cfg, source, teacher.sampler, *prompts))
         return Comparison(self.evaluator, teacher, student, cache)
 
     def assemble(

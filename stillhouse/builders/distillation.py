@@ -36,7 +36,8 @@ def teacher_cache(
     if teacher.saved is None:
         return None
     key = [*identity(teacher), sampler, data.fingerprint(), cfg.score, cfg.autocast]
-    name = hashlib.sha256(repr([*key, *filter(None, [negative])]).encode()).hexdigest()[:20]
+    key += filter(None, [negative, cfg.text_encoder_dtype])
+    name = hashlib.sha256(repr(key).encode()).hexdigest()[:20]
     return files.outputs_dir() / "cache" / f"teacher_v{_CACHE_VERSION}_{name}.safetensors"
 
 

@@ -51,7 +51,8 @@ def layout_in_words(cfg: Any, ranks: int) -> str:
     """Describe how the model and the batch are spread over the ranks, for the log."""
     size, group = _batch_size(cfg)[1], cfg.fsdp.shard_size
     model = "sharded" if cfg.fsdp.use and group != 1 else "replicated"
-    model += f" in groups of {group}" * (model == "sharded" and bool(group))
+    if model == "sharded":
+        model += f" in groups of {group}" if group else " within each node where a network fits"
     return (
         f"{f'{ranks} ranks, {model}' if ranks > 1 else '1 rank'}, batch of {size}, "
         f"{size / _shares(cfg, ranks):g} per rank in {cfg.optim.accumulate} micro-batch(es)"

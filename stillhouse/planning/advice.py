@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..base.errors import UserError
+from ..builders.layout import fitted
 from ..config.compose import compose
 from .forecast import GB, GPUS_PER_NODE, Forecast, batch_size_of
 
@@ -40,7 +41,7 @@ def describe(argv: Sequence[str], gpus: int, memory_gb: float) -> Iterator[str]:
         raise UserError(f"--gpu-memory must be a number of GB, not {memory_gb}.")
     if needed := laid_out(argv, gpus):
         yield f"On {gpus} GPUs it needs {' '.join(needed)}, which this plan assumes."
-    plan = Forecast(compose(argv := [*argv, *needed]), gpus, memory_gb)
+    plan = Forecast(fitted(compose(argv := [*argv, *needed]), gpus), gpus, memory_gb)
     yield (
         f"solver={plan.cfg.solver} on {gpus} GPU(s) of {memory_gb:g} GB. Each takes "
         f"{plan.per_gpu} sample(s) of {plan.meta_setup.sample}, {plan.micro_batch} at a time."

@@ -1,6 +1,6 @@
 # @package _global_
-# What the recipes for the released Wan 2.1 share. They are laid out for eight GPUs: on others, set
-# optim.accumulate to dataset.batch_size over their number.
+# What the recipes for the released Wan 2.1 share. They are laid out for eight GPUs. On more,
+# optim.accumulate lowers itself; on fewer, set it to dataset.batch_size over their number.
 negative_prompt: >-
   oversaturated colours, overexposed, frozen picture, blurry, subtitles, painting, washed out, low
   quality, compression artefacts, deformed hands, deformed face, extra limbs, cluttered background
