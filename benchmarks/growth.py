@@ -1,4 +1,4 @@
-"""How cost grows with the data, the tokens, the shards and the runs in a report."""
+"""How cost grows with the data, the tokens, the shards and the number of runs."""
 
 import argparse
 import contextlib
@@ -89,12 +89,17 @@ def shards():
         print(f"| {size} | {peaks.max() / 1e6:.0f} MB | {foretold / 1e6:.0f} MB |")
 
 
-def _long_runs(scratch, count):
-    """Make `count` copies of a short run, each with 100,000 logged updates."""
+def _short_run(scratch):
     command = [sys.executable, "-m", "dora", "-P", "stillhouse", "run", "dset=debug"]
     own = os.environ | {"STILLHOUSE_DIR": str(scratch)}
     subprocess.run(command, env=own, check=True, capture_output=True)
-    (first,) = scratch.glob("xps/*")
+    (run,) = scratch.glob("xps/*")
+    return run
+
+
+def _long_runs(scratch, count):
+    """Make `count` copies of a short run, each with 100,000 logged updates."""
+    first = _short_run(scratch)
     rows = enumerate(torch.rand(100_000, 3).tolist(), start=1)
     lines = (json.dumps({"step": n, "loss": a, "grad_norm": b, "lr": c}) for n, (a, b, c) in rows)
     (first / "metrics.jsonl").write_text("\n".join(lines))
@@ -115,8 +120,21 @@ def reports():
             print(f"| {count} | {written_s:.0f} s | {size_mb:.1f} MB | {opened_s:.1f} s |")
 
 
+def listing():
+    print("| Runs | `stillhouse runs --sort fd` takes |\n|---|---|")
+    command = [Path(sys.executable).with_name("stillhouse"), "runs", "--sort", "fd"]
+    with tempfile.TemporaryDirectory() as scratch:
+        first, own = _short_run(Path(scratch)), os.environ | {"STILLHOUSE_DIR": scratch}
+        for made, count in ((1, 1000), (1000, 10_000)):
+            for n in range(made, count):
+                shutil.copytree(first, first.with_name(f"{n:08x}"), copy_function=os.link)
+            call = partial(subprocess.run, command, env=own, check=True, capture_output=True)
+            took_s = statistics.median(seconds(call, CPU) for _ in range(5))
+            print(f"| {count:,} | {took_s:.2f} s |")
+
+
 if __name__ == "__main__":
-    tables = {each.__name__: each for each in (loaders, attention, shards, reports)}
+    tables = {each.__name__: each for each in (loaders, attention, shards, reports, listing)}
     parser = argparse.ArgumentParser("python -m benchmarks.growth", description=__doc__)
     parser.add_argument("--only", choices=tables)
     only = parser.parse_args().only

@@ -253,6 +253,32 @@ def grid(
     raise typer.Exit(run_locally(name, jobs))
 
 
+@app.command()
+def runs(
+    filters: Annotated[
+        list[str] | None, typer.Argument(help="Such as solver=dmd, seed=1 or state=finished.")
+    ] = None,
+    grid: Annotated[str | None, typer.Option(help="Only the runs of this sweep.")] = None,
+    sort: Annotated[str | None, typer.Option(help="A score, best first, or `bytes`.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """List runs with their state, overrides, scores and size."""
+    from .runs import list_runs
+
+    list_runs(filters or [], grid, sort, as_json)
+
+
+@app.command()
+def prune(
+    refs: Annotated[list[str], typer.Argument(help="Runs: their folders or signatures.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Delete it. Default: only say what.")] = False,
+) -> None:
+    """Free the disk of finished runs' training state. Their weights and results stay."""
+    from .prune import prune_runs
+
+    prune_runs(refs, yes)
+
+
 def main() -> None:
     try:
         app()

@@ -12,7 +12,7 @@ from ..base import files
 from ..base.errors import UserError
 from ..base.layout import CARD, HISTORY, WEIGHTS, saved_steps, step_folder
 from ..models.weights import fill, read_weights, whole
-from .checkpoints import TENSORS, Checkpoints, Snapshot, damage, read_counters, staged
+from .checkpoints import TENSORS, Checkpoints, Snapshot, damage, is_pruned, read_counters, staged
 from .history import History, best_step, entry_at, read_history, step_of
 from .interrupts import Interrupts
 from .meter import Meter
@@ -120,11 +120,13 @@ class Archive:
                 "updates that this config asks for."
             )
         folder = step_folder(self.folder, step)
-        counters, names = read_counters(folder), saved_shapes(folder / TENSORS)
-        for role in self.solver.learners.keys() & counters["learners"].keys():
-            own = [name.partition("/")[2] for name in names if name.startswith(f"{role}/")]
-            self.solver.learners[role].restore(counters["learners"][role], own)
-        load_tensors(self._tensors(), folder / TENSORS, self.world)
+        counters, pruned = read_counters(folder), is_pruned(folder)
+        if not pruned:
+            names = saved_shapes(folder / TENSORS)
+            for role in self.solver.learners.keys() & counters["learners"].keys():
+                own = [name.partition("/")[2] for name in names if name.startswith(f"{role}/")]
+                self.solver.learners[role].restore(counters["learners"][role], own)
+            load_tensors(self._tensors(), folder / TENSORS, self.world)
         self.saved_step = step
         self.data.seek(counters["position"])
         self.meter.restore(counters["meter"])
@@ -138,6 +140,11 @@ class Archive:
         if "evaluate" in entry if last else entry:
             self.history.append(entry)
             self.meter.take_means()
+        if pruned and self.scored_step < self.timetable.total_updates:
+            raise UserError(
+                f"{self.folder} cannot go on, since `stillhouse prune` deleted its training state. "
+                "Start from its weights with continue_from, or afresh with `dora run --clear`."
+            )
         if self.scored_step < self.timetable.total_updates or not (self.folder / CARD).exists():
             self.publish()  # a finished run's card is its user's
         logger.info("Resumed from step %d.", step)

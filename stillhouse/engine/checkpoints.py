@@ -24,6 +24,7 @@ from .world import World
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+PRUNED_VERSION = 2  # the same, with `pruned` in its manifest and no training state
 MANIFEST = "manifest.json"  # the format's version, and each file's SHA-256
 TENSORS = "state"
 
@@ -161,7 +162,7 @@ def damage(folder: Path, world: World) -> str | None:
         manifest["format_version"]
     except (OSError, ValueError, KeyError, TypeError):
         return f"{MANIFEST} is missing or unreadable"
-    reading.check_version(folder / MANIFEST, manifest, FORMAT_VERSION)
+    reading.check_version(folder / MANIFEST, manifest, PRUNED_VERSION)
     expected = manifest.get("sha256") or {}
     names = sorted({*expected, WEIGHTS, COUNTERS})
     for name in (*names, CARD):
@@ -174,6 +175,30 @@ def damage(folder: Path, world: World) -> str | None:
     found = _hashes(folder, names, world)
     changed = [name for name in names if found[name] != expected.get(name)]
     return f"{changed[0]} fails its checksum" if changed else None
+
+
+def is_pruned(folder: Path) -> bool:
+    return bool(reading.read_json(folder / MANIFEST).get("pruned"))
+
+
+def weights_are_sound(folder: Path) -> bool:
+    try:
+        expected = reading.read_json(folder / MANIFEST)["sha256"][WEIGHTS]
+        return bool(files.sha256(folder / WEIGHTS) == expected)
+    except (UserError, OSError, KeyError, TypeError):
+        return False
+
+
+def drop_state(folder: Path) -> None:
+    """Delete a checkpoint's training state. The manifest changes first, so a kill does no harm."""
+    manifest = reading.read_json(folder / MANIFEST)
+    reading.check_version(folder / MANIFEST, manifest, PRUNED_VERSION)
+    kept = {k: v for k, v in manifest["sha256"].items() if Path(k).parts[0] != TENSORS}
+    files.write_json(
+        folder / MANIFEST, {"format_version": PRUNED_VERSION, "pruned": True, "sha256": kept}
+    )
+    files.sync(folder)
+    shutil.rmtree(folder / TENSORS)
 
 
 def _hashes(folder: Path, names: list[str], world: World) -> dict[str, str]:

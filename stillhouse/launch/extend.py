@@ -10,7 +10,7 @@ from ..base.layout import CARD, HISTORY, METRICS, RECORD, WEIGHTS, saved_steps, 
 from ..cards.card import ModelCard
 from ..cards.references import path_of, resolve
 from ..config.schema import RunConfig
-from ..engine.checkpoints import MANIFEST, partial, read_counters
+from ..engine.checkpoints import MANIFEST, is_pruned, partial, read_counters
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,11 @@ def find_source(cfg: RunConfig) -> Source:
         raise UserError(
             f"resume_from={cfg.resume_from} is not part of a run's folder with its training state. "
             "To start from its weights alone, use continue_from."
+        )
+    if is_pruned(step_folder(source.run, source.step)):
+        raise UserError(
+            f"resume_from={cfg.resume_from} has no training state, since `stillhouse prune` "
+            "deleted it. To start from its weights alone, use continue_from."
         )
     if saved.card.solver != cfg.solver:
         raise UserError(

@@ -3,17 +3,20 @@
 import os
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from dora import XP
+from dora.conf import ShepConfig
 from dora.grid import RunGridArgs, monitor
 
 from ..base.devices import GRID_GPUS
 from ..base.layout import DONE
 from ..config.compose import compose
 from ..engine.display import logging_to
+from .catalog import grid_folder
 from .children import POLL_S, Child, start_run, supervising
 from .main import Main
 from .processes import cores
@@ -62,6 +65,7 @@ def run_locally(name: str, parallel: int | None) -> int:
                 check_finished(compose(job.xp.argv), job.xp.folder)
                 job.status = "COMPLETED"
                 _say(f"{sig} has finished already")
+    _link(name, jobs)
     stopped_by = _work_through(main, jobs, parallel)
     if jobs:
         monitor(RunGridArgs(), main, explorer, list(jobs.values()), print)
@@ -69,6 +73,21 @@ def run_locally(name: str, parallel: int | None) -> int:
         _say("Stopped. The same command resumes.")
         return 128 + stopped_by
     return int(any(job.status != "COMPLETED" for job in jobs.values()))
+
+
+def _link(name: str, jobs: dict[str, LocalJob]) -> None:
+    """Link the grid's runs as `dora grid` does, which needs its own jobs' links to cancel them."""
+    (folder := grid_folder(name)).mkdir(parents=True, exist_ok=True)
+    for link in folder.iterdir():
+        if (
+            link.is_symlink()
+            and link.name not in jobs
+            and not (link / ShepConfig.job_file).exists()
+        ):
+            link.unlink()
+    for sig in jobs:
+        with suppress(FileExistsError):
+            (folder / sig).symlink_to(Path("../../xps", sig))
 
 
 def _work_through(main: Main, jobs: dict[str, LocalJob], parallel: int | None) -> int | None:

@@ -4,11 +4,14 @@ import fcntl
 import logging
 import os
 import socket
+import time
 from pathlib import Path
 
 from ..base.errors import UserError
 
 logger = logging.getLogger(__name__)
+
+_PROBE_S = 0.1
 
 
 class RunLock:
@@ -20,7 +23,11 @@ class RunLock:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o666)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:  # perhaps for the instant of another's `is_held`
+                time.sleep(_PROBE_S)
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             os.close(descriptor)
             return False
@@ -31,6 +38,15 @@ class RunLock:
             descriptor, f"process {os.getpid()} on {socket.gethostname()}".ljust(99).encode(), 0
         )
         return True
+
+    def is_held(self) -> bool:
+        """Whether a process holds the lock now. This writes nothing."""
+        try:
+            with self.path.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     def release(self) -> None:
         if self._descriptor is not None:

@@ -38,6 +38,7 @@ def command(*argv):
 def write_models():
     run = train(*RUN)
     shutil.copytree(run, "run", ignore=shutil.ignore_patterns("*.html", "*.log.*", "tensorboard"))
+    command("prune", shutil.copytree("run", "pruned_run"), "--yes")
     rate = ["sample_rate=1000", "dataset.segment_duration=0.1", *BRIEF]
     sizes = [
         "model.width=2",
@@ -110,7 +111,7 @@ if __name__ == "__main__":
     os.environ["STILLHOUSE_DIR"] = "outputs"
     write_data(write_models())
     expected = {}
-    patterns = sys.argv[2:] or ("run", "export_*", "prepared_*", "caches")
+    patterns = sys.argv[2:] or ("run", "pruned_run", "export_*", "prepared_*", "caches")
     for path in (p for pattern in patterns for p in Path().glob(pattern)):
         with tarfile.open(target / f"{path}.tar.xz", "w:xz") as archive:
             archive.add(path, filter=nameless)
