@@ -18,9 +18,9 @@ from .lock import RunLock
 
 ARGUMENTS = ".argv.json"  # Dora's, there from the moment that a run is submitted
 
-# Parsing a whole card takes longer than all else that is read of a run.
+# Parsing a whole card, with its types, would take longer than all else that is read of a run.
 _CARD_SECTIONS = re.compile(r"^(?:step|scores):.*(?:\n(?:[ \t#].*|$))*", re.MULTILINE)
-_YAML = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_YAML = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
 @dataclass
@@ -94,19 +94,24 @@ def _read_record(entry: Entry) -> None:
 def _read_scores(entry: Entry) -> None:
     """Take the card's scores, and those that only a later evaluation of the same weights has."""
     card = {}
-    if (path := entry.folder / CARD).exists():
-        card = yaml.load("\n".join(_CARD_SECTIONS.findall(reading.read_text(path))), _YAML) or {}
+    with suppress(FileNotFoundError):
+        text = reading.decoded((path := entry.folder / CARD).read_bytes(), path)
+        card = yaml.load("\n".join(_CARD_SECTIONS.findall(text)), _YAML) or {}
     stages = card.get("scores") or {}
-    entry.step, entry.evaluations = card.get("step"), read_evaluations(entry.folder)
+    entry.step = int(card["step"]) if "step" in card else None
+    entry.evaluations = read_evaluations(entry.folder)
     later = [each.scores for each in entry.evaluations if each.step == entry.step]
-    own = dict(stages.get("evaluate") or stages.get("valid") or {})
-    for scores in reversed(later):
-        own |= {name: value for name, value in scores.items() if name not in own}
-    entry.scores = {
-        name: None if value is None else float(value)
-        for name, value in own.items()
-        if "/" not in name
-    }
+    for scores in (stages.get("evaluate") or stages.get("valid") or {}, *reversed(later)):
+        for name in scores:
+            if "/" not in name:
+                entry.scores.setdefault(name, _number(scores[name]))
+
+
+def _number(value: str | float | None) -> float | None:
+    try:
+        return None if value is None else float(value)
+    except ValueError:  # YAML's null, .nan or .inf
+        return None
 
 
 def size_of(folder: str | Path) -> int:

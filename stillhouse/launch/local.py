@@ -79,11 +79,8 @@ def _link(name: str, jobs: dict[str, LocalJob]) -> None:
     """Link the grid's runs as `dora grid` does, which needs its own jobs' links to cancel them."""
     (folder := grid_folder(name)).mkdir(parents=True, exist_ok=True)
     for link in folder.iterdir():
-        if (
-            link.is_symlink()
-            and link.name not in jobs
-            and not (link / ShepConfig.job_file).exists()
-        ):
+        submitted = (link / ShepConfig.job_file).exists()
+        if link.is_symlink() and link.name not in jobs and not submitted:
             link.unlink()
     for sig in jobs:
         with suppress(FileExistsError):
