@@ -63,6 +63,7 @@ FAD := dset=audio evaluate.metrics.fad=true metrics.fad.model=openai/whisper-tin
 reproduce: install
 	$(BIN)/python benchmarks/default_run.py
 	$(BIN)/python -m benchmarks.growth
+	$(BIN)/python -m benchmarks.preparing
 	$(BIN)/python -m benchmarks.published
 	OMP_NUM_THREADS=1 $(BIN)/python tests/soak.py --kills 50
 	$(BIN)/pytest -q -s -k released_cifar
