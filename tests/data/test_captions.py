@@ -358,16 +358,18 @@ def test_another_data_set_beside_the_source_is_left_alone(find):
 
 
 def test_it_says_what_it_chose_and_what_it_passed_over(find, caplog):
-    files = {"1.png 2.png 3.png": None, "README.txt": "Pictures.", "old.csv": "1.png,a hawk"}
+    files = {"1.png 2.png 3.png": None, "README.txt": "Pictures.", "guess.csv": "2.png,an owl"}
+    files["old.csv"] = lines("file,caption", "1.png,a hawk")
     found = find(
         files | {"metadata.csv": lines("File,Caption", f"1.png,{A}", f"2.png,{B}", "4.png,x")}
     )
     assert "2 of 3 files have captions, from metadata.csv, column `caption`." in caplog.text
     assert "3.png has no caption" in caplog.text and texts(found)["1.png"] == [A]
     assert {name.rpartition("/")[2]: why for name, why in found.skips.reasons.items()} == {
-        "old.csv, line 1": "'metadata.csv' gives that file another text",
+        "guess.csv": "it may hold captions, but others are used. See --captions",
+        "old.csv, line 2": "'metadata.csv' gives that file another text",
         "metadata.csv, line 4": "found no picture '4.png'",
-        "README.txt": "it names none of the files",
+        "README.txt": "it is neither a picture nor a label in use",
     }
 
 
