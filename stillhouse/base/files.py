@@ -50,10 +50,19 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def partial_stem(path: Path) -> Path:
+    """The start of the hidden files in which `path` is written. A tag and `.partial` follow."""
+    return path.with_name(f".{path.name[:_NAME_LETTERS]}")
+
+
+def _partial(path: Path) -> Path:
+    return Path(f"{partial_stem(path)}.{secrets.token_hex(4)}.partial")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a hidden file to write, which then takes the place of `path`."""
-    partial = path.with_name(f".{path.name[:_NAME_LETTERS]}.{secrets.token_hex(4)}.partial")
+    partial = _partial(path)
     try:
         yield partial
         sync(partial)
@@ -73,6 +82,23 @@ def link_or_copy(source: Path, target: Path) -> None:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8")
+
+
+def create_text(path: Path, text: str) -> bool:
+    """Write a new file, whole or not at all. Of several processes that try, one gets True."""
+    partial = _partial(path)
+    try:
+        partial.write_text(text, encoding="utf-8")
+        sync(partial)
+        try:
+            path.hardlink_to(partial)
+        except OSError:
+            if path.exists():
+                return False
+            partial.replace(path)  # some file systems have no links
+        return True
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def finite(value: Any) -> Any:

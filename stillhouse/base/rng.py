@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -101,3 +102,14 @@ class StockRng(Rng):
     def normal(self, *shape: int) -> Tensor:
         noise = torch.randn(self.total, *shape, generator=self._generator)
         return send(noise[self.rows.start : self.rows.stop], self.device)
+
+
+class StackedRng(Rng):
+    """The noise of a batch whose rows each have a generator of their own, on the CPU."""
+
+    def __init__(self, rngs: Sequence[Rng], device: torch.device) -> None:
+        super().__init__(rows=range(len(rngs)), device=device)
+        self._rngs = rngs
+
+    def normal(self, *shape: int) -> Tensor:
+        return send(torch.cat([rng.normal(*shape) for rng in self._rngs]), self.device)

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from ..base.errors import UserError
+from .repeats import NoRepeats
 
 app = typer.Typer(
     help="Prepare data for `dora run`, run its sweeps locally, and use the models it trains.",
@@ -25,17 +26,33 @@ Overrides = Annotated[list[str] | None, typer.Argument(help="Overrides, as for `
 _CARDS = "Default: the card's."
 
 
-@app.command()
+@app.command(cls=NoRepeats)
 def sample(
     ref: Ref,
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="The PNG, MP4 or WAV file to write.")
+        str, typer.Option("--output", "-o", help="A PNG, MP4 or WAV file, or a FOLDER/.")
     ],
     prompt: Annotated[
         list[str] | None, typer.Option(help="A caption, a text or a class's name. Repeatable.")
     ] = None,
     count: Annotated[int, typer.Option(min=1, help="Samples for each prompt, or in all.")] = 1,
-    seed: int = 0,
+    seed: Annotated[
+        int | None,
+        typer.Option(help="Default: 0. In a folder, each prompt's first; by default, its own."),
+    ] = None,
+    prompts_file: Annotated[
+        Path | None, typer.Option(help="Folders. A list of prompts, or of texts and voices.")
+    ] = None,
+    part: Annotated[
+        str | None, typer.Option(help="Folders. I/N makes the I-th of N shares, from 0.")
+    ] = None,
+    batch_size: Annotated[
+        int | None, typer.Option(min=1, help="Folders. Default: by the samples' size.")
+    ] = None,
+    names: Annotated[
+        Literal["vbench", "geneval"] | None,
+        typer.Option(case_sensitive=False, help="Folders. Name the files for a benchmark."),
+    ] = None,
     steps: Annotated[int | None, typer.Option(help=_CARDS)] = None,
     guidance: Annotated[float | None, typer.Option(help=_CARDS)] = None,
     height: Annotated[int | None, typer.Option(help=_CARDS)] = None,
@@ -70,7 +87,8 @@ def sample(
     instruct: Annotated[str | None, typer.Option(help="How to speak.")] = None,
     speed: Annotated[float | None, typer.Option(help="2 is twice as fast.")] = None,
 ) -> None:
-    """Write samples into one PNG or MP4 file, or into a WAV file each."""
+    """Write samples into a folder, a file each, or into one PNG or MP4 file, or WAV files."""
+    from .bulk import FolderOptions, is_folder, write_folder
     from .sample import write_samples
 
     loading = {"step": step, "device": device, "dtype": dtype}
@@ -94,7 +112,10 @@ def sample(
         "instruct": instruct,
         "speed": speed,
     }
-    write_samples(ref, prompt or [], count, output, loading, sampling)
+    options = FolderOptions(prompts_file, part, batch_size, names)
+    if is_folder(output, options):
+        return write_folder(ref, prompt or [], count, Path(output), loading, sampling, options)
+    write_samples(ref, prompt or [], count, Path(output), loading, sampling)
 
 
 @app.command()

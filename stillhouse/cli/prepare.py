@@ -1,16 +1,7 @@
 """`stillhouse prepare`: turns a user's files into training data."""
 
-import logging
-import re
-import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
-
-from rich import progress as bars
-from rich.console import Console
 
 from ..base.devices import pick_device
 from ..base.errors import UserError
@@ -27,11 +18,10 @@ from ..preparing.images import prepare_images
 from ..preparing.shards import Prepared
 from ..preparing.speech import prepare_speech
 from ..preparing.videos import find_videos, prepare_videos
-
-logger = logging.getLogger(__name__)
+from .parts import parse_part
+from .progress import showing_progress
 
 _CPU_SIZE, _CPU_FRAMES, _CPU_FPS = 32, 9, 8.0
-_LINE_EVERY_S = 5
 
 
 def write_images(
@@ -48,7 +38,7 @@ def write_images(
         if encode:
             saved, encoders = _encoding(encode, device, video=False)
             size = size or saved.empty().shape[-1] * encoders.factor
-        with _progress("pictures") as progress:
+        with showing_progress("Preparing", "pictures") as progress:
             source, out = source.expanduser(), out.expanduser()
             done = prepare_images(source, out, size or _CPU_SIZE, pad, choices, encoders, progress)
     index = done.index
@@ -83,7 +73,7 @@ def write_videos(
     device: str,
     options: VideoOptions,
 ) -> None:
-    source, out, part = source.expanduser(), out.expanduser(), _part(options.part)
+    source, out, part = source.expanduser(), out.expanduser(), parse_part(options.part)
     height, width, (frames, fps) = options.height or size, options.width or size, options[2:4]
     with logging_to(None):
         _, prompts_only = found = find_videos(source, out, choices)
@@ -102,7 +92,7 @@ def write_videos(
             fps = fps or saved.card.fps or DEFAULT_FPS
         shape = (frames or _CPU_FRAMES, height or _CPU_SIZE, width or _CPU_SIZE)
         fps = fps or _CPU_FPS
-        with _progress("prompts" if prompts_only else "clips") as progress:
+        with showing_progress("Preparing", "prompts" if prompts_only else "clips") as progress:
             done = prepare_videos(
                 source,
                 out,
@@ -136,7 +126,7 @@ def _news(done: Prepared) -> str:
 
 
 def write_audio(source: Path, out: Path, choices: Choices) -> None:
-    with logging_to(None), _progress("files") as progress:
+    with logging_to(None), showing_progress("Preparing", "files") as progress:
         splits = prepare_audio(source.expanduser(), out.expanduser(), choices, progress)
     for name in ("train", "valid", "evaluate"):
         minutes = sum(recording.duration for recording in splits[name]) / 60
@@ -152,7 +142,7 @@ def write_speech(
             "Speech is stored as a codec's tokens. Name one with --codec: a solver=compression "
             "run, or a released one such as //pretrained/facebook/encodec_24khz."
         )
-    with logging_to(None), _progress("utterances") as progress:
+    with logging_to(None), showing_progress("Preparing", "utterances") as progress:
         named = resolve(reference)
         if (codec := named.codec or named).card.family.task not in CODECS:
             raise UserError(f"{reference} is a {named.card.model_family} model, not a codec.")
@@ -163,13 +153,6 @@ def write_speech(
     print(f"Train on them with solver=tts dset=speech, and {out} as datasource.train.")
 
 
-def _part(text: str | None) -> tuple[int, int]:
-    match = re.fullmatch(r"([0-9]+)/([0-9]+)", (text or "0/1").strip())
-    if not match or int(match[1]) >= int(match[2]):
-        raise UserError(f"--part {text} must be I/N, with I from 0 to N - 1.")
-    return int(match[1]), int(match[2])
-
-
 def _encoding(reference: str, device: str, video: bool) -> tuple[SavedModel, Encoders]:
     saved = resolve(reference)
     encoders = Encoders(saved.card.encoders, pick_device(device)) if saved.card.encoders else None
@@ -178,22 +161,3 @@ def _encoding(reference: str, device: str, video: bool) -> tuple[SavedModel, Enc
     if saved.empty().makes_video != video:
         raise UserError(f"--encode {reference} does not make {'videos' if video else 'images'}.")
     return saved, encoders
-
-
-@contextmanager
-def _progress(things: str) -> Iterator[Callable[[int, int], None]]:
-    """Show progress: a bar on a terminal, and otherwise a line now and then."""
-    last_line = 0.0
-
-    def line(done: int, total: int) -> None:
-        nonlocal last_line
-        if done == total or time.monotonic() > last_line + _LINE_EVERY_S:
-            logger.info("%d/%d %s", done, total, things)
-            last_line = time.monotonic()
-
-    if not sys.stderr.isatty():
-        yield line
-        return
-    with bars.Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Preparing")
-        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -24,7 +24,10 @@ def write_samples(
     output = output.expanduser()
     by_suffix = {modality.suffix: modality for modality in MODALITIES}
     if not (asked := by_suffix.get(output.suffix.lower())):
-        raise UserError(f"{output} must end in .png for images, .mp4 for videos or .wav for audio.")
+        raise UserError(
+            f"{output} must end in .png for images, .mp4 for videos or .wav for audio, or in / "
+            "for a folder."
+        )
     options = {key: value for key, value in sampling.items() if value is not None}
 
     def inputs() -> Iterator[Path]:

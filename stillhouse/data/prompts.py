@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -40,19 +41,38 @@ class Prompt:
     num_frames: int | None = None
     num_inference_steps: int | None = None
     flags: str = field(default="", compare=False)  # another tool's, which were cut off its end
+    typed: str = field(default="", compare=False)  # the caption as its file spells it
+    cells: dict[str, Any] = field(default_factory=dict, compare=False)  # the rest of its row
+
+    def value_of(self, column: str) -> Any:
+        """What its row has in a column, or None."""
+        return getattr(self, column) if column in _SETTINGS else self.cells.get(column)
 
 
-def read_prompts(path: Path, column: str | None = None) -> list[Prompt]:
-    """Read prompts from a text file with one to a line, or a table with a caption column."""
+def read_prompts(
+    path: Path, column: str | None = None, used: Collection[str] | None = _SETTINGS
+) -> list[Prompt]:
+    """Read prompts from a text file with one to a line, or a table with a caption column.
+
+    Other columns than those `used` get a warning. None means that all are used.
+    """
     rows = _rows(path, column)
-    columns, skips, prompts = columns_of(rows), Skips(), []
+    columns = columns_of(rows)
     column = chosen_column(path, columns, column) if column else _caption_column(path, columns)
-    used = (column, KEY, *_SETTINGS)
-    if unused := [c for c in columns if c not in used and any(row.get(c) for _, row in rows)]:
+    return prompts_in(path, rows, column, used)
+
+
+def prompts_in(
+    path: Path, rows: list[Row], column: str, used: Collection[str] | None, cut_flags: bool = True
+) -> list[Prompt]:
+    """The prompts in one column of a file's rows."""
+    skips, prompts = Skips(), []
+    others = [] if used is None else [c for c in columns_of(rows) if c not in (column, KEY, *used)]
+    if unused := [c for c in others if any(row.get(c) for _, row in rows)]:
         logger.warning("In %s, these go unused: %s.", path, ", ".join(unused))
     if len(rows) > 1 and is_total(rows[-1][1]):
         skips.add(rows.pop()[0], "it is a total, and no prompt")
-    is_text = path.suffix.lower() == ".txt"
+    is_text = path.suffix.lower() == ".txt" and columns_of(rows) == [column]
     if is_text and len(rows) > 1 and column_name(rows[0][1][column]) in _CAPTIONS:
         skips.add(rows.pop(0)[0], "it is a header, and no prompt")
     for where, row in rows:
@@ -64,11 +84,13 @@ def read_prompts(path: Path, column: str | None = None) -> list[Prompt]:
         if is_text and caption.startswith("# "):
             skips.add(where, "it is a comment")
             continue
-        flags = found[0] if (found := _FLAGS.search(caption)) else ""
+        flags = found[0] if cut_flags and (found := _FLAGS.search(caption)) else ""
         if flags == caption:
             raise UserError(f"{where} is a command's flags, and no prompt: {caption!r:.60}.")
         settings = {name: _count(row.get(name), name, where) for name in _SETTINGS}
-        prompts.append(Prompt(caption.removesuffix(flags), where, **settings, flags=flags))
+        cells = {name: cell for name, cell in row.items() if name != column}
+        caption, typed = caption.removesuffix(flags), row[column].strip()
+        prompts.append(Prompt(caption, where, **settings, flags=flags, typed=typed, cells=cells))
     skips.report(None)
     if not prompts:
         raise UserError(f"Found no prompt in {path}.")

@@ -74,3 +74,6 @@ class Images(DenoisedModality):
     ) -> None:
         images = pipe.generate(prompts, **options)
         write_png(tile(images, columns=math.ceil(math.sqrt(len(images)))), path)
+
+    def save(self, pipe: Any, sample: Tensor, path: Path) -> None:
+        write_png(tile(sample[None], columns=1), path)

@@ -1,13 +1,18 @@
 """What the rest of the code asks about a kind of sample."""
 
 import inspect
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 
 from ..base.errors import UserError
+from ..data.images import class_labels
+from ..data.prompts import Prompt, read_prompts
 from ..metrics.features import FeatureScorer
+from ..pipelines.calls import Seeds
+from ..sampling.samplers import FlowSampler
 from .evaluator import Evaluator, Scorer
 
 
@@ -17,6 +22,8 @@ class Modality:
     name: str  # in the plural, for messages
     suffix: str  # of its files
     pipelines: tuple[type, ...]  # that make it
+    per_sample: tuple[str, ...] = ()  # the options that may differ within a batch
+    named_by_id = False  # a list's `id` column names its files
 
     def write(
         self, pipe: Any, prompts: list[str], count: int, options: dict[str, Any], path: Path
@@ -32,6 +39,39 @@ class Modality:
         for key in options.keys() - inspect.signature(pipe.generate).parameters.keys():
             flag = key.replace("_", "-")
             raise UserError(f"This model makes {self.name}, so --{flag} does not apply.")
+
+    @property
+    def sample_suffix(self) -> str:
+        """The suffix of a file that holds one sample."""
+        return self.suffix
+
+    def columns(self, pipe: Any) -> Mapping[str, str]:
+        """The columns of a list that set a prompt's own options, with the option that each sets."""
+        return {}
+
+    def read_list(self, path: Path, used: Collection[str] | None) -> list[Prompt]:
+        return read_prompts(path, used=used)
+
+    def default_prompts(self, pipe: Any) -> Sequence[str]:
+        """The prompts that take turns when none is given."""
+        return [""]
+
+    def check_prompt(self, pipe: Any, prompt: str, options: Mapping[str, Any]) -> None:
+        """Refuse a prompt that cannot be sampled, before any other is."""
+
+    def batch_size(self, pipe: Any, options: Mapping[str, Any]) -> int:
+        """How many samples to make at once by default."""
+        raise NotImplementedError
+
+    def batch(
+        self, pipe: Any, prompts: list[str], seeds: Seeds, options: Mapping[str, Any]
+    ) -> Sequence[Tensor]:
+        """Make the sample of each prompt and its seed, all at once."""
+        return list(pipe.generate(prompts, seeds, **options))
+
+    def save(self, pipe: Any, sample: Tensor, path: Path) -> None:
+        """Write one sample to a file, atomically."""
+        raise NotImplementedError
 
 
 class DenoisedModality(Modality):
@@ -67,3 +107,31 @@ class DenoisedModality(Modality):
     ) -> None:
         """Make the samples, and write them all into one file."""
         raise NotImplementedError
+
+    def columns(self, pipe: Any) -> Mapping[str, str]:
+        columns = {"height": "height", "width": "width", "num_frames": "frames"}
+        if isinstance(pipe.card.build_sampler(), FlowSampler):  # a student has steps of its own
+            columns["num_inference_steps"] = "steps"
+        taken = inspect.signature(pipe.generate).parameters
+        return {column: option for column, option in columns.items() if option in taken}
+
+    def default_prompts(self, pipe: Any) -> Sequence[str]:
+        if pipe.model.takes == "text":
+            raise UserError("Give a --prompt or a --prompts-file.")
+        return pipe.card.classes or [""]
+
+    def check_prompt(self, pipe: Any, prompt: str, options: Mapping[str, Any]) -> None:
+        if pipe.model.takes == "classes":
+            class_labels([prompt], pipe.card.classes)
+        elif pipe.model.takes == "nothing" and prompt:
+            raise UserError("This model is unconditional: give a --count, and no prompts.")
+        self.batch_size(pipe, options)
+
+    def batch_size(self, pipe: Any, options: Mapping[str, Any]) -> int:
+        return int(pipe.batch_size(**options))
+
+    def batch(
+        self, pipe: Any, prompts: list[str], seeds: Seeds, options: Mapping[str, Any]
+    ) -> Sequence[Tensor]:
+        wanted = len(prompts) if pipe.model.takes == "nothing" else prompts
+        return list(pipe.generate(wanted, seeds, **options).cpu())

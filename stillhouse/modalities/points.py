@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
+from ..base import files
 from ..engine.solver import Stage
 from ..metrics.points import PointScorer
 from ..pipelines.pictures import scatter_plots, side_by_side, tile, write_png
@@ -50,3 +52,11 @@ class Points(DenoisedModality):
         self, pipe: Any, prompts: list[str] | int, options: dict[str, Any], path: Path
     ) -> None:
         write_png(tile(scatter_plots([pipe.generate(prompts, **options)]), columns=1), path)
+
+    @property
+    def sample_suffix(self) -> str:
+        return ".npy"
+
+    def save(self, pipe: Any, sample: Tensor, path: Path) -> None:
+        with files.replacing(path) as partial, partial.open("wb") as file:
+            np.save(file, sample.float().numpy())

@@ -152,6 +152,9 @@ class Videos(DenoisedModality):
         chunks = pipe.stream(prompts, **options) if streams else [pipe.generate(prompts, **options)]
         write_mp4(tiled_frames(chunks), path, pipe.fps)
 
+    def save(self, pipe: Any, sample: Tensor, path: Path) -> None:
+        write_mp4(tiled_frames([sample[None]]), path, pipe.fps)
+
 
 def _for_shot(generator: Generator, shot: Shot) -> Generator:
     sampler = generator.sampler

@@ -15,19 +15,20 @@ from ..models.audio.chroma import chroma_hop
 from ..models.encoders import Encoders
 from ..models.musicgen.tokens import TokenSampler
 from .audio import load_audio_model, load_codec
-from .calls import MAX_DURATION_S, changed, keys_of, number
+from .calls import MAX_DURATION_S, Seeds, changed, keys_of, number, pass_size
 from .coding import decoded
 from .lm_preprocessor import AudioLMPreprocessor
 from .sizes import is_count
 from .sounds import Sounds, for_each
 
-_BATCH_SIZE = 16
 _CHROMA_MARGIN = 4  # frames, which is the width of one frame's window
 _LONGEST_PROMPT_S = 600  # it is encoded and decoded whole
 _EXTENSION = 0.6  # of a window, that follows an audio prompt at the least
 
 
 class LMPipeline:
+    BATCH_SIZE = 16
+
     def __init__(self, saved: SavedModel, device: torch.device, dtype: torch.dtype) -> None:
         if not (saved.codec and saved.card.encoders):
             raise UserError(f"The card of {saved.reference} must name its codec and its encoders.")
@@ -44,7 +45,7 @@ class LMPipeline:
     def generate(
         self,
         prompts: str | Sequence[str] | int,
-        seed: int = 0,
+        seed: int | Seeds = 0,
         steps: None = None,
         guidance: float | None = None,
         *,
@@ -76,15 +77,15 @@ class LMPipeline:
         alike = defaultdict(list)
         for row, beginning in enumerate(beginnings):
             alike[beginning.shape[1]].append(row)
-        clips = {}
+        clips, size = {}, pass_size(seed, self.BATCH_SIZE)
         for given_length, group in alike.items():
             seconds = self._duration(duration, given_length / self.sample_rate)
             shape = (preprocessor.frames(seconds), self.model.config.codebooks)
             known = (
                 given_length // preprocessor.codec.hop
             )  # a last part of a frame would end in silence
-            for start in range(0, len(group), _BATCH_SIZE):
-                rows = group[start : start + _BATCH_SIZE]
+            for start in range(0, len(group), size):
+                rows = group[start : start + size]
                 codes = preprocessor.sample(
                     *(self.model, sampler, [captions[row] for row in rows]),
                     [melodies[row] for row in rows],

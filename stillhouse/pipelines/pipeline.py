@@ -10,13 +10,14 @@ from torch import Tensor
 from ..base.condition import Condition
 from ..base.errors import UserError
 from ..base.finite import checked
-from ..base.rng import Rng, StockRng
+from ..base.rng import CPU, Rng, StackedRng, StockRng
 from ..cards.card import ModelCard
 from ..data.images import class_labels
 from ..models.base import Denoiser
 from ..models.encoders import Encoders
 from ..sampling.generator import Generator
 from ..sampling.guidance import in_place_of_text
+from .calls import Seeds, pass_size
 from .sizes import is_count, sized
 
 _PIXELS_PER_PASS = 1 << 18
@@ -32,6 +33,20 @@ class Pipeline:
     @property
     def factor(self) -> int:
         return self._encoders.factor if self._encoders else 1
+
+    def batch_size(
+        self,
+        steps: int | None = None,
+        guidance: float | None = None,
+        negative_prompt: str | None = None,
+        **size: int | None,
+    ) -> int:
+        """Check the settings of a call, and tell how many samples it makes at once."""
+        return self._batch_size(self._generator(steps, guidance, negative_prompt, **size))
+
+    def _batch_size(self, generator: Generator) -> int:
+        pixels = math.prod(generator.shape[1:]) * self.factor**2
+        return min(max(_PIXELS_PER_PASS // pixels, 1), _MAX_BATCH)
 
     def _generator(
         self,
@@ -59,20 +74,25 @@ class Pipeline:
             return Generator(model, sampler, shape)
         return Generator(model, sampler, shape, in_place_of_text(lambda: encoders.embed([prompt])))
 
-    def _sample(self, generator: Generator, cond: Condition, seed: int) -> Tensor:
+    def _sample(self, generator: Generator, cond: Condition, seed: int | Seeds) -> Tensor:
         """Make and decode the samples, a few at a time."""
-        pixels = math.prod(generator.shape[1:]) * self.factor**2
-        size, samples = min(max(_PIXELS_PER_PASS // pixels, 1), _MAX_BATCH), []
+        size, samples = pass_size(seed, self._batch_size(generator)), []
         for start in range(0, len(cond), size):
             rows = range(start, min(start + size, len(cond)))
             x = generator(cond[start : rows.stop].to(self.device), self._rng(seed, rows, len(cond)))
             samples.append(checked(self._encoders.decode(checked(x)) if self._encoders else x))
         return torch.cat(samples)
 
-    def _rng(self, seed: int, rows: range, total: int) -> Rng:
+    def _rng(self, seed: int | Seeds, rows: range, total: int) -> Rng:
+        if isinstance(seed, Seeds):
+            alone = [self._seeded(seed[row], range(1), 1, CPU) for row in rows]
+            return StackedRng(alone, self.device)
+        return self._seeded(seed, rows, total, self.device)
+
+    def _seeded(self, seed: int, rows: range, total: int, device: torch.device) -> Rng:
         if self.card.family.stock_noise and not self.model.causal:
-            return StockRng(int(seed), total, rows, self.device)
-        return Rng(int(seed), "sample", rows=rows, device=self.device)
+            return StockRng(int(seed), total, rows, device)
+        return Rng(int(seed), "sample", rows=rows, device=device)
 
     def _conditions(self, prompts: str | Sequence[str] | int) -> Condition:
         takes = self.model.takes

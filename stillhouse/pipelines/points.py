@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from .calls import Seeds
 from .pipeline import Pipeline
 
 
@@ -13,7 +14,7 @@ class PointPipeline(Pipeline):
     def generate(
         self,
         prompts: str | Sequence[str] | int,
-        seed: int = 0,
+        seed: int | Seeds = 0,
         steps: int | None = None,
         guidance: float | None = None,
     ) -> Tensor:

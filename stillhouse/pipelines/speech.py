@@ -16,18 +16,19 @@ from ..data.speech.documents import Speller
 from ..models.tts.backbones import load_tokenizer
 from ..sampling.durations import chunks_of, weight_of
 from .audio import load_audio_model, load_codec
-from .calls import MAX_DURATION_S, changed, keys_of, number
+from .calls import MAX_DURATION_S, Seeds, changed, keys_of, number, pass_size
 from .coding import encoded
 from .sounds import Sounds, for_each
 from .speaker import Line, Speaker, SpeechSampler
 
-_BATCH_SIZE = 8
-_LONGEST_VOICE_S = 60
+LONGEST_VOICE_S = 60
 
 Texts = str | Sequence[str | None] | None
 
 
 class SpeechPipeline:
+    BATCH_SIZE = 8
+
     def __init__(self, saved: SavedModel, device: torch.device, dtype: torch.dtype) -> None:
         if not saved.codec:
             raise UserError(
@@ -52,7 +53,7 @@ class SpeechPipeline:
     def generate(
         self,
         prompts: str | Sequence[str],
-        seed: int = 0,
+        seed: int | Seeds = 0,
         steps: int | None = None,
         guidance: float | None = None,
         *,
@@ -79,7 +80,7 @@ class SpeechPipeline:
         )
         speaker, texts = replace(self._speaker, sampler=sampler), list(map(tidy, texts))
         voices = for_each(
-            voice, "voice", len(texts), self.sample_rate, self.channels, _LONGEST_VOICE_S
+            voice, "voice", len(texts), self.sample_rate, self.channels, LONGEST_VOICE_S
         )
         given = {"voice_text": voice_text, "language": language, "instruct": instruct}
         columns = (_for_each(value, name, len(texts)) for name, value in given.items())
@@ -89,10 +90,11 @@ class SpeechPipeline:
             codes, said = self._voice(wav, said), said or ""
             frames = self._frames(speaker.frames(text, codes, said), speed, duration)
             scripts.append(self._script(Line(text, key, frames, tongue, style, codes, said)))
+        size = pass_size(seed, self.BATCH_SIZE)
         return [
             clip
-            for start in range(0, len(scripts), _BATCH_SIZE)
-            for clip in _spoken(speaker, scripts[start : start + _BATCH_SIZE])
+            for start in range(0, len(scripts), size)
+            for clip in _spoken(speaker, scripts[start : start + size])
         ]
 
     def _frames(self, natural: float, speed: float | None, duration: float | None) -> int:

@@ -8,6 +8,7 @@ from torch import Tensor
 from ..base.errors import UserError
 from ..base.finite import checked
 from ..sampling.causal import CausalSampler
+from .calls import Seeds
 from .pipeline import Pipeline
 
 DEFAULT_FPS = 16.0  # Wan's
@@ -22,7 +23,7 @@ class VideoPipeline(Pipeline):
     def generate(
         self,
         prompts: str | Sequence[str],
-        seed: int = 0,
+        seed: int | Seeds = 0,
         steps: int | None = None,
         guidance: float | None = None,
         *,
