@@ -147,7 +147,7 @@ def _requests(
 def _seed_of(prompt: Prompt) -> int | None:
     if (cell := prompt.cells.get("seed")) is None or not (text := str(cell).strip()):
         return None
-    if not (found := re.fullmatch(r"(-?[0-9]{1,30})(\.0*)?", text)):
+    if not (found := re.fullmatch(r"(-?[0-9]{1,30})(\.0)?", text)):
         raise UserError(f"{prompt.where}: seed must be a whole number, not {cell!r:.60}.")
     return int(found[1])
 

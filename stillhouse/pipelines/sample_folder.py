@@ -114,7 +114,7 @@ class SampleFolder:
         return path
 
     def write_listing(self) -> int:
-        """List the samples that are made, by any process, and count them. Missing notes are written.
+        """List and count the samples that any process has made. Missing notes are written too.
 
         A part may replace a later part's listing by an older one. It then sees files that it has
         not listed, and writes again.
