@@ -1,5 +1,6 @@
-"""Refuses an option that is given twice, of which the parser would keep the last."""
+"""Notices an option that is given twice, of which the parser would silently keep the last."""
 
+import sys
 from copy import copy
 from typing import Any
 
@@ -7,11 +8,15 @@ from typer.core import TyperCommand, TyperOption
 
 from ..base.errors import UserError
 
-_HINTS = {"seed": " For several seeds, use --count, or a seed column in --prompts-file."}
+# A repeat of these asks for more. Scripts repeat other options to override their own defaults.
+_REFUSED = {
+    "seed": "For several seeds, use --count, or a seed column in --prompts-file.",
+    "prompts_file": "Join the lists.",
+}
 
 
 class NoRepeats(TyperCommand):
-    """A command whose single options each take one value, however often it is given."""
+    """A command that warns of an option with two values, or refuses it."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         lenient = copy(self)
@@ -23,8 +28,9 @@ class NoRepeats(TyperCommand):
         given = lenient.make_parser(ctx).parse_args(list(args))[0]
         for option in single:
             if len(values := dict.fromkeys(given.get(str(option.name), ()))) > 1:
-                raise UserError(
-                    f"{option.opts[0]} takes one value, and was given "
-                    f"{' and '.join(map(repr, values))}.{_HINTS.get(str(option.name), '')}"
-                )
+                said = f"{option.opts[0]} takes one value, and was given "
+                said += f"{' and '.join(map(repr, values))}."
+                if hint := _REFUSED.get(str(option.name)):
+                    raise UserError(f"{said} {hint}")
+                print(f"Warning: {said} The last is used.", file=sys.stderr)
         return super().parse_args(ctx, args)

@@ -188,7 +188,6 @@ def test_a_folder_is_told_from_a_file(output, teacher, here, monkeypatch):
             "--prompt 7 --seed 1 --seed=2 -o out.png",
             "--seed takes one value, and was given '1' and",
         ),
-        ("--prompt 7 -o out.png --output out/", "--output takes one value"),
         ("--prompts-file a.txt --prompts-file b.txt -o out/", "--prompts-file takes one value"),
     ],
 )
@@ -222,3 +221,9 @@ def test_a_stored_folder_is_continued(capsys):
     record.write_text(json.dumps(json.loads(record.read_text()) | {"format_version": 2}))
     with pytest.raises(UserError, match="Upgrade Stillhouse"):
         sample(*command, "out")
+
+
+def test_the_last_of_a_repeated_option_is_used_with_a_warning(teacher, here, capsys):
+    sample(teacher, "--prompt", "7", "-o", "first.png", "--output", "last.png")
+    assert "--output takes one value" in capsys.readouterr().err
+    assert [path.name for path in Path().glob("*.png")] == ["last.png"]
