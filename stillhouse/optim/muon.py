@@ -111,7 +111,8 @@ class Muon(torch.optim.Optimizer):
         self, parameters: list[Tensor], grads: list[Tensor], means: list[Tensor], group: Any
     ) -> list[Tensor]:
         """Muon's steps. Every rank orthogonalises a whole sharded matrix, and keeps its part."""
-        nesterov = torch._foreach_lerp(grads, means, group["betas"][0])
+        nesterov = torch._foreach_mul(grads, 1)  # torch 2.11 shards only the lerp that is in place
+        torch._foreach_lerp_(nesterov, means, group["betas"][0])
         ahead = torch.stack([whole(each) for each in nesterov])
         matrices = orthogonalised(ahead.flatten(2))
         steps = (_ADAM_RMS * max(matrices.shape[1:]) ** 0.5 * matrices).reshape(ahead.shape)
