@@ -147,6 +147,8 @@ class NetworkBuilder(Generic[N]):
         if recompute == "selective" and getattr(model, "sparsity", None) is not None:
             logger.warning("activation_checkpointing=selective recomputes sparse attention too.")
             recompute = True
+        if recompute and on_host:  # a selective recomputation would not fetch the weights again
+            recompute = True
         transforms.wrap_blocks(
             blocks,
             compile=cfg.compile,

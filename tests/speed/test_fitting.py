@@ -218,6 +218,17 @@ def test_an_offloaded_teacher_visits_the_device_a_block_at_a_time():
     assert visitors == [{"1"}, {"0"}] and away() == {"0", "1"}
 
 
+@pytest.mark.parametrize("recompute", ["false", "true", "selective"])
+def test_gradients_pass_through_an_offloaded_teacher(recompute):
+    argv = [*wan_run(), "autocast=false", "offload.frozen=true"]
+    cfg = compose([*argv, f"activation_checkpointing={recompute}"]).cfg
+    teacher = DenoiserContext(cfg, World(META), "test").teacher().model
+    x = torch.ones(1, *teacher.shape, device=META, requires_grad=True)
+    cond = Condition.of_text(torch.ones(1, 8, 16, device=META))
+    teacher(x, torch.ones(1, device=META), cond).sum().backward()
+    assert x.grad.is_meta and all(p.is_cpu for p in teacher.blocks.parameters())
+
+
 def test_an_offloaded_optimizer_lends_out_one_parameters_moments_at_a_time():
     layer, lent = nn.Linear(2, 2), []
     optimizer = torch.optim.AdamW(layer.parameters(), fused=True)
