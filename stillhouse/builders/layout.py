@@ -50,7 +50,8 @@ def fitted(run: Composed, ranks: int) -> Composed:
 def layout_in_words(cfg: Any, ranks: int) -> str:
     """Describe how the model and the batch are spread over the ranks, for the log."""
     size, group = _batch_size(cfg)[1], cfg.fsdp.shard_size
-    model = "sharded" if cfg.fsdp.use and group != 1 else "replicated"
+    held_whole = isinstance(cfg, AudioRun) and not cfg.LARGE
+    model = "sharded" if cfg.fsdp.use and group != 1 and not held_whole else "replicated"
     if model == "sharded":
         model += f" in groups of {group}" if group else " within each node where a network fits"
     return (

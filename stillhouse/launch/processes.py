@@ -82,7 +82,8 @@ def joined(cfg: RunConfig, folder: Path) -> Iterator[World]:
 
 def setting_in_words(cfg: RunConfig, world: World) -> str:
     """Describe the device, the precision, the attention kernel and the layout, for the log."""
-    on_gpu, kernel = world.device.type == "cuda", cfg.kernels.attention
+    on_gpu = world.device.type == "cuda"
+    kernel = cfg.kernels.attention if on_gpu else "default"  # a CPU has no choice
     detail = (
         torch.cuda.get_device_name(world.device)
         if on_gpu

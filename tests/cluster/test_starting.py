@@ -18,6 +18,7 @@ from stillhouse.base.errors import UserError
 from stillhouse.builders.layout import fitted
 from stillhouse.config.compose import compose
 from stillhouse.data.dummy import Dummy
+from stillhouse.engine.world import World
 from stillhouse.launch import processes
 from stillhouse.launch.local import run_locally
 
@@ -118,6 +119,12 @@ def test_the_log_gives_the_setting_before_training(teacher):
     before = (teacher / "solver.log.0").read_text().partition("| loss")[0]
     for part in ("Device: cpu", "precision: float32", "torch's choice", "1 rank, batch of 32"):
         assert part in before
+
+
+def test_the_log_names_no_kernel_or_sharding_that_is_not_used():
+    cfg = compose(["solver=compression", "kernels.attention=cudnn", "fsdp.use=true"]).cfg
+    words = processes.setting_in_words(cfg, World(size=2))
+    assert "kernel: default" in words and "2 ranks, replicated" in words
 
 
 @pytest.mark.parametrize("command", [command for command in COMMANDS if "recipe=" in command])
