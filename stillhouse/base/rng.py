@@ -10,6 +10,7 @@ from torch import Tensor
 # Neighbouring rows share a generator, since making one costs as much as thousands of draws.
 _BLOCK_VALUES = 8192
 _BLOCK_ROWS = 128
+LARGE_VALUES = 8192  # in each row, of the smallest draw that `on_device` applies to
 
 CPU = torch.device("cpu")
 
@@ -70,7 +71,7 @@ class Rng:
 
     def _draw(self, distribution: str, shape: tuple[int, ...]) -> Tensor:
         self._draws += 1
-        if self.on_device and math.prod(shape) >= _BLOCK_VALUES:
+        if self.on_device and math.prod(shape) >= LARGE_VALUES:
             return self._draw_on_device(distribution, shape)
         size = min(max(_BLOCK_VALUES // math.prod(shape), 1), _BLOCK_ROWS)
         first, last = self.rows.start // size, (self.rows.stop - 1) // size

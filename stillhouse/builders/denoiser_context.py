@@ -1,6 +1,7 @@
 """The parts that the builder of a denoiser's solver draws on, for any family and modality."""
 
 import logging
+import math
 from collections.abc import Collection, Iterator
 from dataclasses import astuple, replace
 from functools import partial
@@ -10,6 +11,7 @@ import torch
 
 from ..base.errors import UserError
 from ..base.links import Link
+from ..base.rng import LARGE_VALUES
 from ..base.schema import parse, plain
 from ..cards.card import ModelCard
 from ..cards.saved import SavedModel
@@ -109,7 +111,9 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         if cfg.compare.against == "teacher":
             prompts = self.datasets["evaluate"], self.prompts.negative_prompt
             source = self.source("teacher")
-            cache = self.world.on_main(lambda: teacher_cache(cfg, source, teacher.sampler, *prompts))
+            cache = self.world.on_main(
+                lambda: teacher_cache(cfg, source, teacher.sampler, *prompts)
+            )
         return Comparison(self.evaluator, teacher, student, cache)
 
     def assemble(
@@ -138,6 +142,11 @@ class DenoiserContext(BuildContext[DenoiserRun]):
             plugins={part: path.name for part, path in plugins.items()} or None,
             parents=self.world.on_main(self.lineage),
         )
+        if self.cfg.device_noise and (values := math.prod(self.space.shape)) < LARGE_VALUES:
+            logger.warning(
+                "device_noise has no effect: a sample has %d values, and it applies from %d.",
+                *(values, LARGE_VALUES),
+            )
         if train is None:
             self.prompts.load(learner.module)
         stream = self._stream(train or self.datasets["train"])

@@ -50,6 +50,7 @@ class TTSRun(CodedRun):
 
     def rules(self) -> Iterator[Rule]:
         yield from super().rules()
+        yield Rule("device_noise", "solver", False)
         whole_utterances = (
             "dataset*.segment_* dataset*.min_segment_* dataset*.sample_on_* dataset*.permutation_* "
             "dataset*.shuffle dataset*.max_read_retry dataset.[veg]*.shuffle_seed "

@@ -13,7 +13,7 @@ _TAUGHT = ("causal.*", "negative_prompt")
 # Where the job runs, which is the same for a parent trained inside it. None is in a signature.
 _SETTING = (
     *("device", "num_threads", "activation_checkpointing", "allow_changes"),
-    *("fsdp.*", "parallel.*", "kernels.*"),
+    *("fsdp.*", "parallel.*", "kernels.attention"),
 )
 
 

@@ -13,7 +13,10 @@ from benchmarks.solvers import built, random_wan, steps_of
 from stillhouse.base.errors import UserError
 from stillhouse.base.rng import CPU, Rng
 from stillhouse.builders.networks import NetworkBuilder
+from stillhouse.config.compose import compose
+from stillhouse.config.unused_keys import unused_keys
 from stillhouse.engine.transforms import wrap_blocks
+from stillhouse.launch.parents import parents_of
 from stillhouse.models import fastvideo
 from stillhouse.models.attention import SparseTiles, attention, choose_kernels
 
@@ -148,3 +151,20 @@ def test_device_noise_changes_a_runs_noise_and_its_micro_batches_do_not():
     whole = loss("device_noise=true")
     assert loss("device_noise=true", "optim.accumulate=2") == pytest.approx(whole, rel=1e-6)
     assert loss() != pytest.approx(whole, rel=1e-4)
+
+
+def test_device_noise_is_named_where_it_has_no_effect(caplog):
+    built(tiny("device_noise=true", size=(2, 16, 16)), CPU)
+    assert "device_noise" not in caplog.text
+    built(tiny("device_noise=true"), CPU)
+    assert "device_noise has no effect: a sample has 256 values" in caplog.text
+    for solver in ("compression", "musicgen", "tts", "diffusion"):
+        unused = unused_keys(compose([f"solver={solver}", "device_noise=true"]))
+        assert ("device_noise" in unused) == (solver != "diffusion")
+
+
+def test_a_dense_parent_in_float32_does_not_inherit_the_sparse_kernel():
+    argv = ["solver=dmd", "dset=moving_digits", "vsa.sparsity=0.5", "autocast=true"]
+    run = compose([*argv, "kernels.sparse=fastvideo", "kernels.attention=cudnn"])
+    parent = parents_of(run)["teacher"].cfg
+    assert (parent.kernels.attention, parent.kernels.sparse) == ("cudnn", "default")

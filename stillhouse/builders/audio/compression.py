@@ -63,6 +63,7 @@ class CompressionRun(AudioRun):
 
     def rules(self) -> Iterator[Rule]:
         yield from super().rules()
+        yield Rule("device_noise", "solver", False)
         yield Rule("losses.adv losses.feat adversarial.*", "adversarial.adversaries")
         yield Rule("balancer.total_norm balancer.ema_decay", "balancer.balance_grads")
         for name in LOSSES:

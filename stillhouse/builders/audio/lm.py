@@ -70,6 +70,7 @@ class MusicGenRun(CodedRun):
 
     def rules(self) -> Iterator[Rule]:
         yield from super().rules()
+        yield Rule("device_noise", "solver", False)
         yield Rule("cache.path", "cache.use")
         melody = self.model.melody or not self.is_fresh  # a saved model decides for itself
         yield Rule("classifier_free_guidance.melody_dropout", "model.melody", melody)
