@@ -109,7 +109,9 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         if cfg.compare.against == "teacher":
             prompts = self.datasets["evaluate"], self.prompts.negative_prompt
             source = self.source("teacher")
-            cache = self.world.on_main(lambda: teacher_cache(cfg, source, teacher.sampler, *prompts))
+            cache = self.world.on_main(
+                lambda: teacher_cache(cfg, source, teacher.sampler, *prompts)
+            )
         return Comparison(self.evaluator, teacher, student, cache)
 
     def assemble(

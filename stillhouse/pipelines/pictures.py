@@ -1,7 +1,6 @@
 """Draws tensors in [-1, 1] as pictures."""
 
 import math
-import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -11,10 +10,10 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from ..base import files
+from ..reports.sheets import GAP, MARGIN, TEXT, TOP
 
 _CELL = 32  # smaller images are enlarged to about this many pixels
-_MARGIN = 12
-_TEXT = 16
+_NAME_LETTERS = 40
 _PLOT = 256  # pixels along each side of a scatter plot
 
 
@@ -37,29 +36,31 @@ def tile(images: Tensor, columns: int, gap: int = 0, zoom: int = 1) -> Image.Ima
 
 def row_name(caption: str, row: int) -> str:
     """Shorten a caption, or give its row's number if the font lacks its letters."""
-    font = ImageFont.load_default(_TEXT)
-    short, box = textwrap.shorten(caption, 40, placeholder="…"), bytes(font.getmask("\uffff"))
+    font, short = ImageFont.load_default(TEXT), " ".join(caption.split())
+    if len(short) > _NAME_LETTERS:  # by letters, since some scripts have no spaces
+        short = short[: _NAME_LETTERS - 1].rstrip() + "…"
+    box = bytes(font.getmask("\uffff"))
     return f"#{row}" if any(bytes(font.getmask(letter)) == box for letter in short) else short
 
 
 def side_by_side(panels: Mapping[str, Tensor], row_names: Sequence[str]) -> Image.Image:
     """Draw titled grids, each of [rows * columns, C, H, W], with the rows' names on the left."""
-    font, grids = ImageFont.load_default(_TEXT), {}
+    font, grids = ImageFont.load_default(TEXT), {}
     for title, images in panels.items():
         zoom = max(1, round(_CELL / images.shape[-1]))
-        grids[title] = tile(images, len(images) // len(row_names), gap=2, zoom=zoom)
-    widths = [max(grid.width, int(font.getlength(t))) + 2 * _MARGIN for t, grid in grids.items()]
-    left = int(max(map(font.getlength, row_names))) + 2 * _MARGIN
-    top, height = _TEXT + 2 * _MARGIN, max(grid.height for grid in grids.values())
+        grids[title] = tile(images, len(images) // len(row_names), gap=GAP, zoom=zoom)
+    widths = [max(grid.width, int(font.getlength(t))) + 2 * MARGIN for t, grid in grids.items()]
+    left = int(max(map(font.getlength, row_names))) + 2 * MARGIN
+    height = max(grid.height for grid in grids.values())
 
-    sheet = Image.new("RGB", (left + sum(widths) - _MARGIN, top + height + _MARGIN), "white")
+    sheet = Image.new("RGB", (left + sum(widths) - MARGIN, TOP + height + MARGIN), "white")
     draw = ImageDraw.Draw(sheet)
     for row, name in enumerate(row_names):
-        middle = top + height * (row + 0.5) / len(row_names)
-        draw.text((left - _MARGIN, middle), name, "black", font, anchor="rm")
+        middle = TOP + height * (row + 0.5) / len(row_names)
+        draw.text((left - MARGIN, middle), name, "black", font, anchor="rm")
     for (title, grid), width in zip(grids.items(), widths, strict=True):
-        draw.text((left, _MARGIN), title, "black", font)
-        sheet.paste(grid, (left, top))
+        draw.text((left, MARGIN), title, "black", font)
+        sheet.paste(grid, (left, TOP))
         left += width
     return sheet
 

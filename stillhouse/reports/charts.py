@@ -77,6 +77,9 @@ class Chart:
     y: Axis
     lines: list[Line] = field(default_factory=list)
     dots: list[Dot] = field(default_factory=list)
+    score: str = ""  # if it shows one
+    logged_as: str = ""  # if the logs have another name for it
+    marked_step: float | None = None
 
 
 def line_chart(title: str, curves: Mapping[int, Curve], points: int) -> Chart:

@@ -5,6 +5,7 @@ import json
 import logging
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,26 +14,35 @@ import jinja2
 from ..base import files
 from ..base.layout import REPORT
 from ..engine.display import score_rows
-from . import charts
+from . import charts, galleries
 from .charts import Chart, Dot
-from .gallery import Gallery, gallery_of
+from .curve_titles import titled_curves
+from .failures import failures_of
+from .ranking import direction, rankings
 from .runs import Run
 
 logger = logging.getLogger(__name__)
 
 MEDIA_BYTES = 24 << 20  # in a page
-_MOST_STEPS = 24  # whose samples a run's page shows
 _POINTS, _LEAST_POINTS, _POINTS_IN_A_CHART = 300, 60, 6000
 _EVERY_S = 60
 
 
 def write_page(runs: Sequence[Run], path: Path) -> None:
+    own: dict[str, Any]
     if len(runs) == 1:
-        own = {"run": runs[0], "galleries": _by_epoch(runs[0])}
+        result = galleries.of_result(runs[0], MEDIA_BYTES // 2)
+        room = MEDIA_BYTES - sum(column.nbytes for column in (result.columns if result else ()))
+        progress = galleries.across_checkpoints(runs[0], room)
+        own = {"run": runs[0], "result": result, "progress": progress}
     else:
-        own = {"settings": _differing(runs), "galleries": _side_by_side(runs)}
+        shown = galleries.across_runs(runs, MEDIA_BYTES)
+        own = {"settings": _differing(runs), "galleries": shown, "rankings": rankings(runs)}
     template = _templates().get_template("run.html" if len(runs) == 1 else "comparison.html")
-    text = template.render(runs=runs, curves=_curves(runs), costs=_costs(runs), **own)
+    failures = [(run, failure) for run in runs for failure in failures_of(run)]
+    text = template.render(
+        runs=runs, curves=_curves(runs), costs=_costs(runs), failures=failures, **own
+    )
     with files.replacing(path) as partial:
         partial.write_text(text, "utf-8", "replace")  # a file's name may be no valid text
 
@@ -63,8 +73,9 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"plot": charts, "score_rows": score_rows}
+    templates.globals |= {"plot": charts, "score_rows": score_rows, "direction": direction}
     templates.filters |= {"setting": _setting, "number": _number, "duration": _duration}
+    templates.filters["score_names"] = lambda scores: score_rows(scores, "")[0]
     return templates
 
 
@@ -98,14 +109,18 @@ def _differing(runs: Sequence[Run]) -> dict[str, list[Any]]:
 
 def _curves(runs: Sequence[Run]) -> list[Chart]:
     points = min(max(_POINTS_IN_A_CHART // len(runs), _LEAST_POINTS), _POINTS)
-    names = dict.fromkeys(name for run in runs for name in run.curves if "/" not in name)
-    leading = {"loss", *(f"valid {run.best_by}" for run in runs)}
-    return [
-        charts.line_chart(
-            name, {n: run.curves[name] for n, run in enumerate(runs) if name in run.curves}, points
-        )
-        for name in sorted(names, key=lambda name: name not in leading)
-    ]
+    named = [titled_curves(run) for run in runs]
+    leading, found = {f"valid {run.best_by}" for run in runs}, []
+    titles = dict.fromkeys(title for own in named for title in own)
+    for title in sorted(titles, key=lambda title: (title not in leading, " loss" not in title)):
+        names = {n: own[title] for n, own in enumerate(named) if title in own}
+        chart = charts.line_chart(title, {n: runs[n].curves[k] for n, k in names.items()}, points)
+        if title.startswith("valid "):
+            marked = runs[0].card.get("step") if len(runs) == 1 else None
+            chart = replace(chart, score=title.removeprefix("valid "), marked_step=marked)
+        logged_as = ", ".join(dict.fromkeys(name for name in names.values() if name != title))
+        found.append(replace(chart, logged_as=logged_as))
+    return found
 
 
 def _costs(runs: Sequence[Run]) -> list[Chart]:
@@ -120,33 +135,10 @@ def _costs(runs: Sequence[Run]) -> list[Chart]:
                     label = f"{run.name}, {role}: {score} {y:.4g} at {x:.3g}"
                     yield Dot(number, x, y, label, baseline=place > 0)
 
-    leading = (run.best_by or next(iter(run.scores), None) for run in runs)
+    leading = (run.leading_score for run in runs)
     return [
-        charts.dot_chart(score, name, found)
+        replace(charts.dot_chart(score, name, found), score=score)
         for score in filter(None, dict.fromkeys(leading))
         for cost_of, name in (("each_s", "seconds per sample"), ("steps", "sampler steps"))
         if len(found := list(dots(score, cost_of))) > 1
     ]
-
-
-def _by_epoch(run: Run) -> list[Gallery]:
-    """A run's galleries: the best step's first, with half the room, then steps across the run."""
-    if (best := run.shown_step) is None:
-        return []
-    others = [step for step in reversed(run.sampled_steps) if step != best]
-    first = gallery_of(run.samples_at(best), best, MEDIA_BYTES // 2)
-    room = MEDIA_BYTES - first.nbytes
-    count = min(len(others), _MOST_STEPS - 1, room // max(first.nbytes, 1))
-    places = (i * (len(others) - 1) // max(count - 1, 1) for i in range(count))
-    return [
-        first,
-        *(gallery_of(run.samples_at(others[i]), others[i], room // count) for i in places),
-    ]
-
-
-def _side_by_side(runs: Sequence[Run]) -> dict[int, Gallery]:
-    steps = {
-        number: step for number, run in enumerate(runs) if (step := run.shown_step) is not None
-    }
-    room = MEDIA_BYTES // max(len(steps), 1)
-    return {n: gallery_of(runs[n].samples_at(step), step, room) for n, step in steps.items()}

@@ -1,6 +1,7 @@
 """Reading a run from its folder. It may be under way, or not yet begun."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,13 +13,20 @@ from typing import Any
 import numpy as np
 
 from ..base import reading
-from ..base.layout import CARD, DONE, METRICS, RECORD, SAMPLES, step_folder
+from ..base.errors import UserError
+from ..base.evaluations import Evaluation, read_evaluations
+from ..base.layout import CARD, COUNTERS, DONE, METRICS, RECORD, SAMPLES, saved_steps, step_folder
+from ..base.scores import higher_is_better
 from ..engine.history import History, read_history, step_of
 from .sample_metadata import SampleMetadata, read_metadata
 
 Curve = tuple[np.ndarray, np.ndarray]  # steps, and finite values
 
-_SPEED = ("samples_per_s", "peak_memory_gb")
+SPEED = ("samples_per_s", "peak_memory_gb")
+
+# The loss of a discriminator that gives every input one verdict: the best one.
+_CHANCE = {"logistic": 2 * math.log(2), "hinge": 2.0, "hinge2": 2.0, "mse": 0.5}
+_NETWORKS = {"msd": "msd.scales", "mpd": "mpd.periods", "msstftd": "msstftd.n_ffts"}
 
 
 @dataclass
@@ -68,11 +76,46 @@ class Run:
     def scores(self) -> dict[str, float | None]:
         return {key: value for key, value in self.scored[1].items() if "/" not in key}
 
+    @property
+    def leading_score(self) -> str | None:
+        """The score that chose the checkpoint, or else the first that has a better way."""
+        ordered = (name for name in self.scores if higher_is_better(name) is not None)
+        return self.best_by if self.best_by in self.scores else next(ordered, None)
+
+    @cached_property
+    def evaluations(self) -> tuple[list[Evaluation], str]:
+        """The evaluations after training, and the reason if they cannot be read."""
+        try:
+            return read_evaluations(self.folder) if self.folder else [], ""
+        except UserError as error:
+            return [], str(error)
+
+    @cached_property
+    def roles(self) -> list[str]:
+        """The roles of the networks that train. Only a checkpoint records them."""
+        if self.folder:
+            for step in saved_steps(self.folder)[-1:]:
+                with suppress(UserError):
+                    counters = reading.read_json(step_folder(self.folder, step) / COUNTERS)
+                    return list(counters["learners"])
+        return []
+
+    @property
+    def discriminators(self) -> dict[str, float]:
+        """The logged name of each discriminator's loss, with the value that guessing gives it."""
+        config = self.config
+        found = {"gan": _CHANCE["logistic"]} if config.get("dmd.gan.weight") else {}
+        for name in config.get("adversarial.adversaries") or ():
+            summed = 1 if config["adversarial.normalize"] else config[_NETWORKS[name]]
+            count = len(summed) if isinstance(summed, list) else summed
+            found[f"{name}_loss"] = count * _CHANCE[config["adversarial.adv_loss"]]
+        return found
+
     @cached_property
     def curves(self) -> dict[str, Curve]:
         """The metrics' curves: validation's by epoch, then training's by logged update."""
         valid = [{"step": step_of(entry), **entry.get("valid", {})} for entry in self.history]
-        speed = [{k: e["train"].get(k) for k in ("step", *_SPEED)} for e in self.history]
+        speed = [{k: e["train"].get(k) for k in ("step", *SPEED)} for e in self.history]
         found = {f"valid {key}": curve for key, curve in _columns(valid) if key != "duration"}
         return found | dict(_columns(self._logged())) | dict(_columns(speed))
 
@@ -87,9 +130,9 @@ class Run:
         best = self.card.get("step")
         return best if best in self.sampled_steps else max(self.sampled_steps, default=None)
 
-    def epoch_of(self, step: int) -> str:
+    def epoch_of(self, step: int) -> int | None:
         length = self.config.get("optim.updates_per_epoch")
-        return f"Epoch {-(-step // length)}, " if length else ""
+        return -(-step // length) if length else None
 
     def samples_at(self, step: int) -> Path:
         """The path of a step's samples: a folder, or with a suffix a file."""

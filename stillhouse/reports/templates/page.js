@@ -14,8 +14,8 @@ function sortBy(heading) {
   keyed.sort((a, b) => a.kind - b.kind || sign * order(a, b));
   for (const { row } of keyed) {
     table.tBodies[0].append(row);
-    const samples = document.querySelector(`#samples > [data-run="${row.dataset.run}"]`);
-    samples?.parentNode.append(samples);
+    const cells = document.querySelectorAll(`#samples [data-run="${row.dataset.run}"]`);
+    for (const cell of cells) cell.parentNode.append(cell);
   }
 }
 
@@ -33,6 +33,10 @@ if (table) {
   };
   document.onmouseover = ({ target }) => find(target.closest("tr[data-run], g")?.dataset.run);
 }
+
+document.addEventListener("click", ({ target }) => {
+  if (target.matches("img, video")) target.classList.toggle("enlarged");
+});
 
 // One sound at a time.
 document.addEventListener("play", ({ target }) => {
