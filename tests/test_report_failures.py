@@ -91,6 +91,14 @@ def test_samples_that_are_as_the_data_is_have_not_failed(fault, tmp_path):
     assert not named(tmp_path)
 
 
+def test_with_one_real_picture_a_row_variety_is_held_against_the_teachers(tmp_path):
+    real, teacher = photos().split([4, 24, 20])[:2]
+    student = torch.lerp(real.repeat_interleave(6, dim=0), teacher, 0.3)
+    write_sheet(stem_in(tmp_path), {"real": real, "teacher": teacher, "student": student})
+    (failure,) = failures_of(Run.at(tmp_path))
+    assert failure.name.startswith("Collapse") and "the teacher's" in failure.evidence
+
+
 @pytest.mark.parametrize("fault", FAULTS)
 def test_each_failure_of_clips_is_named(fault, tmp_path):
     (stem := stem_in(tmp_path)).mkdir()

@@ -36,6 +36,7 @@ from stillhouse.reports.runs import Run
 
 HOSTILE = "</script><script>document.title='ran'</script><img src=x onerror=alert(1)> & {{ 6*7 }} Ü"
 SCRIPTS = ["雪の中の猫" * 12, "قطة في الثلج!", "बर्फ़ में बिल्ली", "a cat 🐈", "Übung"]
+PROGRESS = ["scored at update", "scored on", "last update", "state"]
 PLAYABLE = "[...document.querySelectorAll('audio, video')].every(each => each.duration > 0)"
 
 
@@ -119,7 +120,7 @@ def args_of_speech(codec):
 
 
 def test_a_comparison_has_only_what_differs_and_sorts(teacher, visit, start, home, tmp_path):
-    common = [*solver_arguments("dmd", teacher), "optim.max_updates=2"]
+    common = [*solver_arguments("dmd", teacher), "optim.max_updates=4"]
     (home / "grids" / "rates.py").write_text(
         "from stillhouse.grids import Grid\n"
         "rates = [{'optim.lr': rate} for rate in (2e-3, 9e-5, 1e-2, 0.5)]\n"
@@ -131,16 +132,16 @@ def test_a_comparison_has_only_what_differs_and_sorts(teacher, visit, start, hom
     start(*STILLHOUSE, "report", "--grid", "rates", "-o", "new/grid.html").succeed()
     page = visit(tmp_path / "new" / "grid.html")
     scores = ["fd ↓", "precision ↑", "recall ↑", "accuracy ↑", "nearest"]
-    assert texts(page, "#runs th")[1:-4] == ["optim.lr", *scores]
+    assert texts(page, "#runs th")[1:] == [*scores, *PROGRESS, "optim.lr"]
     fd, accuracy = ([card(r)["scores"]["evaluate"][k] for r in runs] for k in ("fd", "accuracy"))
     assert texts(page, "#runs tr:has(.star) label") == [f"dmd {runs[np.argmin(fd)].name}"]
-    assert texts(page, "#runs td:nth-child(3).best") == [f"{min(fd):.4g}"]
-    assert set(texts(page, "#runs td:nth-child(6).best")) == {f"{max(accuracy):.4g}"}
-    assert not texts(page, "#runs td:nth-child(7).best")
-    assert texts(page, "#runs td:last-child") == ["finished"] * 3 + ["not begun"]
+    assert texts(page, "#runs td:nth-child(2).best") == [f"{min(fd):.4g}"]
+    assert set(texts(page, "#runs td:nth-child(5).best")) == {f"{max(accuracy):.4g}"}
+    assert not texts(page, "#runs td:nth-child(6).best")
+    assert texts(page, "#runs td:nth-last-child(2)") == ["finished"] * 3 + ["not begun"]
     for expected in (["9e-05", "0.002", "0.01", "0.5"], ["0.5", "0.01", "0.002", "9e-05"]):
         page.get_by_role("button", name="optim.lr").click()
-        assert texts(page, "#runs td:nth-child(2)") == expected
+        assert texts(page, "#runs td:last-child") == expected
     assert texts(page, "#samples th:visible bdi") == [f"dmd {runs[n].name}" for n in (2, 0, 1)]
     assert page.locator("[aria-label='critic loss against update'] polyline").count() == 3
     dots = page.locator("[aria-label='fd against seconds per sample'] circle")
@@ -239,7 +240,12 @@ def test_scores_carry_their_own_step_and_later_ones_are_shown(teacher, student, 
         *("10", "none", "this run", "", "nan", "2026-01-02"),
     ]
     page = visit(report_of(tmp_path, run, teacher))
-    assert texts(page, "#runs tbody tr:first-child td")[-4:] == ["10", "evaluate", "20", "finished"]
+    assert texts(page, "#runs tbody tr:first-child td")[6:10] == [
+        "10",
+        "evaluate",
+        "20",
+        "finished",
+    ]
     assert "0.125" in texts(page, "#evaluations td")
     (run / "scores.jsonl").write_text("not JSON\n" * 2)
     assert "scores.jsonl" in texts(visit(report_of(tmp_path, run)), "#evaluations p")[0]
@@ -292,9 +298,9 @@ def test_each_loss_is_titled_with_its_owner(student, tmp_path):
 def test_a_released_run_has_its_samples_by_prompt(teacher, visit, tmp_path):
     with tarfile.open(REPO / "tests" / "stored" / "v1" / "run.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
-    for others in ([], [teacher]):
+    for others, rows in (([], "0"), ([teacher], "0123456789")):
         page = visit(report_of(tmp_path, tmp_path / "run", *others))
-        assert texts(page, "#samples tr:has(img) .caption") == list("0123456789")
+        assert texts(page, "#samples tr:has(img) .caption") == list(rows)
         assert "model loss" in texts(page, "figcaption")
 
 

@@ -16,10 +16,12 @@ from .samples import REAL, UNCUT, Samples, Source, read_frames, read_samples
 
 _SIDE, _FRAMES, _MOST_SAMPLES = 48, 4, 256  # of what is measured
 _EXTREME = 3 / 255  # so near to 0 or 1, a value counts as clipped
+_NEARLY_EXTREME = 0.1  # which a video's compression leaves of a clipped colour
 _LEAST_CLIPPED, _CLIPPED_ODDS = 0.25, 6  # the odds are a multiple of the reference's
+_TWO_TONED = 0.97  # a reference with so much clipped leaves nothing to compare
 _VIVID, _BLACK_AND_WHITE = 0.5, (0.9, 0.25)  # with no reference: in all, and of each
 _FLAT, _FLAT_RATIO = 0.02, 0.2
-_TWIN, _TWIN_RATIO, _LEAST_FOR_TWINS = 0.1, 0.35, 3
+_TWIN, _TWIN_RATIO, _LEAST_FOR_TWINS = 0.2, 0.5, 3
 _CLIPPED_SOUND, _SILENT_RMS = 0.02, 1e-3
 _NEAR_CHANCE, _SETTLED_UPDATES = 0.98, 200
 
@@ -46,18 +48,18 @@ def sample_failures(samples: Samples) -> Iterator[Failure]:
     if not samples.roles:
         return
     *others, trained = samples.roles
-    role = next((role for role in (*REAL, TEACHER) if role in others), "")
-    whose = "the teacher's" if role == TEACHER else "the real ones"
-    own, theirs = samples.of(trained), samples.of(role)
-    if sounds := _sounds(own):
-        yield from _sound_failures(sounds, _sounds(theirs), whose)
-    elif ours := Pictures.of(own):
+    roles = [role for role in (*REAL, TEACHER) if role in others]
+    if sounds := _sounds(samples.of(trained)):
+        yield from _sound_failures(sounds, [wav for r in roles for wav in _sounds(samples.of(r))])
+    elif ours := Pictures.of(samples, trained):
         if samples.rows[0].subject == UNCUT:
-            yield from _flat(ours, None, whose)  # plots or titles: only a blank file is a failure
+            yield from _flat(ours, None)  # with plots or titles, only a blank file is a failure
             return
-        reference = Pictures.of(theirs, skip_white=role in REAL)
-        for check in (_saturated, _flat, _collapsed):
-            yield from check(ours, reference, whose)
+        references = [found for role in roles if (found := Pictures.of(samples, role))]
+        yield from _saturated(ours, next(iter(references), None))
+        yield from (flat := list(_flat(ours, next(iter(references), None))))
+        # Flat samples lie nearer to each other than real ones do, even when they all differ.
+        yield from _collapsed(ours, [] if flat else references)
 
 
 @dataclass(frozen=True)
@@ -65,18 +67,20 @@ class Pictures:
     """Pictures or clips, thinned to one size."""
 
     values: np.ndarray  # [N, frames, pixels, 3] in [0, 1]
+    whose: str
 
     @classmethod
-    def of(cls, sources: list[Source], skip_white: bool = False) -> "Pictures | None":
-        """Read the sources. With `skip_white`, leave out the empty places of a sheet."""
+    def of(cls, samples: Samples, role: str) -> "Pictures | None":
+        """Read a role's samples. Among real ones, a white picture is an empty place of a sheet."""
         thinned = []
-        for source in sources[:_MOST_SAMPLES]:
+        for source in samples.of(role)[:_MOST_SAMPLES]:
             for x in [read_frames(source, _FRAMES)[0]] if isinstance(source, Path) else source:
                 counts = zip(x.shape, (_FRAMES, _SIDE, _SIDE), strict=False)
                 places = (((np.arange(n) + 0.5) * size / n).astype(int) for size, n in counts)
                 own = x[np.ix_(*places)].reshape(_FRAMES, -1, 3) / np.float32(255)
-                thinned += [] if skip_white and own.min() > 1 - _EXTREME else [own]
-        return cls(np.stack(thinned[:_MOST_SAMPLES])) if thinned else None
+                thinned += [] if role in REAL and own.min() > 1 - _EXTREME else [own]
+        whose = "the real ones" if role in REAL else f"the {role}'s"
+        return cls(np.stack(thinned[:_MOST_SAMPLES]), whose) if thinned else None
 
     @property
     def clipped(self) -> float:
@@ -98,29 +102,30 @@ class Pictures:
         return np.asarray(np.sqrt(squares.min(axis=1).clip(0)))
 
 
-def _saturated(ours: Pictures, reference: Pictures | None, whose: str) -> Iterator[Failure]:
+def _saturated(ours: Pictures, reference: Pictures | None) -> Iterator[Failure]:
     share = ours.clipped
     evidence = f"{share:.0%} of the samples' values are at an end of their range"
     if reference:
         usual = reference.clipped
-        failed = share > _LEAST_CLIPPED and share * (1 - usual) > _CLIPPED_ODDS * usual * (
-            1 - share
-        )
-        failed, evidence = failed and usual < 0.97, f"{evidence}, against {usual:.0%} in {whose}"
+        evidence += f", against {usual:.0%} in {reference.whose}"
+        beyond = share * (1 - usual) > _CLIPPED_ODDS * usual * (1 - share)
+        failed = beyond and share > _LEAST_CLIPPED and usual < _TWO_TONED
     else:  # a black or a white background is no failure
-        low, high = ours.values <= _EXTREME, ours.values >= 1 - _EXTREME
+        low, high = ours.values <= _NEARLY_EXTREME, ours.values >= 1 - _NEARLY_EXTREME
         in_all, of_each = _BLACK_AND_WHITE
         failed = (low.any(axis=-1) & high.any(axis=-1)).mean() > _VIVID
-        failed |= share > in_all and min(low.mean(), high.mean()) > of_each
+        failed |= (low | high).mean() > in_all and min(low.mean(), high.mean()) > of_each
     if failed:
         yield Failure("Saturation", f"{evidence}. Lower the guidance or the learning rate.")
 
 
-def _flat(ours: Pictures, reference: Pictures | None, whose: str) -> Iterator[Failure]:
-    usual = float(np.median(reference.contrasts)) if reference else None
-    flat = ours.contrasts < (_FLAT if usual is None else _FLAT_RATIO * usual)
-    if flat.mean() >= 0.5 and (usual is None or usual > _FLAT):
-        against = "" if usual is None else f", against {usual:.3f} in {whose}"
+def _flat(ours: Pictures, reference: Pictures | None) -> Iterator[Failure]:
+    limit, against = _FLAT, ""
+    if reference:
+        usual = float(np.median(reference.contrasts))
+        limit = _FLAT_RATIO * usual if usual > _FLAT else 0  # flat data asks for flat samples
+        against = f", against {usual:.3f} in {reference.whose}"
+    if (flat := ours.contrasts < limit).mean() >= 0.5:
         yield Failure(
             "Flat colour",
             f"{flat.sum()} of {len(flat)} samples have almost no detail: their values deviate by "
@@ -128,17 +133,17 @@ def _flat(ours: Pictures, reference: Pictures | None, whose: str) -> Iterator[Fa
         )
 
 
-def _collapsed(ours: Pictures, reference: Pictures | None, whose: str) -> Iterator[Failure]:
+def _collapsed(ours: Pictures, references: list[Pictures]) -> Iterator[Failure]:
     if len(ours.values) < _LEAST_FOR_TWINS:
         return
     nearest, against = ours.nearest, ""
     limit = _TWIN * max(float(np.median(ours.contrasts)), _FLAT)
-    if reference and len(reference.values) > 1:
+    # Fewer examples lie further apart, so a small reference can only make the test milder.
+    as_many = [each for each in references if 2 * len(each.values) > len(ours.values)]
+    for reference in (as_many or [each for each in references if len(each.values) > 1])[:1]:
         usual = float(np.median(reference.nearest))
-        against = f", against {usual:.3f} in {whose}"
-        # Fewer examples lie further apart, so a small reference can only make the test milder.
-        comparable = 2 * len(reference.values) > len(ours.values)
-        limit = min(_TWIN_RATIO * usual, math.inf if comparable else limit)
+        limit = min(_TWIN_RATIO * usual, math.inf if as_many else limit)
+        against = f", against {usual:.3f} in {reference.whose}"
     if (twins := nearest < limit).mean() > 0.5:
         yield Failure(
             "Collapse onto a few samples",
@@ -159,9 +164,7 @@ def _sounds(sources: list[Source]) -> list[np.ndarray]:
     return [wav for wav in found if wav.size]
 
 
-def _sound_failures(
-    ours: list[np.ndarray], reference: list[np.ndarray], whose: str
-) -> Iterator[Failure]:
+def _sound_failures(ours: list[np.ndarray], reference: list[np.ndarray]) -> Iterator[Failure]:
     def clipped(wavs: list[np.ndarray]) -> float:
         return float(np.mean([(np.abs(wav) >= 1).mean() for wav in wavs] or [0]))
 
@@ -169,7 +172,7 @@ def _sound_failures(
         return sum(bool(wav.std() < _SILENT_RMS) for wav in wavs)
 
     if clipped(ours) > max(_CLIPPED_SOUND, _CLIPPED_ODDS * clipped(reference)):
-        against = f", against {clipped(reference):.0%} in {whose}" if reference else ""
+        against = f", against {clipped(reference):.0%} in the real ones" if reference else ""
         yield Failure("Saturation", f"{clipped(ours):.0%} of the waveforms is clipped{against}.")
     if 2 * (silent(ours) - silent(reference)) >= len(ours):
         yield Failure("Silence", f"{silent(ours)} of {len(ours)} sounds are below -60 dB.")

@@ -72,7 +72,9 @@ def _period_across(spans: list[np.ndarray], square: int) -> int:
         return all(gap.all() for gap in gaps) and all(filled)
 
     narrowest = min(map(len, spans))
-    return next(filter(fits, [square, *range(_LEAST_PERIOD, narrowest)]), narrowest)
+    period = next(filter(fits, [square, *range(_LEAST_PERIOD, narrowest)]), narrowest)
+    widest = max(map(_extent, spans))
+    return min(period, widest + GAP) if widest else period  # a lone column has no gap to go by
 
 
 def _extent(blank: np.ndarray) -> int:
