@@ -19,7 +19,7 @@ _EXTREME = 3 / 255  # so near to 0 or 1, a value counts as clipped
 _NEARLY_EXTREME = 0.1  # which a video's compression leaves of a clipped colour
 _LEAST_CLIPPED, _CLIPPED_ODDS = 0.25, 6  # the odds are a multiple of the reference's
 _TWO_TONED = 0.97  # a reference with so much clipped leaves nothing to compare
-_VIVID, _BLACK_AND_WHITE = 0.5, (0.9, 0.25)  # with no reference: in all, and of each
+_VIVID, _BLACK_AND_WHITE = 0.6, (0.9, 0.25)  # with no reference: in all, and of each
 _FLAT, _FLAT_RATIO = 0.02, 0.2
 _TWIN, _TWIN_RATIO, _LEAST_FOR_TWINS = 0.2, 0.5, 3
 _CLIPPED_SOUND, _SILENT_RMS = 0.02, 1e-3
@@ -110,13 +110,21 @@ def _saturated(ours: Pictures, reference: Pictures | None) -> Iterator[Failure]:
         evidence += f", against {usual:.0%} in {reference.whose}"
         beyond = share * (1 - usual) > _CLIPPED_ODDS * usual * (1 - share)
         failed = beyond and share > _LEAST_CLIPPED and usual < _TWO_TONED
-    else:  # a black or a white background is no failure
-        low, high = ours.values <= _NEARLY_EXTREME, ours.values >= 1 - _NEARLY_EXTREME
-        in_all, of_each = _BLACK_AND_WHITE
-        failed = (low.any(axis=-1) & high.any(axis=-1)).mean() > _VIVID
-        failed |= (low | high).mean() > in_all and min(low.mean(), high.mean()) > of_each
+    else:
+        failed = _looks_saturated(ours.values)
     if failed:
         yield Failure("Saturation", f"{evidence}. Lower the guidance or the learning rate.")
+
+
+def _looks_saturated(values: np.ndarray) -> bool:
+    """Judge samples that have no reference. A black or a white background is no failure."""
+    low, high = values <= _NEARLY_EXTREME, values >= 1 - _NEARLY_EXTREME
+    clipped = (np.minimum(values, 1 - values) <= _EXTREME).any(axis=-1)
+    coloured = ~(low.all(axis=-1) | high.all(axis=-1))
+    vivid = (clipped & coloured) | (low.any(axis=-1) & high.any(axis=-1))
+    in_all, of_each = _BLACK_AND_WHITE
+    two_toned = (low | high).mean() > in_all and min(low.mean(), high.mean()) > of_each
+    return bool(vivid.mean() > _VIVID or two_toned)
 
 
 def _flat(ours: Pictures, reference: Pictures | None) -> Iterator[Failure]:

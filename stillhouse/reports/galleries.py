@@ -11,6 +11,7 @@ from .samples import UNCUT, Row, Samples, read_samples
 
 _MOST_STEPS = 24  # whose samples a run's page shows
 _MOST_EXTRAS = 96  # columns of a comparison, besides each run's result
+_DECODED_BYTES = 600 << 20  # of other checkpoints' sheets, since training waits for its page
 _PAGE_WIDTH, _LEAST_WIDTH = 1200, 140  # in pixels, for all the columns and for one
 
 Key = tuple[str, int]
@@ -23,6 +24,7 @@ class Column:
     role: str
     kind: Literal["result", "checkpoint", "baseline"]
     cost: Cost | None
+    decoded_bytes: int  # of its sheet
     captions: dict[Key, str] = field(default_factory=dict)
     draws: dict[Key, tuple[object, int]] = field(default_factory=dict)  # a seed, and a place in it
     cells: dict[Key, list[Medium]] = field(default_factory=dict)  # those that there is room for
@@ -69,9 +71,10 @@ def across_checkpoints(run: Run, room: int) -> Gallery | None:
     if len(steps := run.sampled_steps) < 2 or run.shown_step is None:
         return None
     beside = min(len(steps), _MOST_STEPS)
-    columns = list(_trained(run, 0, [run.shown_step], room // 2, beside))
+    columns = list(_trained(run, 0, [run.shown_step], room // 4, beside))
     room -= (size := sum(column.nbytes for column in columns))
-    others = _other_steps(run, min(_MOST_STEPS - 1, room // max(size, 1)))
+    affordable = _DECODED_BYTES // max(sum(column.decoded_bytes for column in columns), 1)
+    others = _other_steps(run, min(_MOST_STEPS - 1, room // max(size, 1), affordable))
     columns += _trained(run, 0, others, room // max(len(others), 1), beside)
     return Gallery(sorted(columns, key=lambda column: column.step)) if columns else None
 
@@ -130,7 +133,7 @@ def _column(
     """One role's column, with the first rows that fit into `room` bytes."""
     costs, trained = samples.metadata.costs, role == samples.roles[-1]
     cost = next(reversed(costs.values()), None) if trained else costs.get(role)
-    column = Column(number, step, role, "baseline", cost)
+    column = Column(number, step, role, "baseline", cost, samples.decoded_bytes)
     if trained:
         column.kind = "result" if step == run.shown_step else "checkpoint"
     width, each = max(_PAGE_WIDTH // beside, _LEAST_WIDTH), room // len(samples.rows)

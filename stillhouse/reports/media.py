@@ -15,6 +15,8 @@ from .samples import Source
 from .sheets import GAP
 
 _KINDS = {".png": "image/png", ".mp4": "video/mp4", ".wav": "audio/wav"}
+_JPEG, _QUALITY = "image/jpeg", 85
+_PNG_RATIO = 3  # a photograph's PNG is seldom smaller than its pixels by more
 _SPECTROGRAM_BYTES = 60_000
 _LEAST_SIDE = 256
 _SHOWN_SIDE = 256  # a larger sample is shown at this size, until it is clicked
@@ -79,18 +81,22 @@ def _tiled(samples: np.ndarray, room: int, width: int, fps: float) -> Medium:
         top, left = number // columns * (h + GAP), number % columns * (w + GAP)
         grid[:, top : top + h, left : left + w] = sample
     first, *later = map(Image.fromarray, grid)
+    shown = round(scale * first.width)
+    if not later and scale < 1 and grid.nbytes > _PNG_RATIO * room:
+        first.save(buffer := io.BytesIO(), "JPEG", quality=_QUALITY)
+        return _shrunk(Medium(_JPEG, buffer.getvalue(), width=shown), first, room)
     animation = {"save_all": True, "append_images": later, "duration": 1000 / fps} if later else {}
     first.save(buffer := io.BytesIO(), "PNG", compress_level=3, **animation)
-    medium = Medium(_KINDS[".png"], buffer.getvalue(), width=round(scale * first.width))
+    medium = Medium(_KINDS[".png"], buffer.getvalue(), width=shown)
     return medium if later else _shrunk(medium, first, room)
 
 
 def _shrunk(medium: Medium, picture: Image.Image, room: int) -> Medium:
     """A picture beyond `room` becomes a JPEG, and then smaller."""
     while len(medium.data) > room:
-        picture.save(buffer := io.BytesIO(), "JPEG", quality=85)
+        picture.save(buffer := io.BytesIO(), "JPEG", quality=_QUALITY)
         if buffer.tell() < len(medium.data):
-            medium = medium._replace(kind="image/jpeg", data=buffer.getvalue())
+            medium = medium._replace(kind=_JPEG, data=buffer.getvalue())
         if max((picture := picture.reduce(2)).size) < _LEAST_SIDE:
             break
     return medium

@@ -38,6 +38,7 @@ class Samples:
     metadata: SampleMetadata
     rows: list[Row] = field(default_factory=list)
     fps: float = 1.0  # of a sheet of clips
+    decoded_bytes: int = 0  # of a sheet, as a measure of what reading it costs
 
     @property
     def roles(self) -> list[str]:
@@ -71,7 +72,8 @@ def read_frames(path: Path, most: int | None = None) -> tuple[np.ndarray, float]
     try:
         if path.suffix == ".png":
             with Image.open(path) as picture:
-                return np.asarray(picture.convert("RGB"))[None], 1.0
+                coloured = picture if picture.mode == "RGB" else picture.convert("RGB")
+                return np.asarray(coloured)[None], 1.0
         av = need("av")
         with suppress(av.FFmpegError, IndexError), av.open(str(path.absolute())) as container:
             stream = container.streams.video[0]
@@ -93,6 +95,7 @@ def _sheet_rows(path: Path, samples: Samples) -> list[Row]:
         frames, samples.fps = read_frames(path)
     except UserError:  # the checks of the whole file will say so
         return []
+    samples.decoded_bytes = frames.nbytes
     white = 255 if path.suffix == ".png" else _VIDEO_WHITE
     if not (by_role := sheets.cut(frames, len(captions), [REAL[0], *roles], white)):
         return []
