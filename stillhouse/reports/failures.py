@@ -4,6 +4,7 @@ import math
 import wave
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,9 +76,10 @@ class Pictures:
         thinned = []
         for source in samples.of(role)[:_MOST_SAMPLES]:
             for x in [read_frames(source, _FRAMES)[0]] if isinstance(source, Path) else source:
-                counts = zip(x.shape, (_FRAMES, _SIDE, _SIDE), strict=False)
+                frames = _FRAMES if isinstance(source, Path) else min(len(x), _FRAMES)
+                counts = zip(x.shape, (frames, _SIDE, _SIDE), strict=False)
                 places = (((np.arange(n) + 0.5) * size / n).astype(int) for size, n in counts)
-                own = x[np.ix_(*places)].reshape(_FRAMES, -1, 3) / np.float32(255)
+                own = x[np.ix_(*places)].reshape(frames, -1, 3) / np.float32(255)
                 thinned += [] if role in REAL and own.min() > 1 - _EXTREME else [own]
         whose = "the real ones" if role in REAL else f"the {role}'s"
         return cls(np.stack(thinned[:_MOST_SAMPLES]), whose) if thinned else None
@@ -87,10 +89,11 @@ class Pictures:
         """The share of the values that are at either end of the range."""
         return float((np.minimum(self.values, 1 - self.values) <= _EXTREME).mean())
 
-    @property
+    @cached_property
     def contrasts(self) -> np.ndarray:
         """Each sample's standard deviation within a frame, in the channel that varies most."""
-        return np.asarray(self.values.std(axis=2).max(axis=2).mean(axis=1))
+        planes = np.ascontiguousarray(self.values.swapaxes(2, 3))
+        return np.asarray(planes.std(axis=3).max(axis=2).mean(axis=1))
 
     @property
     def nearest(self) -> np.ndarray:
