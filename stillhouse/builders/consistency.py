@@ -1,5 +1,6 @@
 """`solver=consistency`. `config/solver/consistency.yaml` explains the keys."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -29,6 +30,10 @@ class ConsistencyConfig:
 @dataclass(frozen=True)
 class ConsistencyRun(DistillationRun):
     consistency: ConsistencyConfig
+
+    def scoring_keys(self) -> Iterator[str]:
+        yield "consistency.steps"
+        yield from super().scoring_keys()
 
 
 @register_solver("consistency", ConsistencyRun)

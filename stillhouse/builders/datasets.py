@@ -25,7 +25,7 @@ from ..data.parquet import ParquetPairs
 from ..data.prepared import Index, PreparedImages, is_prepared, read_index, split_folder
 from ..data.prepared_videos import VideoIndex
 from ..metrics.motion import MotionScorer
-from .videos import read_videos, wished_shape
+from .videos import read_videos, wished_shape, with_clips_held_out
 
 logger = logging.getLogger(__name__)
 
@@ -216,7 +216,17 @@ def _moving_digits(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
 @_kind(
     "videos",
     keys=(*_TEXT, *_VIDEO_SIZE),
+    holds_out_clips=True,
     downloads=functools.partial(_prepared_downloads, VideoIndex),
 )
 def _videos(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
-    return _from_paths(cfg, lambda path: read_videos(path, cfg, lead))
+    opened: dict[Path, Dataset] = {}  # so that a folder which is named twice is known as one
+
+    def read(path: Path) -> Dataset:
+        if path.resolve() not in opened:
+            opened[path.resolve()] = read_videos(path, cfg, lead)
+        return opened[path.resolve()]
+
+    datasets = _from_paths(cfg, read)
+    wanted = cfg.score.held_out and cfg.datasource.valid is None
+    return with_clips_held_out(datasets) if wanted else datasets

@@ -51,7 +51,7 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         self.binding = DataModelBinding(self.datasets["train"], cfg, lead, world.device)
         self.space = self.binding.space
         self._sources = {key: self.binding.saved(key, saved) for key, saved in self.named.items()}
-        self.evaluator = get_evaluator(cfg, self.datasets, self.binding)
+        self.evaluator = get_evaluator(cfg, self.datasets, self.binding, world.data_size)
         guided = [self.named["teacher"]] if "teacher" in self.named else self.named.values()
         cards = (saved.card for saved in guided)
         self.prompts = Prompts.of(cfg.negative_prompt, self.datasets["train"], cards, self.space)
@@ -107,9 +107,11 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         )
         cache = None
         if cfg.compare.against == "teacher":
-            prompts = self.datasets["evaluate"], self.prompts.negative_prompt
+            prompts = self.evaluator.splits["evaluate"].examples, self.prompts.negative_prompt
             source = self.source("teacher")
-            cache = self.world.on_main(lambda: teacher_cache(cfg, source, teacher.sampler, *prompts))
+            cache = self.world.on_main(
+                lambda: teacher_cache(cfg, source, teacher.sampler, *prompts)
+            )
         return Comparison(self.evaluator, teacher, student, cache)
 
     def assemble(

@@ -68,6 +68,10 @@ class DMDRun(DistillationRun):
         yield Rule("dmd.gan.*", "dmd.gan.weight")
         yield Rule("dmd.last_step_only", "dmd.rollout", self.dmd.rollout == "simulate")
 
+    def scoring_keys(self) -> Iterator[str]:
+        yield from ("dmd.steps", "dmd.sampler", "dmd.warp", *["dmd.shift"] * self.dmd.warp)
+        yield from super().scoring_keys()
+
 
 @register_solver("dmd", DMDRun)
 def build(cfg: DMDRun, ctx: DenoiserContext) -> TrainingSetup:

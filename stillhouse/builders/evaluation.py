@@ -13,14 +13,18 @@ from ..config.data_kinds import Datasets
 from ..config.denoiser_schema import DenoiserRun
 from ..config.schema import SPLITS
 from ..data.images import LabelledImages
+from ..metrics.clip_scorer import ClipScorer
 from ..metrics.features import FeatureScorer, dinov2_features
 from ..metrics.pixels import PixelScorer
 from ..modalities.evaluator import Evaluator, Preview, Scorer, Split
 from ..models.encoders import loading
 from .binding import DataModelBinding
+from .clip_scores import with_clip_scores
 
 
-def get_evaluator(cfg: DenoiserRun, datasets: Datasets, binding: DataModelBinding) -> Evaluator:
+def get_evaluator(
+    cfg: DenoiserRun, datasets: Datasets, binding: DataModelBinding, ranks: int
+) -> Evaluator:
     prompts = tuple(map(str, cfg.generate.prompts or ()))
     splits = {n: Split(datasets[n], getattr(cfg.dataset, n).batch_size) for n in SPLITS[1:]}
     preview = Preview(
@@ -33,7 +37,8 @@ def get_evaluator(cfg: DenoiserRun, datasets: Datasets, binding: DataModelBindin
         size_multiple=binding.model.size_multiple,
         in_one_sheet=cfg.data_kind.in_one_sheet,
     )
-    return binding.modality.Evaluator(_scorer(cfg, binding), binding.space, splits, preview)
+    evaluator = binding.modality.Evaluator(_scorer(cfg, binding), binding.space, splits, preview)
+    return with_clip_scores(evaluator, cfg, datasets["train"], ranks)
 
 
 def _scorer(cfg: DenoiserRun, binding: DataModelBinding) -> Scorer | None:
@@ -48,6 +53,10 @@ def _scorer(cfg: DenoiserRun, binding: DataModelBinding) -> Scorer | None:
         )
     if cfg.score.features == "pixels":
         return (cfg.data_kind.pixel_scorer or binding.modality.pixel_scorer)()
+    if cfg.score.features == "motion":
+        if len(space.shape) != 4:
+            raise UserError(f"score.features=motion needs videos, not {binding.modality.name}.")
+        return ClipScorer()
     coloured = train.shape[:1] in ((1,), (3,)) or (space.encoders and space.encoders.has_vae)
     if not (coloured and binding.modality.pictures(torch.empty(0, *space.shape))):
         raise UserError("score.features=dinov2 needs images, and no VAE is known for this data.")

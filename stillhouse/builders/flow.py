@@ -53,6 +53,11 @@ class FlowRun(DenoiserRun):
         yield Rule("flow.times flow.shift", "dataset.fixed_noise", not self.dataset.fixed_noise)
         yield Rule("flow.times flow.shift", "datasource.kind", not self.data_kind.brings_noise)
 
+    def scoring_keys(self) -> Iterator[str]:
+        yield "sampler.*"
+        yield from ["negative_prompt"] * (self.sampler.guidance != 1)
+        yield from super().scoring_keys()
+
 
 @register_solver("flow", FlowRun)
 def build(cfg: FlowRun, ctx: DenoiserContext) -> TrainingSetup:

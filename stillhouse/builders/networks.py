@@ -79,6 +79,8 @@ class NetworkBuilder(Generic[N]):
         denoiser = self._adapted("critic", source)
         with torch.device("meta"):
             critic = Critic(denoiser, with_head)
+        if self.cfg.execute_only:  # no stage calls it, so it gets no memory
+            return critic
         self._place("critic", source, critic, denoiser)
         if critic.head:
             fill(critic.head, critic.head.initial_weights(seed_from(self.cfg.seed, "head")))

@@ -1,6 +1,7 @@
 """`solver=ode_init`. `config/solver/ode_init.yaml` explains the keys."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -66,6 +67,10 @@ class ODEInitRun(TaughtRun):
 
     ode_init: ODEInitConfig
     causal: CausalConfig
+
+    def scoring_keys(self) -> Iterator[str]:
+        yield from ("causal.*", "ode_init.times")
+        yield from super().scoring_keys()
 
 
 @register_solver("ode_init", ODEInitRun)

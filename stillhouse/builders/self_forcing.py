@@ -1,5 +1,6 @@
 """`solver=self_forcing`: DMD2 with a causal rollout. Its YAML file explains the keys."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -34,6 +35,10 @@ class SelfForcingRun(DMDRun):
         super().__post_init__()
         if self.dmd.rollout != "simulate":
             raise ValueError("Self-Forcing always simulates. Leave dmd.rollout out.")
+
+    def scoring_keys(self) -> Iterator[str]:
+        yield from ("causal.*", "self_forcing.context_noise")
+        yield from super().scoring_keys()
 
 
 @register_solver("self_forcing", SelfForcingRun)

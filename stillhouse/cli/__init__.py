@@ -98,6 +98,24 @@ def sample(
 
 
 @app.command()
+def evaluate(
+    ref: Annotated[
+        str, typer.Argument(help="A run's folder, one of its checkpoints or //sig/SIG.")
+    ],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(help="Such as dataset.evaluate.num_samples=512 or sampler.steps=8."),
+    ] = None,
+    step: Step = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the stored row.")] = False,
+) -> None:
+    """Score a run's model, and add the result to its scores.jsonl."""
+    from .evaluate import print_evaluation
+
+    print_evaluation(ref, overrides or [], step, as_json)
+
+
+@app.command()
 def prepare(
     kind: Annotated[Literal["images", "videos", "audio", "speech"], typer.Argument()],
     source: Annotated[Path, typer.Argument(help="A folder, a table, a tar or a Parquet file.")],

@@ -126,6 +126,10 @@ class AudioRun(RunConfig):
             if not wanted:
                 yield Rule(f"metrics.{name}*", f"evaluate.metrics.{name}")
 
+    def scoring_keys(self) -> Iterator[str]:
+        yield from ("evaluate.metrics.*", "metrics.*") if self.execute_only == "evaluate" else ()
+        yield from super().scoring_keys()
+
     @property
     def counts_samples(self) -> bool:
         """Whether `dataset.train.num_samples` sets the size of the training data."""

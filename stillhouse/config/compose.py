@@ -97,14 +97,8 @@ def compose(argv: Sequence[str]) -> Composed:
         if choices[group] != _compose_groups(others)[1][group]:
             delta[group] = choices[group]
 
-    tree, before = base, flatten(plain(check_config(base)))
-    for key, text in overrides.items():
-        if key not in GROUPS:
-            value = value_of(key, text, isinstance(before.get(key), list) or key in _LIST_KEYS)
-            for part in reversed(key.split(".")):
-                value = {part: value}
-            tree = merged(tree, value)
-    cfg = check_config(tree)
+    before = flatten(plain(check_config(base)))
+    cfg = check_config(tree := overridden(base, overrides, before))
     if "optim.epochs" not in overrides and (cfg.optim.max_updates or 0) > cfg.optim.total_updates:
         # The default number of epochs must not cut short a length that the user asked for.
         cfg = check_config(merged(tree, {"optim": {"epochs": None}}))
@@ -118,6 +112,23 @@ def compose(argv: Sequence[str]) -> Composed:
     after = flatten(plain(cfg))
     delta |= {key: value for key, value in after.items() if value != before.get(key)}
     return Composed(cfg, overrides, delta, choices["recipe"])
+
+
+def overridden(
+    tree: dict[str, Any], overrides: dict[str, str], before: dict[str, Any]
+) -> dict[str, Any]:
+    """Apply the overrides of values to a tree. `before`, by dotted key, tells which are lists."""
+    for key, text in overrides.items():
+        if key not in GROUPS:
+            value = value_of(key, text, isinstance(before.get(key), list) or key in _LIST_KEYS)
+            tree = merged(tree, nested(key, value))
+    return tree
+
+
+def nested(key: str, value: Any) -> dict[str, Any]:
+    """The sections that hold one dotted key: `a.b` -> `{"a": {"b": value}}`."""
+    first, _, rest = key.partition(".")
+    return {first: nested(rest, value) if rest else value}
 
 
 def _chosen(overrides: dict[str, str]) -> dict[str, str]:

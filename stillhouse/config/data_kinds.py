@@ -32,6 +32,7 @@ class DataKind:
     synthetic: bool = False  # its samples are noise in a model's shape, and not worth showing
     brings_noise: bool = False  # each example comes with its noise and its noise level
     pixel_scorer: Callable[[], Any] | None = None  # for `score.features=pixels`, if it has its own
+    holds_out_clips: bool = False  # and scores them, as `score.held_out` describes
     in_one_sheet: bool = False  # its clips are so small that one preview holds them all
     # From the config, and whether the model is fresh, to the models that its examples need.
     downloads: Callable[[Any, bool], Iterable[str | Link]] = lambda cfg, fresh: ()

@@ -1,8 +1,10 @@
 """The types of the keys that denoisers' solvers share. `domain/denoiser.yaml` explains them."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
 
 from ..base.errors import unknown
 from ..base.schema import Count, Decay, Natural, Positive
@@ -61,8 +63,11 @@ class VSAConfig:
 
 @dataclass(frozen=True)
 class ScoreConfig:
-    features: Literal["pixels", "dinov2"] | None
+    features: Literal["pixels", "dinov2", "motion"] | None
     model: str
+    # The repr names a cache of the teacher's features, which these two leave as they are.
+    held_out: bool = field(repr=False)
+    max_clips: Annotated[int, Field(ge=2)] | None = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,7 @@ class DenoiserRun(RunConfig):
 
     DOMAIN: ClassVar[str] = "denoiser"
     MODEL: ClassVar[str] = "dit/tiny"
-    INHERITED: ClassVar[tuple[str, ...]] = ("model", "model.*", *_READING_KEYS)
+    INHERITED: ClassVar[tuple[str, ...]] = ("model", "model.*", "score.held_out", *_READING_KEYS)
     ROLES: ClassVar[tuple[str, ...]] = ("model",)  # that train
     CAUSAL: ClassVar[bool] = False  # the trained model is
 
@@ -104,6 +109,16 @@ class DenoiserRun(RunConfig):
     def data_kind(self) -> DataKind:
         return DATA_KINDS[self.datasource.kind]
 
+    @property
+    def scores_clips(self) -> bool:
+        """Whether the run scores its own clips unasked: in training, or once it is trained."""
+        wanted = self.score.held_out or self.execute_only in ("valid", "evaluate")
+        return self.data_kind.holds_out_clips and wanted
+
+    @property
+    def score_features(self) -> str | None:
+        return self.score.features or ("motion" if self.scores_clips else None)
+
     @classmethod
     def section_types(cls, data: Mapping[str, Any]) -> dict[str, type]:
         types = {}
@@ -118,10 +133,16 @@ class DenoiserRun(RunConfig):
         yield Rule("vsa.ramp_every", "vsa.ramp_by")
         yield Rule("vsa.*", "vsa.sparsity")
         yield Rule("score.model", "score.features", self.score.features == "dinov2")
+        yield Rule("score.held_out", "datasource.kind", self.data_kind.holds_out_clips)
+        yield Rule("score.max_clips", "score.features", self.score_features == "motion")
         for key in (*_READING_KEYS, "model.text_encoder"):
             yield Rule(key, "datasource.kind", key in self.data_kind.keys)
         for key in FAMILIES[self.model.family].unused_keys:
             yield Rule(f"model.{key}", "model.family", False)
+
+    def scoring_keys(self) -> Iterator[str]:
+        yield from ("score.features", "score.model", "score.max_clips", "text_encoder_dtype")
+        yield from super().scoring_keys()
 
     def fixed_by(self, family: str, config: dict[str, Any]) -> dict[str, Any]:
         keys = {"family": family} | FAMILIES[family].model_keys(config)
@@ -150,6 +171,10 @@ class TaughtRun(DenoiserRun):
         if self.dataset.fixed_noise:
             raise ValueError("dataset.fixed_noise applies to solver=flow alone.")
 
+    def scoring_keys(self) -> Iterator[str]:
+        yield "teacher"
+        yield from super().scoring_keys()
+
 
 @dataclass(frozen=True)
 class DistillationRun(TaughtRun):
@@ -162,4 +187,11 @@ class DistillationRun(TaughtRun):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.compare.against == "teacher" and self.score.features is None:
-            raise ValueError("compare.against=teacher needs scores. Set score.features=dinov2.")
+            raise ValueError(
+                "compare.against=teacher needs scores. Set score.features=dinov2, or for videos "
+                "score.features=motion."
+            )
+
+    def scoring_keys(self) -> Iterator[str]:
+        yield from ("compare.*", "negative_prompt", "offload.frozen")
+        yield from super().scoring_keys()

@@ -219,6 +219,14 @@ class RunConfig:
             chosen = self.schedule.lr_scheduler == name
             yield Rule(f"schedule.{name}.*", "schedule.lr_scheduler", chosen)
 
+    def scoring_keys(self) -> Iterator[str]:
+        """The patterns of the keys that `stillhouse evaluate` may override."""
+        stage = self.execute_only
+        yield from (f"dataset.{stage}.*", "datasource.train", "datasource.valid")
+        yield from ["datasource.evaluate"] * (stage == "evaluate")
+        yield from ("seed", "execute_only", "allow_changes", "device")
+        yield from ("num_threads", "autocast", "tf32", "kernels.*", "fsdp.*", "parallel.*")
+
     def fixed_by(self, family: str, config: dict[str, Any]) -> dict[str, Any]:
         """The keys that a model with this card decides, for a run that starts from it."""
         raise NotImplementedError

@@ -39,6 +39,7 @@ class TTSRun(CodedRun):
     masking: Masking
     lora: LoraConfig
     sampler: Speaking
+    final_checkpoint: Literal["best", "last"]
     generate: SamplesConfig
 
     def __post_init__(self) -> None:
@@ -60,6 +61,12 @@ class TTSRun(CodedRun):
         stored = self.datasource.kind == "speech"
         yield Rule("dataset.num_samples dataset*_audio_duration", "datasource.kind", not stored)
         yield Rule("model.width model.depth model.heads", "model.backbone", not self.model.backbone)
+
+    def scoring_keys(self) -> Iterator[str]:
+        speaks = self.datasource.kind == "letters" or self.evaluate.metrics.wer
+        yield from ["sampler.*"] * (speaks and self.execute_only == "evaluate")
+        yield "dataset.valid.num_samples"  # for the cross-entropy, in either stage
+        yield from super().scoring_keys()
 
     @property
     def counts_samples(self) -> bool:

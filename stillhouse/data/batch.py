@@ -163,5 +163,18 @@ class View(Dataset):
         return View(found[0], self.indices, self.fixed_noise), found[1][self.indices.numpy()]
 
 
+def overlap(a: Dataset, b: Dataset) -> bool:
+    """Whether two datasets have an example in common, as views of one source."""
+
+    def unwrapped(data: Dataset) -> tuple[Dataset, Tensor]:
+        indices = torch.arange(len(data))
+        while isinstance(data, View):
+            data, indices = data.source, data.indices[indices]
+        return data, indices
+
+    (source, ours), (other, theirs) = unwrapped(a), unwrapped(b)
+    return source is other and bool(torch.isin(theirs, ours).any())
+
+
 def no_labels(count: int) -> Tensor:
     return torch.zeros(count, dtype=torch.int64)

@@ -5,6 +5,7 @@ import logging
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -15,14 +16,27 @@ from ..models.weights import fill, read_weights, whole
 from .checkpoints import TENSORS, Checkpoints, Snapshot, damage, read_counters, staged
 from .history import History, best_step, entry_at, read_history, step_of
 from .interrupts import Interrupts
+from .learner import Learner
 from .meter import Meter
-from .solver import Card, Solver
+from .solver import Card, Keeping, Solver
 from .state import load_tensors, saved_shapes
 from .stream import Stream
 from .timetable import Timetable
 from .world import World
 
 logger = logging.getLogger(__name__)
+
+
+def load_extras(run: Path, role: str, learner: Learner[Any]) -> bool:
+    """Load a solver's own state, which a baseline may need, as the latest checkpoint has it.
+
+    Returns false if there is such state, and the checkpoint has been pruned of it.
+    """
+    extras = {f"{role}/extra/{name}": tensor for name, tensor in learner.extras.items()}
+    folders = [step_folder(run, step) / TENSORS for step in saved_steps(run)[-1:]]
+    if found := bool(extras and folders and folders[0].is_dir()):
+        load_tensors(extras, folders[0], World(), partly=True)
+    return found or not extras
 
 
 @dataclass
@@ -99,7 +113,10 @@ class Archive:
         folder = step_folder(self.folder, best)
         files.write_json(self.folder / HISTORY, self.history)
         self.card.write(self.folder, folder / WEIGHTS, best, read_counters(folder)["ema"], scores)
-        self.checkpoints.prune(self.timetable.keep_last, [best], self.timetable.keep_rendered)
+        kept = [best]
+        if isinstance(self.solver, Keeping):
+            kept.append(best_step(self.history, self.solver.keep_by, saved_steps(self.folder)))
+        self.checkpoints.prune(self.timetable.keep_last, kept, self.timetable.keep_rendered)
 
     def best(self, history: History) -> int:
         return best_step(history, self.solver.best_by, saved_steps(self.folder))

@@ -7,13 +7,12 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import flashy
-import torch
 
 from ..base import files
 from ..base.errors import UserError
 from ..base.layout import DONE, PROFILER, REPORT, SAMPLES, step_folder
-from ..base.rng import Rng, seed_from
-from .archive import Archive
+from ..base.rng import Rng
+from .archive import Archive, load_extras
 from .display import Progress, score_table
 from .history import entry_at, read_history
 from .interrupts import Interrupts, Stopped
@@ -21,6 +20,7 @@ from .learner import MAX_SKIPPED
 from .meter import Meter
 from .solver import Card, Preparing, Scores, Solver, Stage
 from .speed import Profiler, Speedometer
+from .stages import in_stage, seed_torch
 from .stream import Stream
 from .timetable import Timetable
 from .trackers import Tracker
@@ -89,18 +89,23 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
                 *(name, start),
             )
 
-    def run_only(self, stage: str, restore: bool) -> None:
-        """Run one stage, on the best checkpoint or else the weights as built, and save nothing."""
+    def run_only(self, stage: str, restore: bool) -> tuple[int, dict[str, Any]]:
+        """Run one stage, on the best checkpoint or else the weights as built, and save nothing.
+
+        Returns the weights' step, and the stage's scores.
+        """
         step = 0
         if restore:
             step = self.archive.best(read_history(self.folder))
             self.archive.load_weights(step)
+            load_extras(self.folder, self.role, self.trained_model)
         results = self._generate(step) if stage == "generate" else self._evaluate(stage)
         if self.world.is_main:
             samples = results.pop("samples", None)
             if samples:
                 self.report(True)
             self._print_result(step, results, samples)
+        return step, results
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -193,7 +198,7 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
 
     def _update(self, speedometer: Speedometer) -> None:
         self.step += 1
-        self._seed_torch("train", self.step)
+        seed_torch(self.world, self.timetable.seed, "train", self.step)
         rng = Rng(self.timetable.seed, "train", self.step, device=self.world.device)
         with self.profiler.watching(self.step):
             self.meter.add(own := self.solver.step(self.data, rng))
@@ -212,13 +217,6 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
             metrics |= speed
         self.progress.update(self.step, metrics)
 
-    def _seed_torch(self, *key: object) -> None:
-        """Seed torch's own generator, for layers that draw from it, such as dropout."""
-        seed = seed_from(self.timetable.seed, *key, self.world.data_rank)
-        torch.default_generator.manual_seed(seed)
-        if self.world.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
-
     def _check_gradients(self) -> None:
         for role, learner in self.solver.learners.items():
             if learner.skipped >= MAX_SKIPPED:
@@ -235,15 +233,12 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
 
     @contextmanager
     def _stage(self, name: str) -> Iterator[Stage]:
-        self._seed_torch(name)
-        rng = Rng(self.timetable.seed, name, device=self.world.device)
-        # Eager, since a few passes at new shapes would not repay their compilation.
+        seed, autocast = self.timetable.seed, self.trained_model.autocast
         with (
-            torch.no_grad(),
-            torch.compiler.set_stance("force_eager"),
+            in_stage(name, seed, self.world, autocast, self.interrupts.check) as stage,
             self.interrupts.abandonable(self._is_saved),
         ):
-            yield Stage(name, rng, self.world, self.trained_model.autocast, self.interrupts.check)
+            yield stage
 
     def _is_saved(self) -> bool:
         """Whether the current step's checkpoint is complete. Its folder appears only then."""

@@ -112,6 +112,13 @@ class Preparing(Protocol):
     def prepare(self, stage: Stage) -> None: ...
 
 
+@runtime_checkable
+class Keeping(Protocol):
+    """A solver that keeps the checkpoint with the lowest of a validation score, best or not."""
+
+    keep_by: str
+
+
 class Card(Protocol):
     """The description that makes saved weights usable."""
 

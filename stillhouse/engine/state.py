@@ -72,10 +72,13 @@ def save_tensors(tensors: Mapping[str, Tensor], folder: Path, world: World) -> N
         raise OSError(str(cause.__context__ or cause)) from cause
 
 
-def load_tensors(tensors: Mapping[str, Tensor], folder: Path, world: World) -> None:
-    """Fill `tensors` in place, whatever layout saved them. Names and shapes must all match."""
+def load_tensors(
+    tensors: Mapping[str, Tensor], folder: Path, world: World, partly: bool = False
+) -> None:
+    """Fill `tensors` in place, whatever layout saved them. Unless `partly`, none may be spare."""
     saved, wanted = saved_shapes(folder), {name: t.shape for name, t in tensors.items()}
-    odd = sorted(name for name in saved | wanted if saved.get(name) != wanted.get(name))
+    names = wanted if partly else saved | wanted
+    odd = sorted(name for name in names if saved.get(name) != wanted.get(name))
     if odd:
         raise UserError(
             f"The training state in {folder.parent} does not fit this config: {len(odd)} tensors "

@@ -14,12 +14,15 @@ from ..base.layout import RECORD
 from ..base.links import PRETRAINED
 from ..base.schema import flatten, parse, plain
 from ..cards.card import Parent
+from ..config.compose import Composed
 from ..config.overrides import written
 from ..config.solvers import defaults_of
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+# Keys whose default is not how the code behaved without them, each with the value that is.
+_BEFORE = {"score.held_out": False, "final_checkpoint": "last"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,13 +84,37 @@ def changed_keys(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
 def with_later_keys(then: Record, now: Record) -> Record:
     """Complete an old record with the keys that later releases have added, at their defaults.
 
-    A new key's default is how the code behaved without it. So a run goes on as if it had always
-    had the key, and is stopped if its recipe has since given the key another value.
+    A new key's default is how the code behaved without it, but for `_BEFORE`. So a run goes on as
+    if it had always had the key, and is stopped if its recipe has since given it another value.
     """
-    defaults = flatten(defaults_of(now.config["solver"]))
+    defaults = flatten(defaults_of(now.config["solver"])) | _BEFORE
     later = {key: defaults.get(key, value) for key, value in now.config.items()}
     sampler = now.model.get("sampler", {}) | then.model.get("sampler", {})
     return replace(then, config=later | then.config, model=then.model | {"sampler": sampler})
+
+
+def recorded_config(then: Record) -> dict[str, Any]:
+    """A run's values by dotted key, with the later keys whose defaults do not describe it."""
+    known = flatten(defaults_of(then.config["solver"]))
+    return {key: value for key, value in _BEFORE.items() if key in known} | then.config
+
+
+def as_begun(run: Composed, then: Record) -> Composed:
+    """Keep a run that began before one of the keys of `_BEFORE` to how it has behaved so far.
+
+    A run that extends it behaves so too. An override of the key is a change like any other.
+    """
+    cfg, values, begun = run.cfg, run.experiment_keys, recorded_config(then)
+    for key, value in _BEFORE.items():
+        if key in values and key not in run.overrides and begun.get(key) == value:
+            cfg = _replaced(cfg, key, value)
+    return replace(run, cfg=cfg)
+
+
+def _replaced(section: Any, key: str, value: Any) -> Any:
+    name, _, rest = key.partition(".")
+    value = _replaced(getattr(section, name), rest, value) if rest else value
+    return replace(section, **{name: value})
 
 
 def changed_inputs(then: Record, now: Record) -> list[str]:

@@ -36,6 +36,7 @@ from ..engine.interrupts import Interrupts, Stopped
 from ..engine.world import World
 from ..reports.pages import RunReport
 from . import cluster, record
+from .evaluation import keep_scores
 from .extend import copy_state, find_source
 from .lock import RunLock
 from .parents import check_size, parents_of
@@ -87,7 +88,9 @@ class Job:
                     "has no checkpoint. Give the overrides it was trained with, or continue_from."
                 )
             trackers = get_trackers(run.cfg, xp.folder)
-            earlier = self.world.on_main(lambda: _earlier_commits(run.cfg, xp.folder))
+            earlier: dict[str, str] = {}
+            if then := self.world.on_main(lambda: _earlier_record(run.cfg, xp.folder)):
+                run, earlier = record.as_begun(run, then), record.commits_of(then)
             with remembering(), hub.pinning(earlier) as commits:
                 parts = self._assemble(run, name, xp.folder, commits)
                 card = self.world.on_main(lambda: _reconcile(run, parts, xp.folder, commits))
@@ -108,7 +111,9 @@ class Job:
                 )
             with hub.pinning(commits):  # for the models that load on first use
                 if run.cfg.execute_only:
-                    experiment.run_only(run.cfg.execute_only, restore=started)
+                    step, scores = experiment.run_only(run.cfg.execute_only, restore=started)
+                    if scores and run.cfg.execute_only == "evaluate" and self.world.is_main:
+                        keep_scores(run, xp.folder, step, scores)
                 else:
                     experiment.run()
 
@@ -176,13 +181,13 @@ def _check_layout(key: str, parent: Composed, ranks: int) -> None:
         ) from None
 
 
-def _earlier_commits(cfg: RunConfig, folder: Path) -> dict[str, str]:
-    """The hub's commits that this run began with, or else the run that it extends."""
+def _earlier_record(cfg: RunConfig, folder: Path) -> record.Record | None:
+    """What this run began with, or else the run that it extends."""
     if not saved_steps(folder):
         if not cfg.resume_from:
-            return {}
+            return None
         folder = find_source(cfg).run
-    return record.commits_of(record.read_record(folder))
+    return record.read_record(folder)
 
 
 def _downloaded(cfg: RunConfig, pins: Pins, commits: dict[str, str]) -> dict[str, str]:
@@ -232,7 +237,7 @@ def _compare(run: Composed, now: record.Record, folder: Path) -> record.Record:
 
 def check_finished(run: Composed, folder: Path) -> None:
     """Check that a finished run is still what its config means, before it is reused."""
-    then = record.read_record(folder)
+    run = record.as_begun(run, then := record.read_record(folder))
     with hub.pinning(record.commits_of(then)):
         parents = {
             key: saved.pin()

@@ -15,6 +15,7 @@ from ..base.finite import checked
 from ..data.batch import Dataset, no_labels
 from ..data.images import class_labels
 from ..engine.solver import Scores, Stage
+from ..metrics.denoising import denoising_loss
 from ..pipelines.latent_space import LatentSpace
 from ..reports.sample_metadata import SampleMetadata
 from ..sampling.generator import Generator
@@ -64,6 +65,8 @@ class Evaluator:
     space: LatentSpace
     splits: Mapping[str, Split]  # by stage
     shown: Preview
+    held_out: Mapping[str, Split] = field(default_factory=dict)  # by stage, for a loss
+    by_loss: bool = False  # that loss chooses the best checkpoint
     _real: dict[str, Tensor] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -80,6 +83,8 @@ class Evaluator:
 
     @property
     def best_by(self) -> str | None:
+        if self.by_loss:
+            return "loss"
         return self.scorer.best_by if self.scorer else None
 
     def scores(
@@ -93,8 +98,9 @@ class Evaluator:
 
         A `baseline`'s scores carry its name. `reference` gives features in place of the data's.
         """
+        loss = {} if baseline else self._loss(stage, generator)
         if (scorer := self.scorer) is None:
-            return {}
+            return loss
 
         def sample_and_score() -> Scores:
             fake = checked(self.features(stage, generator))
@@ -110,7 +116,22 @@ class Evaluator:
             return scorer(fake, real, labels)
 
         scores = stage.scored(sample_and_score)
-        return {f"{baseline}/{k}" if baseline else k: value for k, value in scores.items()}
+        if baseline:  # the reference's own scores come once, with the model's
+            return {f"{baseline}/{k}": value for k, value in scores.items() if "/" not in k}
+        return loss | scores
+
+    def _loss(self, stage: Stage, generator: Generator) -> Scores:
+        """The loss on held-out examples, whose noise is the same at every step."""
+        if (split := self.held_out.get(stage.name)) is None:
+            return {}
+
+        def losses(rows: range) -> Tensor:
+            x, cond, *_ = self.space.inputs(split.examples, split.examples.read(list(rows)))
+            assert isinstance(cond, Condition)
+            device, rng = stage.world.device, stage.rng.fork("loss").at(rows)
+            return denoising_loss(generator, x.to(device), cond.to(device), rng)
+
+        return {"loss": float(stage.collect(losses, len(split.examples), split.batch_size).mean())}
 
     def features(self, stage: Stage, generator: Generator) -> Tensor:
         split, scorer = self.splits[stage.name], self.scorer

@@ -90,7 +90,7 @@ def _shape_for(cfg: DenoiserRun, lead: SavedModel) -> tuple[int, ...]:
 def meta_denoisers(cfg: DenoiserRun, world: World, mode: FakeTensorMode | None) -> MetaSetup:
     unused: dict[str, Any] = {  # by an update
         "negative_prompt": None,
-        "score": replace(cfg.score, features=None),
+        "score": replace(cfg.score, features=None, held_out=False),
         "generate": replace(cfg.generate, prompts=None, prompts_file=None, frames=None),
         "dataset": replace(cfg.dataset, num_workers=0, fixed_noise=False),
     }

@@ -29,7 +29,8 @@ class TTSSolver:
     weights: Tensor  # [K], which add up to 1
     dev: Sequence[list[Document]]  # packs, whose masks never change
     evaluator: TTSEvaluator
-    best_by = None  # the loss of random masks says little of how it speaks
+    best_by: str | None = None
+    keep_by = "ce"
 
     @property
     def learners(self) -> dict[str, Learner["SpeechModel"]]:

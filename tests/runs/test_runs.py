@@ -29,6 +29,7 @@ from support import (
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from stillhouse.base.files import sha256
+from stillhouse.base.evaluations import read_evaluations
 from stillhouse.base.layout import step_folder
 from stillhouse.pipelines.latent_space import LatentSpace
 
@@ -161,7 +162,7 @@ def test_each_role_starts_from_its_own_reference(teacher, finished):
     assert card(run)["parents"].keys() == {"teacher", "student", "critic"}
 
 
-def test_execute_only_runs_one_stage_and_saves_nothing(image_args, finished, capsys):
+def test_execute_only_runs_one_stage_and_saves_only_scores(image_args, finished, capsys):
     run = shutil.copytree(finished(*image_args), folder_of(*image_args))
     shutil.rmtree(run / "samples")
     for stage in ("valid", "evaluate"):
@@ -171,6 +172,8 @@ def test_execute_only_runs_one_stage_and_saves_nothing(image_args, finished, cap
     train(*image_args, "execute_only=generate", "generate.prompts=[3,5]")
     assert {path.stem for path in (run / "samples").iterdir()} == {f"step_{card(run)['step']}"}
     assert_same_run(run, finished(*image_args))
+    (row,) = read_evaluations(run)
+    assert (row.step, row.scores) == (card(run)["step"], card(run)["scores"]["evaluate"])
     assert "execute_only" not in (run / ".argv.json").read_text()
 
 

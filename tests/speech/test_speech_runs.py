@@ -27,6 +27,7 @@ from support import (
 
 import stillhouse
 from stillhouse.base.errors import UserError
+from stillhouse.base.layout import saved_steps
 from stillhouse.base.rng import CPU
 from stillhouse.builders.solvers import assemble
 from stillhouse.cards.references import resolve
@@ -281,3 +282,13 @@ def test_a_small_model_learns_to_read_unseen_words(tmp_path):
     made = [np.load(run / f"samples/step_250/{n:03d}.npy")[0] for n in range(40)]
     asked = np.array([[ord(c) - 97 for c in word] for word in words[:40]])
     assert (made == asked).mean() > 0.95 and (made == np.roll(asked, 1, axis=0)).mean() < 0.25
+
+
+@pytest.mark.parametrize("final", ["best", "last"])
+def test_the_checkpoint_with_the_lowest_dev_loss_is_kept(codec, final):
+    argv = [*solver_arguments("tts", codec), "dataset.train.num_samples=4", "optim.ema.use=false"]
+    argv += ["optim.epochs=3", "optim.lr=3e-2", "schedule.lr_scheduler=null", "generate.every=null"]
+    run = train(*argv, "checkpoint.keep_last=1", f"final_checkpoint={final}")
+    lowest = min(history(run), key=lambda entry: entry["valid"]["ce"])["train"]["step"]
+    assert lowest < 30 and saved_steps(run) == [lowest, 30]
+    assert card(run)["step"] == (lowest if final == "best" else 30)

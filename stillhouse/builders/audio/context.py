@@ -122,7 +122,7 @@ class AudioContext(BuildContext[AudioRun]):
 
     def warn_of_changes(self, start: SavedModel | None, sampler: Mapping[str, Any]) -> None:
         """Warn if the recipe, which follows the data, samples unlike the starting model."""
-        then = start.card.sampler if start else {}
+        then = start.card.sampler if start and not self.cfg.execute_only else {}
         if changes := [f"{k} {then[k]} -> {v}" for k, v in sampler.items() if then.get(k, v) != v]:
             logger.warning(
                 "This run's settings differ from those of the model it starts from: %s. See "

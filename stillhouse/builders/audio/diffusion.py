@@ -77,6 +77,10 @@ class DiffusionRun(CodedRun):
         yield from super().rules()
         yield Rule("processor.n_bands", "processor.power_std")
 
+    def scoring_keys(self) -> Iterator[str]:
+        yield "sampler.*"
+        yield from super().scoring_keys()
+
     def fixed_by(self, family: str, config: dict[str, Any]) -> dict[str, Any]:
         sections = {
             "": {key: config[key] for key in ("sample_rate", "channels")}

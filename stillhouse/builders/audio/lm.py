@@ -74,6 +74,12 @@ class MusicGenRun(CodedRun):
         melody = self.model.melody or not self.is_fresh  # a saved model decides for itself
         yield Rule("classifier_free_guidance.melody_dropout", "model.melody", melody)
 
+    def scoring_keys(self) -> Iterator[str]:
+        wanted = any(getattr(self.evaluate.metrics, name) for name in self.METRICS)
+        generates = wanted or self.model.melody or self.datasource.kind == "tones"
+        yield from ["sampler.*"] * (generates and self.execute_only == "evaluate")
+        yield from super().scoring_keys()
+
     def downloads(self) -> list[str]:
         wanted = (
             name

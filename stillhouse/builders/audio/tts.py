@@ -206,7 +206,9 @@ def build(cfg: TTSRun, ctx: SpeechContext) -> TrainingSetup:
         prompts=cfg.generate.prompts,
         batch_size=max(scored.batch_size, ctx.world.data_size),
     )
-    solver = TTSSolver(learner, weights.to(ctx.world.device), ctx.dev_packs(), evaluator)
+    packs = ctx.dev_packs()
+    best_by = "ce" if packs and cfg.final_checkpoint == "best" else None
+    solver = TTSSolver(learner, weights.to(ctx.world.device), packs, evaluator, best_by)
     card = ctx.card(
         model_family=FAMILY,
         model_config=plain(config),

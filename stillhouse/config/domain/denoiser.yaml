@@ -19,8 +19,10 @@ vsa:  # video sparse attention, for the Wan model that the run is for
   ramp_every: 50  # after so many of that model's updates
 
 score:
-  features: pixels  # or dinov2; null scores nothing, and the last checkpoint is the best
+  features: pixels  # dinov2, or motion for clips; null scores nothing, but for held_out
   model: facebook/dinov2-small  # a hub id or a folder
+  held_out: true  # dset=videos: hold out clips for a loss, and let null features mean motion
+  max_clips: null  # generated for a score on motion; null: 8 if they are large, or else no limit
 
 datasource:
   kind: digits

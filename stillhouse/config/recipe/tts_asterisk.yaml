@@ -1,5 +1,6 @@
 # @package _global_
 # The short prompts, to be learned by heart: 24 minutes of speech are too few to learn to read from.
+final_checkpoint: last
 batch_tokens: 512
 dataset: {max_audio_duration: 1.5}
 model: {width: 128}

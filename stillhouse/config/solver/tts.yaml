@@ -46,6 +46,8 @@ sampler:
   longest_s: 30.0  # a longer text is spoken in chunks
   chunk_s: 15.0  # of at most this
 
+final_checkpoint: best  # by dev's ce; or last. The run's card names it, and both are kept
+
 generate:
   prompts: null  # texts for the samples; null: some of dev
 
