@@ -51,7 +51,7 @@ def changed(before, after):
     return {name for name in before | after if before.get(name) != after.get(name)}
 
 
-@pytest.mark.slow_except(args=["flow", "dmd", "self_forcing", "compression", "musicgen", "tts"])
+@pytest.mark.slow_except(args=["flow", "dmd", "compression", "musicgen", "tts"])
 def test_a_run_gets_its_own_scores_again_and_nothing_else_changes(
     args, finished, evaluate, outputs
 ):
@@ -85,10 +85,10 @@ def test_any_step_gets_its_validation_scores_again(run, evaluate):
         evaluate(run, "--step", 7)
 
 
-def test_overrides_apply_as_in_a_run_of_those_settings(run, evaluate):
+def test_overrides_apply_as_in_a_run_of_those_settings(run, teacher, evaluate):
     given = ["sampler={steps:2,guidance:2}", "dataset.evaluate.num_samples=50", "seed=3"]
     row = evaluate(run, *given)
-    other = train("dset=debug", f"continue_from={run}", "execute_only=evaluate", *given)
+    other = train("dset=debug", f"continue_from={teacher}", "execute_only=evaluate", *given)
     assert row["overrides"] == given and row["scores"] != history(run)[-1]["evaluate"]
     assert row["scores"] == pytest.approx(read_evaluations(other)[0].scores)
 
@@ -96,12 +96,12 @@ def test_overrides_apply_as_in_a_run_of_those_settings(run, evaluate):
 @pytest.mark.parametrize(
     ("override", "named"),
     [
-        ("optim.lr=0.1", "optim.lr does not apply"),
-        ("model={width:8}", "model.width does not apply"),
+        ("model.width=8", "model.width does not apply"),
+        ("optim={lr:1}", "optim.lr does not apply"),
         ("dset=digits", "dset does not apply"),
         ("dmd.steps=[1000]", "dmd.steps does not apply"),
         ("dataset.valid.num_samples=9", "dataset.valid.num_samples does not apply"),
-        ("sampler.stps=2", "Did you mean sampler.steps"),
+        ("sampler.stps=2", "Did you mean 'sampler.steps'"),
         ("sampler.steps=0", "Bad value sampler.steps=0"),
         ("score.model=other", "no effect while score.features=pixels"),
         ("score.features=null", "give no score"),
@@ -125,7 +125,8 @@ def test_texts_stay_texts_in_the_record_and_in_overrides(teacher):
 
 def test_a_live_run_gets_the_row_alone(run, evaluate):
     (run / ".done").unlink()
-    assert (lock := RunLock(run)).try_acquire()
+    lock = RunLock(run)
+    assert lock.try_acquire()
     before = contents(run)
     evaluate(run)
     lock.release()

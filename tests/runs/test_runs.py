@@ -28,8 +28,8 @@ from support import (
 )
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from stillhouse.base.files import sha256
 from stillhouse.base.evaluations import read_evaluations
+from stillhouse.base.files import sha256
 from stillhouse.base.layout import step_folder
 from stillhouse.pipelines.latent_space import LatentSpace
 
