@@ -126,7 +126,7 @@ class DataModelBinding:
         if tuple(model.shape) != shape and saved is self.lead:
             sizes = (list(each[1:]) for each in (model.shape, shape))
             logger.info("%s has the size %s, and runs at the data's %s.", saved.reference, *sizes)
-        if model.sparsity is not None:
+        if model.sparsity is not None and key != "resume_from":
             logger.warning("%s=%s has sparse attention, and keeps it.", key, saved.reference)
         if model.causal and (key in ("teacher", "critic") or not self.cfg.CAUSAL):
             logger.warning("%s=%s is causal, and sees all frames here.", key, saved.reference)

@@ -49,8 +49,9 @@ def with_clip_scores(
 def _announce(evaluator: Evaluator, cfg: DenoiserRun, train: Dataset, available: int) -> None:
     """Say before the first update what the run is scored on, and what it lacks."""
     stage, best_by = cfg.execute_only or "valid", evaluator.best_by
-    choice = f"The lowest {best_by} marks the best checkpoint."
-    choice = "" if cfg.execute_only else choice if best_by else "The last checkpoint is the result."
+    choice = f" The lowest {best_by} marks the best checkpoint."
+    choice = choice if best_by else " The last checkpoint is the result."
+    choice = "" if cfg.execute_only else choice
     count, held_out = len(evaluator.splits[stage].examples), evaluator.held_out.get(stage)
     score = "There is no score, which needs 2 clips."
     if evaluator.scorer:
@@ -59,7 +60,7 @@ def _announce(evaluator: Evaluator, cfg: DenoiserRun, train: Dataset, available:
     if not cfg.scores_clips:
         lacks = "no held-out loss" + " and no score" * (not evaluator.scorer)
         logger.info(
-            "This run has %s: score.held_out is false, or it began before that key. %s",
+            "This run has %s: score.held_out is false, or it began before that key.%s",
             *(lacks, choice),
         )
     elif not train.has_samples:
@@ -69,11 +70,11 @@ def _announce(evaluator: Evaluator, cfg: DenoiserRun, train: Dataset, available:
         ) * hasattr(cfg, "compare")
         score = score if evaluator.scorer else f"There is no score either.{remedy}"
         logger.warning(
-            "The data has only prompts, so there is no held-out loss. %s %s", score, choice
+            "The data has only prompts, so there is no held-out loss. %s%s", score, choice
         )
     elif held_out:
         logger.info(
-            "%d clips train, and %d held-out clips give the loss. %s %s",
+            "%d clips train, and %d held-out clips give the loss. %s%s",
             *(len(train), len(held_out.examples), score, choice),
         )
     else:
@@ -81,4 +82,4 @@ def _announce(evaluator: Evaluator, cfg: DenoiserRun, train: Dataset, available:
         if cfg.score.held_out and len(train) < ENOUGH_CLIPS:
             reason = f"{len(train)} clips are too few to hold any out (that takes {ENOUGH_CLIPS})"
         score += " It compares them with training clips." * bool(evaluator.scorer)
-        logger.warning("There is no held-out loss: %s. %s %s", reason, score, choice)
+        logger.warning("There is no held-out loss: %s. %s%s", reason, score, choice)

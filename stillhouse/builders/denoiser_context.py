@@ -193,7 +193,7 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         learner = self.learner(model, self.cfg.optim, updates)
         learner.ema = get_ema({"model": model}, self.cfg.optim.ema)
         target, by, every = astuple(self.cfg.vsa)
-        if target and by:
+        if target and by and not self.cfg.execute_only:
             if (reached := ramped(target, by, every, updates - 1)) < target:
                 logger.warning(
                     "In its %d updates, the ramp only reaches sparsity %.2f, and the model will be "

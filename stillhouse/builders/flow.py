@@ -42,7 +42,7 @@ class FlowRun(DenoiserRun):
     def __post_init__(self) -> None:
         super().__post_init__()
         guided = self.sampler.guidance not in (None, 1)
-        if guided and not self.flow.cond_dropout and not self.continue_from:
+        if guided and not self.flow.cond_dropout and self.is_fresh:
             raise ValueError(
                 f"sampler.guidance={self.sampler.guidance} needs an unconditional velocity, which "
                 "flow.cond_dropout=0 never trains. Try flow.cond_dropout=0.1."
@@ -55,7 +55,8 @@ class FlowRun(DenoiserRun):
 
     def scoring_keys(self) -> Iterator[str]:
         yield "sampler.*"
-        yield from ["negative_prompt"] * (self.sampler.guidance != 1)
+        guidance = self.sampler.guidance  # null is that of the model it starts from, or else 1
+        yield from ["negative_prompt"] * (not self.is_fresh if guidance is None else guidance != 1)
         yield from super().scoring_keys()
 
 

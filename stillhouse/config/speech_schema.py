@@ -64,7 +64,8 @@ class TTSRun(CodedRun):
 
     def scoring_keys(self) -> Iterator[str]:
         speaks = self.datasource.kind == "letters" or self.evaluate.metrics.wer
-        yield from ["sampler.*"] * (speaks and self.execute_only == "evaluate")
+        if speaks and self.execute_only == "evaluate":  # each text whole, and never in chunks
+            yield from (f"sampler.{key}" for key in vars(self.sampler) if not key.endswith("_s"))
         yield "dataset.valid.num_samples"  # for the cross-entropy, in either stage
         yield from super().scoring_keys()
 

@@ -54,7 +54,8 @@ def evaluate(reference: str, argv: Sequence[str], step: int | None) -> Result | 
     then = record.read_record(folder)
     values = _values(folder, then, saved)
     run = scoring_config(values, argv)
-    cfg, name = run.cfg, f"{run.cfg.solver} {folder.name}"
+    # As one that resumes, it takes its model from the checkpoint, and needs no earlier start.
+    cfg, name = replace(run.cfg, resume_from=str(saved.weights)), f"{run.cfg.solver} {folder.name}"
     with joined(cfg, files.outputs_dir() / "cache") as world, hub.pinning(record.commits_of(then)):
         logger.info("Scoring step %d of %s.", saved.card.step, folder)
         with remembering():
@@ -89,7 +90,7 @@ def _run_of(saved: SavedModel) -> Path:
 
 
 def _values(folder: Path, then: record.Record, saved: SavedModel) -> dict[str, Any]:
-    """A run's config by dotted key, as one that starts from `saved` and needs no earlier start."""
+    """A run's config by dotted key, with only the references that scoring `saved` needs."""
     values = record.recorded_config(then) | _executed(folder, then)
     if "critic" in values:  # no score needs it
         values["critic"] = None
@@ -100,7 +101,7 @@ def _values(folder: Path, then: record.Record, saved: SavedModel) -> dict[str, A
         beside = folder.parent / teacher.removeprefix(SIG)
         moved = teacher.startswith(SIG) and not path_of(teacher).exists() and beside.exists()
         values["teacher"] = str(beside) if moved else teacher
-    return values | {"resume_from": str(saved.weights)}
+    return values
 
 
 def _executed(folder: Path, then: record.Record) -> dict[str, Any]:

@@ -104,6 +104,7 @@ def test_overrides_apply_as_in_a_run_of_those_settings(run, teacher, evaluate):
         ("sampler.stps=2", "Did you mean 'sampler.steps'"),
         ("sampler.steps=0", "Bad value sampler.steps=0"),
         ("score.model=other", "no effect while score.features=pixels"),
+        ("negative_prompt=blurry", "negative_prompt does not apply"),
         ("score.features=null", "give no score"),
         ("score.features=motion", "needs videos"),
         ("execute_only=generate", "give scores"),
@@ -115,6 +116,14 @@ def test_an_override_that_cannot_apply_is_refused(run, evaluate, override, named
     with pytest.raises(UserError, match=named):
         evaluate(run, override)
     assert contents(run) == before
+
+
+def test_adapters_outlive_their_base_and_keep_its_guidance(teacher, evaluate, tmp_path):
+    base = shutil.copytree(teacher, tmp_path / "base")
+    tuning = ["lora.rank=1", "flow.cond_dropout=0", "sampler={guidance:2,steps:2}"]
+    run = train("dset=debug", f"continue_from={base}", "optim.max_updates=2", *tuning)
+    shutil.rmtree(base)
+    assert evaluate(run)["scores"] == pytest.approx(history(run)[-1]["evaluate"])
 
 
 def test_texts_stay_texts_in_the_record_and_in_overrides(teacher):
