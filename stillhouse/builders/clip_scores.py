@@ -32,15 +32,14 @@ def with_clip_scores(
         evaluator = replace(evaluator, splits=splits)
     if cfg.scores_clips and train.has_samples:
         held_out = {n: s for n, s in batched.items() if not overlap(train, s.examples)}
-        enough = all(len(splits[name].examples) > 1 for name in _STAGES)
-        # A student's loss may rise as its samples improve.
-        taught, scorer = "teacher" in cfg.REFERENCES, evaluator.scorer
-        evaluator = replace(
-            evaluator,
-            scorer=scorer or (ClipScorer() if enough else None),
-            held_out=held_out,
-            by_loss="valid" in held_out and not (taught or scorer),
-        )
+        evaluator = replace(evaluator, held_out=held_out)
+        if not evaluator.scorer:  # one that the config names also chooses the checkpoint
+            if all(len(splits[name].examples) > 1 for name in _STAGES):
+                evaluator.scorer = ClipScorer()
+            if "valid" not in held_out:
+                evaluator.chooser = None
+            elif "teacher" not in cfg.REFERENCES:  # a student's loss may rise as it improves
+                evaluator.chooser = "loss"
     if cfg.data_kind.holds_out_clips and cfg.execute_only != "generate":
         _announce(evaluator, cfg, train, len(batched[cfg.execute_only or "valid"].examples))
     return evaluator

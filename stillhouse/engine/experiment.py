@@ -163,11 +163,15 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
                     "best_by=%r is no score, so the last checkpoint counts as best.", name
                 )
             last, every = self.step == self.timetable.total_updates, self.timetable.generate_every
-            if not last and every and self.step % (every * self.timetable.updates_per_epoch) == 0:
+            due = every and self.step % (every * self.timetable.updates_per_epoch) == 0
+            if due and not last:
                 entry["generate"] = self.run_stage("generate", self._generate, self.step)
         self.archive.finish_saving()
         if last:  # training is over, so the best weights may replace the live ones
             best = self.world.on_main(lambda: self.archive.best([*self.history, entry]))
+            if due and best != self.step and self.timetable.keep_rendered:
+                with self.trained_model.for_inference():  # so that people can choose by eye
+                    self._generate(self.step)
             self.archive.load_weights(best)
             entry["evaluate"] = self.run_stage("evaluate", self._evaluate, "evaluate")
             entry["generate"] = self.run_stage("generate", self._generate, best)

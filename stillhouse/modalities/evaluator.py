@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 import torch
 from torch import Tensor
@@ -66,7 +66,7 @@ class Evaluator:
     splits: Mapping[str, Split]  # by stage
     shown: Preview
     held_out: Mapping[str, Split] = field(default_factory=dict)  # by stage, for a loss
-    by_loss: bool = False  # that loss chooses the best checkpoint
+    chooser: Literal["scorer", "loss"] | None = "scorer"  # of the best checkpoint
     _real: dict[str, Tensor] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -83,9 +83,9 @@ class Evaluator:
 
     @property
     def best_by(self) -> str | None:
-        if self.by_loss:
-            return "loss"
-        return self.scorer.best_by if self.scorer else None
+        if self.chooser == "scorer":
+            return self.scorer.best_by if self.scorer else None
+        return self.chooser
 
     def scores(
         self,

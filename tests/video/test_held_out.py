@@ -13,7 +13,7 @@ from support import assert_same_run, card, folder_of, history, train
 
 from stillhouse.base.condition import Condition
 from stillhouse.base.errors import UserError
-from stillhouse.base.layout import step_folder
+from stillhouse.base.layout import saved_steps, step_folder
 from stillhouse.base.rng import Rng
 from stillhouse.builders import clip_scores
 from stillhouse.builders.datasets import get_datasets
@@ -123,6 +123,12 @@ def test_a_run_has_a_loss_and_a_score_that_choose_its_checkpoint(solver, data, t
     assert scores == pytest.approx(history(run)[-1]["evaluate"], rel=1e-5)
 
 
+def test_the_last_step_is_rendered_although_an_earlier_one_is_best(data):
+    run = train(*data, *SMALL, "optim.lr=3", "generate.every=1")
+    assert card(run)["step"] == 2 and history(run)[-1]["generate"]["samples"] == "samples/step_2"
+    assert saved_steps(run, "samples") == [2, 4]
+
+
 def test_what_a_run_lacks_is_said_as_it_is_built(data, tuned, wan, tmp_path, caplog):
     def said(*argv):
         caplog.clear()
@@ -131,11 +137,11 @@ def test_what_a_run_lacks_is_said_as_it_is_built(data, tuned, wan, tmp_path, cap
 
     few, one = (write_rows(tmp_path / f"{n}.parquet", n) for n in (7, 1))
     best_by, text = said(*BRIEF, *SMALL, f"datasource.train={few}")
-    assert best_by == "fd" and "no held-out loss: 7 clips are too few" in text
+    assert best_by is None and "no held-out loss: 7 clips are too few" in text
     best_by, text = said(*BRIEF, *SMALL, f"datasource.train={one}")
     assert best_by is None and "There is no score" in text and "The last checkpoint" in text
     best_by, text = said(*data, *SMALL, data[-1].replace(".train", ".valid"))
-    assert best_by == "fd" and "the valid split's clips are trained on" in text
+    assert best_by is None and "the valid split's clips are trained on" in text
     (prompts := tmp_path / "prompts.txt").write_text("a cat\na dog\n")
     taught = [*BRIEF, "solver=dmd", f"teacher={wan}", f"datasource.train={prompts}"]
     best_by, text = said(*taught)
