@@ -169,7 +169,8 @@ def overlap(a: Dataset, b: Dataset) -> bool:
     def unwrapped(data: Dataset) -> tuple[Dataset, Tensor]:
         indices = torch.arange(len(data))
         while isinstance(data, View):
-            data, indices = data.source, data.indices[indices]
+            indices = data.indices[indices]
+            data = data.source
         return data, indices
 
     (source, ours), (other, theirs) = unwrapped(a), unwrapped(b)

@@ -51,7 +51,7 @@ def changed(before, after):
     return {name for name in before | after if before.get(name) != after.get(name)}
 
 
-@pytest.mark.slow_except(args=["flow", "dmd", "compression", "musicgen", "tts"])
+@pytest.mark.slow_except(args=["flow", "dmd", "musicgen"])
 def test_a_run_gets_its_own_scores_again_and_nothing_else_changes(
     args, finished, evaluate, outputs
 ):
