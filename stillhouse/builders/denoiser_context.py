@@ -53,7 +53,7 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         self.binding = DataModelBinding(self.datasets["train"], cfg, lead, world.device)
         self.space = self.binding.space
         self._sources = {key: self.binding.saved(key, saved) for key, saved in self.named.items()}
-        self.evaluator = get_evaluator(cfg, self.datasets, self.binding)
+        self.evaluator = get_evaluator(cfg, self.datasets, self.binding, world.data_size)
         guided = [self.named["teacher"]] if "teacher" in self.named else self.named.values()
         cards = (saved.card for saved in guided)
         self.prompts = Prompts.of(cfg.negative_prompt, self.datasets["train"], cards, self.space)
@@ -109,7 +109,7 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         )
         cache = None
         if cfg.compare.against == "teacher":
-            prompts = self.datasets["evaluate"], self.prompts.negative_prompt
+            prompts = self.evaluator.splits["evaluate"].examples, self.prompts.negative_prompt
             source = self.source("teacher")
             cache = self.world.on_main(
                 lambda: teacher_cache(cfg, source, teacher.sampler, *prompts)
@@ -200,7 +200,7 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         learner = self.learner(model, self.cfg.optim, updates)
         learner.ema = get_ema({"model": model}, self.cfg.optim.ema)
         target, by, every = astuple(self.cfg.vsa)
-        if target and by:
+        if target and by and not self.cfg.execute_only:
             if (reached := ramped(target, by, every, updates - 1)) < target:
                 logger.warning(
                     "In its %d updates, the ramp only reaches sparsity %.2f, and the model will be "

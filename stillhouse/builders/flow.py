@@ -42,7 +42,7 @@ class FlowRun(DenoiserRun):
     def __post_init__(self) -> None:
         super().__post_init__()
         guided = self.sampler.guidance not in (None, 1)
-        if guided and not self.flow.cond_dropout and not self.continue_from:
+        if guided and not self.flow.cond_dropout and self.is_fresh:
             raise ValueError(
                 f"sampler.guidance={self.sampler.guidance} needs an unconditional velocity, which "
                 "flow.cond_dropout=0 never trains. Try flow.cond_dropout=0.1."
@@ -52,6 +52,12 @@ class FlowRun(DenoiserRun):
         yield from super().rules()
         yield Rule("flow.times flow.shift", "dataset.fixed_noise", not self.dataset.fixed_noise)
         yield Rule("flow.times flow.shift", "datasource.kind", not self.data_kind.brings_noise)
+
+    def scoring_keys(self) -> Iterator[str]:
+        yield "sampler.*"
+        guidance = self.sampler.guidance  # null is that of the model it starts from, or else 1
+        yield from ["negative_prompt"] * (not self.is_fresh if guidance is None else guidance != 1)
+        yield from super().scoring_keys()
 
 
 @register_solver("flow", FlowRun)
