@@ -1,6 +1,5 @@
 """A run's `scores.jsonl`: one row for each evaluation after training."""
 
-import codecs
 import fcntl
 import json
 import logging
@@ -32,7 +31,7 @@ class Evaluation:
     scores: dict[str, float | None]  # a baseline's are `baseline/score`
 
     def as_json(self) -> str:
-        """One line of strict JSON, with null for a score that is not finite."""
+        """One line of strict JSON in ASCII, with null for a score that is not finite."""
         return json.dumps(files.finite(plain(self)))
 
     def append_to(self, run: Path) -> None:
@@ -69,11 +68,9 @@ def read_evaluations(run: Path) -> list[Evaluation]:
 
 def _whole_rows(data: bytes, path: Path) -> tuple[str, bool]:
     """The text of a file's whole rows, each with its newline, and whether a part of one follows."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        data = reading.decoded(data, path).encode()
-    end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+    whole, newline, rest = reading.decoded(data, path).rpartition("\n")
     try:
-        json.loads(data[end:])  # an editor may save a whole row with no newline
+        json.loads(rest)  # an editor may save a whole row with no newline
     except (ValueError, RecursionError):
-        return reading.decoded(data[:end], path), bool(data[end:].strip())
-    return reading.decoded(data + b"\n", path), False
+        return whole + newline, bool(rest.strip())
+    return f"{whole}{newline}{rest}\n", False

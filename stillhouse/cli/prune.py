@@ -6,11 +6,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ..base.errors import UserError, nearest
-from ..base.layout import CHECKPOINTS, RECORD, saved_steps, step_folder
+from ..base.layout import ARGUMENTS, CHECKPOINTS, RECORD, saved_steps, step_folder
 from ..base.links import SIG
 from ..cards.references import path_of
 from ..engine.checkpoints import TENSORS, drop_state, weights_are_sound
-from ..launch.catalog import ARGUMENTS, Entry, read_entry, run_folders, size_in_words, size_of
+from ..launch.catalog import Entry, read_entry, run_folders, size_in_words, size_of
 from ..launch.lock import RunLock
 
 _REFUSALS = {

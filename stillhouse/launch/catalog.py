@@ -13,10 +13,8 @@ import yaml
 from ..base import files, reading
 from ..base.errors import UserError
 from ..base.evaluations import Evaluation, read_evaluations
-from ..base.layout import CARD, DONE, RECORD, saved_steps
+from ..base.layout import ARGUMENTS, CARD, DONE, RECORD, saved_steps
 from .lock import RunLock
-
-ARGUMENTS = ".argv.json"  # Dora's, there from the moment that a run is submitted
 
 # Parsing a whole card, with its types, would take longer than all else that is read of a run.
 _CARD_SECTIONS = re.compile(r"^(?:step|scores):.*(?:\n(?:[ \t#].*|$))*", re.MULTILINE)

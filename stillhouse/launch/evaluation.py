@@ -10,7 +10,7 @@ from typing import Any
 from ..base import files, hub, reading
 from ..base.errors import UserError
 from ..base.evaluations import Evaluation, now
-from ..base.layout import CHECKPOINTS, RECORD, RENDERED
+from ..base.layout import ARGUMENTS, CHECKPOINTS, RECORD, RENDERED
 from ..base.links import SIG
 from ..base.once import remembering
 from ..base.schema import flatten, plain
@@ -33,7 +33,6 @@ from .processes import joined
 
 logger = logging.getLogger(__name__)
 
-_ARGUMENTS = ".argv.json"  # Dora's
 _MEASURES = ("evaluate.metrics.*", "metrics.*")
 # Keys that a run's record leaves out, and that its scores or their memory depend on.
 _EXECUTED = (*_MEASURES, "tf32", "cache.path", "offload.frozen", "dataset.generate.*")
@@ -108,7 +107,7 @@ def _executed(folder: Path, then: record.Record) -> dict[str, Any]:
     """The settings that no record holds: from the run's last command, or else from its groups."""
     commands = [[f"{key}={then.settings[key]}" for key in GROUPS if key in then.settings]]
     with suppress(UserError):
-        commands.insert(0, list(map(str, reading.read_json(folder / _ARGUMENTS))))
+        commands.insert(0, list(map(str, reading.read_json(folder / ARGUMENTS))))
     for argv in commands:
         with suppress(UserError):  # such as for a recipe of another $STILLHOUSE_HOME
             values = flatten(plain(compose(argv).cfg))

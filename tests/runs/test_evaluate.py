@@ -183,7 +183,7 @@ def test_the_stored_sample_opens():
 
 
 def test_a_row_that_is_cut_anywhere_is_passed_over_and_then_replaced(tmp_path):
-    line = ROW.as_json().replace("seed", "Bär").encode()
+    line = replace(ROW, overrides=("negative_prompt=Bär",)).as_json().encode()
     for length in range(len(line)):
         (tmp_path / "scores.jsonl").write_bytes(f"{ROW.as_json()}\n".encode() + line[:length])
         assert read_evaluations(tmp_path) == [ROW]

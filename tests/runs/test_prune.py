@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 from support import SHORT, assert_identical, last_checkpoint, train
 
 import stillhouse
@@ -62,6 +63,9 @@ def test_a_pruned_run_is_still_finished_but_cannot_go_on(run, prune, capsys):
     card = (run / "model_card.yaml").read_text()
     assert train(*arguments(run)) == run and "fd" in capsys.readouterr().out
     assert (run / "model_card.yaml").read_text() == card and not list(run.glob("*/damaged*"))
+    app(["evaluate", str(run), "--json"], standalone_mode=False)
+    scores = json.loads(capsys.readouterr().out)["scores"]
+    assert scores == pytest.approx(yaml.safe_load(card)["scores"]["evaluate"])
     with pytest.raises(UserError, match="`stillhouse prune` deleted it"):
         train(*arguments(run), f"resume_from={run}", "optim.epochs=3")
     (run / "history.json").unlink()
