@@ -29,21 +29,25 @@ EXTRAS = {
     ],
     "visqol": ["visqol-python>=3.8,<4"],  # apart, since its libsvm needs a C++ compiler
     "higgs": ["torchaudio>=2.11"],  # apart, since its build must suit torch's
+    "fid": ["torch-fidelity>=0.4,<1"],  # apart, since its torchvision's build must suit torch's
     "wandb": ["wandb>=0.19,<1"],
     "dev": [
         "hypothesis>=6",
         "import-linter>=2",
         "mypy>=1.15",
         "playwright>=1.50",
+        "prdc>=0.2",
         "psutil>=5",
         "pytest>=8",
         "pytest-xdist>=3",
         "ruff>=0.11",
+        "torchmetrics>=1.6",
         "types-PyYAML",
         "webdataset>=1",
     ],
 }
-EXTRAS["all"] = sorted({need for name in EXTRAS.keys() - {"dev", "higgs"} for need in EXTRAS[name]})
+APART = {"dev", "fid", "higgs"}
+EXTRAS["all"] = sorted({need for name in EXTRAS.keys() - APART for need in EXTRAS[name]})
 
 setup(
     name="stillhouse",

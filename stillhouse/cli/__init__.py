@@ -194,6 +194,43 @@ def export(
 
 
 @app.command()
+def score(
+    folder: Annotated[Path, typer.Argument(help="Pictures, clips or sounds, at any depth.")],
+    against: Annotated[Path, typer.Option(help="A folder of real ones, or prepared data.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    features: Annotated[
+        str | None,
+        typer.Option(
+            help="A model's hub id or folder, or Inception's weights file for FID. "
+            "Default: DINOv2, or Whisper for sounds."
+        ),
+    ] = None,
+    captions: Annotated[
+        str | None, typer.Option(help="As for `prepare`. Default: samples.jsonl, or what is there.")
+    ] = None,
+    clip_model: Annotated[str | None, typer.Option(help="For CLIP score, or `none`.")] = None,
+    asr_model: Annotated[
+        str | None, typer.Option(help="A Whisper for word errors, or `none`.")
+    ] = None,
+    speaker_model: Annotated[
+        str | None, typer.Option(help="An x-vector model for speaker similarity, or `none`.")
+    ] = None,
+    fps: Annotated[
+        float | None,
+        typer.Option(min=0.01, max=1000, help="Clips. Default: the slower folder's usual rate."),
+    ] = None,
+    device: str = "auto",
+) -> None:
+    """Score any pictures, clips or sounds against real ones."""
+    from .score import print_scores
+
+    models = {"clip_model": clip_model, "asr_model": asr_model, "speaker_model": speaker_model}
+    print_scores(
+        folder, against, as_json, device, features=features, captions=captions, fps=fps, **models
+    )
+
+
+@app.command()
 def fetch(overrides: Overrides = None) -> None:
     """Download every model that a run needs, for offline nodes."""
     from ..config.compose import compose

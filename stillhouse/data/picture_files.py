@@ -21,17 +21,20 @@ class Picture(NamedTuple):
     cropped: float  # the share of its area that was cut away
 
 
-def read_picture(path: Path, size: int, pad: bool) -> Picture:
+def read_picture(path: Path, size: int, pad: bool, enlarge: bool = True) -> Picture:
     """Read a picture in sRGB: upright, on white, and centre-cropped or padded with white.
 
+    Without `enlarge`, the square is at most as large as the picture's shorter side.
     Raises ValueError if it is too large or its colours cannot be converted, and Pillow's own
     errors if it cannot be decoded.
     """
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image, square = _upright_rgb(path), (size, size)
+            image = _upright_rgb(path)
     except Image.DecompressionBombError:
         raise ValueError(TOO_LARGE) from None
+    side = size if enlarge else min(size, *image.size)
+    square = (side, side)
     cropped = 0.0 if pad else cropped_share(image.size, square)
     if pad:
         image = ImageOps.pad(image, square, Image.Resampling.LANCZOS, "white")

@@ -75,6 +75,34 @@ def read_clip(path: Path, frames: int, fps: float, size: tuple[int, int], pad: b
     return Clip(pixels, slowed, cropped, trimmed_s, tone_mapped)
 
 
+class Timing(NamedTuple):
+    fps: float | None  # None for a single frame
+    span_s: float  # from the first frame's time to the last's
+
+
+def read_timing(path: Path) -> Timing:
+    """Measure a video by its packets, which are not decoded. Raises ValueError if cut short."""
+    with _opened(path) as container:
+        if not container.streams.video:
+            raise ValueError("it has no video")
+        stream = container.streams.video[0]
+        stated = float(stream.guessed_rate or stream.average_rate or 1)
+        claimed_s, times, end_s = _duration_s(container, stream), list[float](), 0.0
+        for packet in container.demux(stream):
+            if packet.size and not packet.is_discard:
+                unit = float(packet.time_base)
+                times.append(len(times) / stated if packet.pts is None else packet.pts * unit)
+                end_s = max(end_s, times[-1] + max((packet.duration or 0) * unit, 1 / stated))
+    if not times:
+        raise ValueError("it has no frame that can be decoded")
+    if claimed_s > end_s + _SLACK_S:
+        raise ValueError(f"it is cut short, at {end_s:.2f} s of {claimed_s:.2f} s")
+    if not (span_s := max(times) - min(times)):
+        return Timing(None, 0.0)
+    measured = (len(times) - 1) / span_s  # which rounded times make inexact
+    return Timing(stated if abs(measured / stated - 1) < 0.05 else measured, span_s)
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     with path.open("rb") as file, need("av").open(file, metadata_errors="ignore") as container:

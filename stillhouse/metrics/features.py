@@ -9,7 +9,7 @@ from torch import Tensor
 from .distances import coverage, frechet_distance, kernel_distance, match
 
 _SIZE = 224
-_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
+IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _BATCH_SIZE = 16
 
 
@@ -35,7 +35,9 @@ class FeatureScorer:
 
 def dinov2_features(model: torch.nn.Module, images: Tensor) -> Tensor:
     """The class token of the whole image at 224 pixels (Stein et al., 2023, arXiv:2306.04675)."""
-    mean, deviation = (images.new_tensor(v).view(3, 1, 1) for v in (_MEAN, _DEVIATION))
+    mean, deviation = (
+        images.new_tensor(v).view(3, 1, 1) for v in (IMAGENET_MEAN, IMAGENET_DEVIATION)
+    )
     features = []
     for batch in images.split(_BATCH_SIZE):
         batch = F.interpolate((batch + 1) / 2, _SIZE, mode="bicubic", antialias=True).clamp(0, 1)
