@@ -46,8 +46,10 @@ def read_clip(path: Path, frames: int, fps: float, size: tuple[int, int], pad: b
         aspect = float(stream.sample_aspect_ratio or 1)
         claimed_s, is_stated = _duration_s(container, stream), stream.duration is not None
         times, images = list[float](), list[np.ndarray]()
+        # AVI stamps frames in the order of decoding, in which B-frames are not shown.
+        reordered = container.format.name == "avi" and stream.codec_context.has_b_frames
         for frame in container.decode(stream):
-            times.append(len(times) * period if frame.time is None else frame.time)
+            times.append(len(times) * period if reordered or frame.time is None else frame.time)
             if not images:
                 check_colours(frame, stream.codec_context.codec_tag)
             image, tone_mapped = _upright(frame, aspect, 2 * max(size)), is_hdr(frame)
