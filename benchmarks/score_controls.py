@@ -26,7 +26,7 @@ from stillhouse.data.audio import asterisk
 from stillhouse.data.video_files import read_clip, read_timing
 from stillhouse.pipelines.movies import write_mp4
 
-PICTURES, CLIPS, SOUNDS = 300, 96, 50
+PICTURES, CLIPS, SOUNDS = 200, 96, 40
 FPS, FRAMES, SIDE = 8, 8, 64
 
 

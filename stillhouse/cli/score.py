@@ -19,6 +19,7 @@ from ..scoring.sounds import score_sounds
 
 FORMAT_VERSION = 1
 
+_NAMED = 10  # unreadable files, in a warning
 _KINDS = {  # each kind's scoring, and the flags that it takes beside --features and --captions
     "pictures": (score_pictures, ("clip_model",)),
     "clips": (score_clips, ("clip_model", "fps")),
@@ -74,9 +75,10 @@ def _warn_of_contents(kind: str, fake: Folder, real: Folder, result: Result) -> 
 
 def _warn_of_unreadable(side: Folder, result: Result) -> None:
     if named := [f"{name} ({reason})" for name, reason in side.unreadable.items()]:
+        rest = f", and {len(named) - _NAMED:,} more that --json lists" * (len(named) > _NAMED)
         result.warn(
             f"Skipped {len(named):,} of {len(side.samples):,} files in {side.path}, which cannot "
-            f"be read: {some_of(named)}."
+            f"be read: {', '.join(named[:_NAMED])}{rest}."
         )
 
 

@@ -35,6 +35,7 @@ class MeanCepstrum:
 
     def __call__(self, wav: Tensor, sample_rate: int) -> Tensor:
         mono = converted(wav.float(), sample_rate, _RATE, 1)
+        mono = F.pad(mono, (0, max(_BANDS.n_fft - mono.shape[1], 0)))
         mono = mono / mono.abs().max().clamp_min(1e-8)
         power = _BANDS.power(mono[None], _BANDS.n_fft, _BANDS.hop_length, _BANDS.n_fft)[0]
         loud = power.sum(dim=0) >= _LOUD * power.sum(dim=0).max()

@@ -120,7 +120,12 @@ def _inception(path: Path, device: torch.device) -> Inception:
     # The library's own loading would run whatever code the file names, so it gets a clean copy.
     torch.save(read_tensors(path), weights := io.BytesIO())
     weights.seek(0)
-    network = need("torch_fidelity").FeatureExtractorInceptionV3
+    try:
+        network = need("torch_fidelity").FeatureExtractorInceptionV3
+    except RuntimeError as error:
+        raise UserError(
+            f"Cannot import torch-fidelity ({error}). Install a torchvision that suits your torch."
+        ) from None
     try:
         return Inception(network("inception-v3-compat", ["2048"], weights).to(device))
     except RuntimeError:

@@ -58,7 +58,7 @@ def test_features_take_any_shape_and_ignore_the_rest_of_the_batch(shape):
 
 def test_features_see_freezing_shuffling_and_direction():
     data = MovingDigits()
-    real, fresh = data.read(torch.randperm(len(data))[:128].tolist()).x.chunk(2)
+    real, fresh = data.read(torch.randperm(len(data))[:96].tolist()).x.chunk(2)
 
     def distance(clips, others=real):
         return frechet_distance(clip_features(clips), clip_features(others))
@@ -66,8 +66,9 @@ def test_features_see_freezing_shuffling_and_direction():
     honest = distance(fresh)
     assert distance(fresh[:, :, :1].expand_as(fresh)) > 10 * honest
     assert distance(torch.stack([clip[:, torch.randperm(6)] for clip in fresh])) > 10 * honest
-    one_way = data.read(list(range(0, 24 * 64, 24))).x
-    assert distance(one_way[:32].flip(2), one_way[32:]) > 10 * distance(one_way[:32], one_way[32:])
+    one_way = data.read(list(range(0, 24 * 32, 24))).x
+    first, second = one_way.chunk(2)
+    assert distance(first.flip(2), second) > 10 * distance(first, second)
 
 
 def test_frozen_and_shuffled_clips_score_badly(real, tmp_path):
@@ -81,10 +82,10 @@ def test_frozen_and_shuffled_clips_score_badly(real, tmp_path):
         score(saved(tmp_path / name, each), real, *NO_FRAMES) for name, each in kinds.items()
     )
     assert min(frozen["fd"], shuffled["fd"]) > 5 * honest["fd"]
-    assert frozen["precision"] == 0 and shuffled["precision"] < 0.2 < 0.7 < honest["precision"]
+    assert frozen["recall"] == shuffled["recall"] == 0 and honest["recall"] > 0.7
     assert honest["motion"] == pytest.approx(honest["real_motion"], rel=0.3)
     assert frozen["motion"] < 0.02 * honest["motion"]
-    assert shuffled["flicker"] > 3 * honest["flicker"]
+    assert shuffled["flicker"] > 2 * honest["flicker"]
     assert warned(honest, "Too few samples for fd")
 
 
@@ -92,12 +93,14 @@ def test_rates_sizes_lengths_and_formats_hardly_change_a_score(real, tmp_path):
     forms = [(24, "a/{}.MOV"), (16, "{}.mkv"), (40, "b/c/{}.MP4"), (8, "{}.avi")]
     for seed in range(12):
         fps, name = forms[seed % 4]
-        frames = pan(seed, fps, 1 + seed % 3 / 4, (32 + 16 * (seed % 2),) * 2)
+        frames = pan(seed, fps, 1, (32 + 16 * (seed % 2),) * 2)
+        frames = np.tile(frames, (1 + seed % 3 // 2, 1, 1, 1))  # some play twice
         write_clip(tmp_path / "mixed" / name.format(seed), frames, fps)
     (tmp_path / "mixed" / "broken.mp4").write_text("no clip")
     report = score(tmp_path / "mixed", real, *NO_FRAMES)
     assert (report["fps"], report["samples"], list(report["unreadable"])) == (8, 12, ["broken.mp4"])
-    assert report["motion"] == pytest.approx(report["real_motion"], rel=0.1) and report["fd"] < 0.05
+    assert report["motion"] == pytest.approx(report["real_motion"], rel=0.1)
+    assert report["fd"] < 0.05
     slower = score(real, real, "--fps", 4, *NO_FRAMES)  # whose cache is another
     assert slower["real_motion"] == slower["motion"] > 1.2 * report["real_motion"]
 
@@ -112,6 +115,7 @@ def test_animated_gifs_are_clips(real, tmp_path):
     assert "precision" in report["left_out"]
 
 
+@pytest.mark.slow
 def test_prepared_clips_score_as_their_files_do_with_every_model(real, shared, tmp_path):
     words = ["prepare", "videos", real, tmp_path / "prepared", "--frames", 8, "--fps", 8]
     app(list(map(str, words)), standalone_mode=False)

@@ -108,7 +108,7 @@ def test_collapse_loses_recall_and_keeps_precision(tiny, fake, real, tmp_path):
 
 @pytest.mark.hub
 @pytest.mark.slow
-def test_the_default_model_ranks_blur_and_noise_below_other_real_pictures(fake, real, tmp_path):
+def test_the_default_model_ranks_blurred_pictures_below_other_real_pictures(fake, real, tmp_path):
     blurred = [picture.filter(ImageFilter.GaussianBlur(3)) for picture in crops(24, 1)]
     honest, worse = score(fake, real), score(saved(tmp_path / "blurred", blurred), real)
     assert honest["features"] == "facebook/dinov2-small"

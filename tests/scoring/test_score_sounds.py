@@ -106,6 +106,14 @@ def test_pairs_are_found_across_formats_rates_and_folders(whisper, real, tmp_pat
     assert warned(report, "to pair with: other.MP3") and warned(report, "differ in length", "2.wav")
 
 
+def test_silence_and_the_briefest_sounds_are_scored(whisper, real, shared, tmp_path):
+    fake = saved(tmp_path / "fake", [np.zeros(RATE), np.ones(1), sine(500, 0.002, RATE)])
+    write_listing(fake, [{"file": f"{n}.wav", "voice": f"{2 - n}.wav"} for n in range(3)])
+    report = score(fake, real, "--speaker-model", shared("tiny x-vectors", write_x_vectors))
+    assert report["samples"] == report["counts"]["speaker_similarity"] == 3
+    assert report["sisnr"] < -40 and None not in report.values()
+
+
 def test_prepared_sounds_score_as_their_files_do(whisper, real, tmp_path):
     fake = saved(tmp_path / "fake", [noisy(voice(120, 900), 0.01)], "sample {}.wav")
     app(["prepare", "audio", str(real), str(tmp_path / "prepared")], standalone_mode=False)
