@@ -64,6 +64,7 @@ reproduce: install
 	$(BIN)/python benchmarks/default_run.py
 	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.published
+	$(BIN)/python -m benchmarks.score_controls $(if $(VIDEOS),--videos "$(VIDEOS)")
 	OMP_NUM_THREADS=1 $(BIN)/python tests/soak.py --kills 50
 	$(BIN)/pytest -q -s -k released_cifar
 	OMP_NUM_THREADS=1 $(BIN)/stillhouse grid digits --local
