@@ -67,4 +67,4 @@ def _mean(x: Tensor) -> Tensor:
 
 def _resized(clips: Tensor, side: int) -> Tensor:
     planes = F.interpolate(clips.float().flatten(1, 2), side, mode="bilinear", antialias=True)
-    return planes.unflatten(1, clips.shape[1:3])
+    return planes.reshape(*clips.shape[:3], side, side)

@@ -70,7 +70,7 @@ def score_clips(fake: Folder, real: Folder, options: Options, result: Result) ->
 def _usual_fps(folder: Folder) -> float | None:
     if folder.prepared:
         return folder.prepared.fps
-    rates = []
+    rates: list[float] = []
     for sample in folder.samples[:: math.ceil(len(folder.samples) / _PROBED)]:
         with suppress(Exception):  # it is named, with the reason, when it is read
             rates += filter(None, [read_timing(sample.path).fps])
