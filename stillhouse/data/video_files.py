@@ -46,8 +46,10 @@ def read_clip(path: Path, frames: int, fps: float, size: tuple[int, int], pad: b
         aspect = float(stream.sample_aspect_ratio or 1)
         claimed_s, is_stated = _duration_s(container, stream), stream.duration is not None
         times, images = list[float](), list[np.ndarray]()
+        # AVI stamps frames in the order of decoding, in which B-frames are not shown.
+        reordered = container.format.name == "avi" and stream.codec_context.has_b_frames
         for frame in container.decode(stream):
-            times.append(len(times) * period if frame.time is None else frame.time)
+            times.append(len(times) * period if reordered or frame.time is None else frame.time)
             if not images:
                 check_colours(frame, stream.codec_context.codec_tag)
             image, tone_mapped = _upright(frame, aspect, 2 * max(size)), is_hdr(frame)
@@ -73,6 +75,34 @@ def read_clip(path: Path, frames: int, fps: float, size: tuple[int, int], pad: b
     pixels = torch.from_numpy(np.stack([images[i] for i in chosen])).permute(3, 0, 1, 2)
     cropped = 0.0 if pad else cropped_share(image.size, size[::-1])
     return Clip(pixels, slowed, cropped, trimmed_s, tone_mapped)
+
+
+class Timing(NamedTuple):
+    fps: float | None  # None for a single frame
+    span_s: float  # from the first frame's time to the last's
+
+
+def read_timing(path: Path) -> Timing:
+    """Measure a video by its packets, which are not decoded. Raises ValueError if cut short."""
+    with _opened(path) as container:
+        if not container.streams.video:
+            raise ValueError("it has no video")
+        stream = container.streams.video[0]
+        stated = float(stream.guessed_rate or stream.average_rate or 1)
+        claimed_s, times, end_s = _duration_s(container, stream), list[float](), 0.0
+        for packet in container.demux(stream):
+            if packet.size and not packet.is_discard:
+                unit = float(packet.time_base)
+                times.append(len(times) / stated if packet.pts is None else packet.pts * unit)
+                end_s = max(end_s, times[-1] + max((packet.duration or 0) * unit, 1 / stated))
+    if not times:
+        raise ValueError("it has no frame that can be decoded")
+    if claimed_s > end_s + _SLACK_S:
+        raise ValueError(f"it is cut short, at {end_s:.2f} s of {claimed_s:.2f} s")
+    if not (span_s := max(times) - min(times)):
+        return Timing(None, 0.0)
+    measured = (len(times) - 1) / span_s  # which rounded times make inexact
+    return Timing(stated if abs(measured / stated - 1) < 0.05 else measured, span_s)
 
 
 @contextmanager
