@@ -12,6 +12,7 @@ import torch
 
 from ..base.errors import UserError
 from ..base.once import remembering
+from ..base.progress import showing_progress
 from ..cards.references import resolve
 from ..data.prompts import Prompt
 from ..data.skips import some_of
@@ -23,7 +24,6 @@ from ..pipelines.loading import load
 from ..pipelines.sample_folder import LISTING, SampleFolder
 from ..pipelines.sample_plan import Names, Request, Sample, notes_of, plan
 from .parts import parse_part
-from .progress import showing_progress
 
 logger = logging.getLogger(__name__)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ..base.devices import pick_device
 from ..base.errors import UserError
+from ..base.progress import showing_progress
 from ..cards.references import resolve
 from ..cards.saved import SavedModel
 from ..data.sources.media import Choices
@@ -19,7 +20,6 @@ from ..preparing.shards import Prepared
 from ..preparing.speech import prepare_speech
 from ..preparing.videos import find_videos, prepare_videos
 from .parts import parse_part
-from .progress import showing_progress
 
 _CPU_SIZE, _CPU_FRAMES, _CPU_FPS = 32, 9, 8.0
 

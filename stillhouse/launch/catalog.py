@@ -91,7 +91,7 @@ def _read_record(entry: Entry) -> None:
 
 def _read_scores(entry: Entry) -> None:
     """Take the card's scores, and those that only a later evaluation of the same weights has."""
-    card = {}
+    card: dict[str, Any] = {}
     with suppress(FileNotFoundError):
         text = reading.decoded((path := entry.folder / CARD).read_bytes(), path)
         card = yaml.load("\n".join(_CARD_SECTIONS.findall(text)), _YAML) or {}

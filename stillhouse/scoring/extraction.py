@@ -5,20 +5,17 @@ import itertools
 import json
 import logging
 import os
-import sys
-import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from rich.console import Console
-from rich.progress import track
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from ..base import files
 from ..base.errors import UserError
+from ..base.progress import tracked
 from ..base.tensors import write_tensors
 from ..data.skips import reason_of
 from ..data.sources.media import stamp_of
@@ -30,7 +27,6 @@ T = TypeVar("T")
 
 FORMAT_VERSION = 1  # raise it with any change to how samples are read, or to their features
 _BLOCK_FILES = 256  # on average
-_LINE_EVERY_S = 30
 
 
 class FeatureCache:
@@ -77,7 +73,7 @@ def extract(
     """Embed each block of the samples. Those that cannot be read join `folder.unreadable`."""
     logger.info("Reading %s samples in %s.", f"{len(folder.samples):,}", folder.path)
     results, cached = [], 0
-    for block in tracked(list(_blocks(folder.samples)), "Features"):
+    for block in tracked(list(_blocks(folder.samples)), "Reading", "blocks of files"):
         if (path := cache and cache.path_of(block)) and (entry := read_entry(path)):
             (features, unreadable), cached = entry, cached + len(block)
             results.append(features)
@@ -96,19 +92,6 @@ def extract(
         name, reason = next(iter(folder.unreadable.items()))
         raise UserError(f"No sample in {folder.path} can be read. The first is {name}: {reason}.")
     return results
-
-
-def tracked(items: Sequence[T], title: str) -> Iterator[T]:
-    """Iterate with a progress bar on a terminal, and otherwise with a line now and then."""
-    if sys.stderr.isatty():
-        yield from track(items, title, console=Console(stderr=True), transient=True)
-        return
-    last_line = time.monotonic()
-    for done, item in enumerate(items):
-        if time.monotonic() > last_line + _LINE_EVERY_S:
-            logger.info("%s: %d%%", title, 100 * done // len(items))
-            last_line = time.monotonic()
-        yield item
 
 
 def batches(items: Iterator[T], size: int) -> Iterator[list[T]]:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..base.errors import UserError
 from ..base.extras import need
+from ..base.progress import tracked
 from ..builders.audio.metrics import get_fad
 from ..config.audio_schema import PretrainedConfig
 from ..data.audio.files import converted, converted_pieces, read_audio
@@ -18,7 +19,7 @@ from ..metrics.audio import SISNR, STOI, Clip, MelDistance
 from ..metrics.distances import frechet_of_moments, moments
 from ..metrics.embedders import Pretrained
 from . import networks
-from .extraction import FeatureCache, extract, tracked
+from .extraction import FeatureCache, extract
 from .folders import Folder, Sample
 from .result import Options, Result
 from .speech import ENOUGH, Speech
@@ -81,7 +82,7 @@ def _score_pairs(pairs: Sequence[tuple[Sample, Sample]], fake: Folder, result: R
         return
     measures, uneven = [SISNR(), STOI(), MelDistance()], []
     sums = torch.zeros(len(measures), 2, dtype=torch.float64)
-    for ours, theirs in tracked(pairs, "Pairs"):
+    for ours, theirs in tracked(pairs, "Comparing", "pairs"):
         (estimate, own_rate), (reference, rate) = read_audio(ours.path), read_audio(theirs.path)
         channels = len(reference) if len(estimate) == len(reference) else 1
         wavs = (

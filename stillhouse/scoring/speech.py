@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..base import hub
 from ..base.errors import UserError
+from ..base.progress import tracked
 from ..builders.audio.metrics import get_whisper
 from ..data.audio.files import read_audio
 from ..data.skips import reason_of, some_of
@@ -18,7 +19,6 @@ from ..metrics.embedders import Embedder
 from ..metrics.speakers import MeanCepstrum, voice_of
 from ..metrics.words import WordErrors
 from . import networks
-from .extraction import tracked
 from .folders import Folder, Sample
 from .prompts import find_prompts
 from .result import Options, Result
@@ -81,7 +81,8 @@ class Speech:
 
     def _score_words(self, measure: WordErrors) -> None:
         result, tallies = self.result, []
-        for sample in tracked([s for s in self.fake.readable if s.name in self.texts], "Words"):
+        spoken = [each for each in self.fake.readable if each.name in self.texts]
+        for sample in tracked(spoken, "Transcribing", "transcripts"):
             wav, rate = read_audio(sample.path)
             tallies.append(measure.tally(Clip(wav, wav, rate, self.texts[sample.name])))
         if not (counted := [tally for tally in tallies if tally[1]]):
@@ -112,7 +113,8 @@ class Speech:
             return embedded(wav, rate)
 
         result, cosines, unreadable = self.result, [], list[str]()
-        for sample in tracked([s for s in self.fake.readable if s.name in self.voices], "Voices"):
+        voiced = [each for each in self.fake.readable if each.name in self.voices]
+        for sample in tracked(voiced, "Comparing", "voices"):
             if wanted := reference(self.voices[sample.name]):
                 heard = embedded(*read_audio(sample.path))
                 cosines.append([float(a @ b) for a, b in zip(heard, wanted, strict=True)])

@@ -1,7 +1,9 @@
 """A plug-in that makes one render or score of a run outlast any warning."""
 
+import os
+
 _PLUGIN = """
-import pathlib, time
+import os, pathlib, time
 from stillhouse.engine import interrupts
 from stillhouse.modalities.image import ImageEvaluator
 
@@ -9,7 +11,7 @@ def stuck(*arguments):
     pathlib.Path({marker!r}).touch()
     time.sleep(3600)
 
-if not pathlib.Path({marker!r}).exists():
+if os.getpid() != {tests} and not pathlib.Path({marker!r}).exists():
     interrupts._GRACE_S, ImageEvaluator.{method} = 0.1, stuck
 """
 
@@ -18,5 +20,7 @@ def stick_once(home, method):
     """Returns a file that appears once the run is stuck in the evaluator's `method`."""
     (home / "plugins").mkdir()
     marker = home / "stuck"
-    (home / "plugins/stuck.py").write_text(_PLUGIN.format(marker=str(marker), method=method))
+    # The tests' own process loads the plug-in too, and would keep the patch for later tests.
+    text = _PLUGIN.format(marker=str(marker), method=method, tests=os.getpid())
+    (home / "plugins/stuck.py").write_text(text)
     return marker

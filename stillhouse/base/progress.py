@@ -3,13 +3,16 @@
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
 from rich import progress as bars
 from rich.console import Console
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _LINE_EVERY_S = 5
 
@@ -31,3 +34,11 @@ def showing_progress(doing: str, things: str) -> Iterator[Callable[[int, int], N
     with bars.Progress(console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(doing)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def tracked(items: Sequence[T], doing: str, things: str) -> Iterator[T]:
+    """Iterate, and show the progress."""
+    with showing_progress(doing, things) as progress:
+        for done, item in enumerate(items, start=1):
+            yield item
+            progress(done, len(items))
