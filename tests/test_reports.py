@@ -6,6 +6,7 @@ import shutil
 import tarfile
 from base64 import b64decode
 from io import BytesIO
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -322,3 +323,21 @@ def test_a_report_follows_the_run_and_never_stops_it(monkeypatch, caplog):
     assert seen == [(10, "unfinished"), (20, "unfinished"), (20, "finished")]
     assert "Could not update report.html" in caplog.text
     assert "Finished, at update 20" in (folder_of(*SHORT) / "report.html").read_text()
+
+
+def test_training_does_not_wait_for_a_slow_page_after_every_epoch(monkeypatch):
+    clock, seen = SimpleNamespace(now=0), []
+
+    def slow(runs, path):
+        seen.append((runs[0].step, runs[0].state))
+        clock.now += 20
+
+    monkeypatch.setattr(pages, "write_page", slow)
+    monkeypatch.setattr(pages, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    run = train(*SHORT, "optim.epochs=3", "optim.updates_per_epoch=1")
+    assert seen == [(1, "unfinished"), (3, "finished")]
+    (report := pages.RunReport(run))("epoch")
+    for waited, pages_written in ((1999, 3), (2, 4)):
+        clock.now += waited
+        report("epoch")
+        assert len(seen) == pages_written

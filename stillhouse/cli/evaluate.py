@@ -22,7 +22,7 @@ def print_evaluation(ref: str, overrides: Sequence[str], step: int | None, as_js
         with logging_to(None):
             evaluation.append_to(run)
             if (run / DONE).exists() and (run / REPORT).exists():  # a live run writes its own
-                RunReport(run)(True)
+                RunReport(run)("end")
     except OSError as error:
         raise UserError(f"The scores are not stored in {run / SCORES}: {error.strerror}.") from None
     finally:

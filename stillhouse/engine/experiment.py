@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import flashy
 
@@ -44,13 +44,13 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
         world: World,
         interrupts: Interrupts,
         trackers: Sequence[Tracker],
-        report: Callable[[bool], None],
+        report: Callable[[Literal["update", "epoch", "end"]], None],
     ) -> None:
         super().__init__()
         self.solver, self.data, self.timetable = solver, data, timetable
         self.world, self.interrupts = world, interrupts
         self.trackers = trackers if world.is_main else ()
-        self.report = report if world.is_main else lambda now: None
+        self.report = report if world.is_main else lambda after: None
         self.role, self.trained_model = next(iter(solver.learners.items()))
         self.meter, self.step = Meter(), 0
         self.archive = Archive(
@@ -72,7 +72,7 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
             logger.info("This run has already finished; `dora run --clear` trains it afresh.")
         if self.world.is_main:
             (self.folder / DONE).touch()
-            self.report(True)
+            self.report("end")
             last = self.history[-1]
             self._print_result(
                 self.archive.best(self.history), last["evaluate"], last["generate"]["samples"]
@@ -103,7 +103,7 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
         if self.world.is_main:
             samples = results.pop("samples", None)
             if samples:
-                self.report(True)
+                self.report("end")
             self._print_result(step, results, samples)
         return step, results
 
@@ -128,11 +128,11 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
             except Stopped:
                 self.save()
                 self.archive.finish_saving()
-                self.report(True)
+                self.report("epoch")  # a slow page must not use up the time to requeue
                 logger.info("Stopped at step %d. The same command resumes.", self.step)
                 raise
             except UserError:  # such as diverging, which the curves help to explain
-                self.report(True)
+                self.report("end")
                 raise
 
     def _profiler(self) -> Profiler:
@@ -151,7 +151,7 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
             self.run_stage("generate", self._generate, 0)
         for tracker in self.trackers:
             tracker.log("valid", scores, 0)
-        self.report(True)
+        self.report("epoch")
         self._end_epoch()
 
     def _run_epoch(self) -> None:
@@ -217,7 +217,7 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
                 tracker.log("update", metrics, self.step)
                 tracker.log("speed", speed, self.step)
             self._check_gradients()
-            self.report(False)
+            self.report("update")
             metrics |= speed
         self.progress.update(self.step, metrics)
 
@@ -298,7 +298,7 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
     def commit(self) -> None:
         self._end_epoch()
         self.archive.publish()
-        self.report(True)
+        self.report("epoch")
 
     def _end_epoch(self) -> None:
         self.history.append(files.finite(self._pending_metrics))

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jinja2
 
@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 MEDIA_BYTES = 24 << 20  # in a page
 _POINTS, _LEAST_POINTS, _POINTS_IN_A_CHART = 300, 60, 6000
 _EVERY_S = 60
+_QUICK_S = 1  # a page that takes no longer is written after every epoch
 
 
 def write_page(runs: Sequence[Run], path: Path) -> None:
@@ -51,17 +52,22 @@ class RunReport:
     """Keeps a run's page up to date. Whatever goes wrong with it, training goes on."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self._due = folder, time.monotonic() + _EVERY_S
+        self.folder, self._due, self._took_s = folder, time.monotonic() + _EVERY_S, 0.0
 
-    def __call__(self, now: bool) -> None:
-        """Update the page: unless `now`, at most once a minute and for a hundredth of the time."""
-        if now or time.monotonic() > self._due:
+    def __call__(self, after: Literal["update", "epoch", "end"]) -> None:
+        """Update the page, at most once a minute and for a hundredth of the time.
+
+        It is also written at the end, and after every epoch while that is quick.
+        """
+        at_once = after == "end" or (after == "epoch" and self._took_s <= _QUICK_S)
+        if at_once or time.monotonic() > self._due:
             began = time.monotonic()
             try:
                 write_page([Run.at(self.folder)], self.folder / REPORT)
             except Exception as error:
                 logger.warning("Could not update %s: %s", REPORT, error)
-            self._due = time.monotonic() + max(_EVERY_S, 100 * (time.monotonic() - began))
+            self._took_s = time.monotonic() - began
+            self._due = time.monotonic() + max(_EVERY_S, 100 * self._took_s)
 
 
 @functools.cache
