@@ -16,6 +16,7 @@ from ..launch.lock import RunLock
 _REFUSALS = {
     "running": "it is running",
     "unfinished": "it is unfinished, and needs its checkpoints to resume",
+    "evaluated": "it only scored a model, and has no training state",
     "not begun": "it has not begun",
 }
 
@@ -25,7 +26,8 @@ def prune_runs(references: Sequence[str], confirmed: bool) -> None:
     folders = {*run_folders(), *runs}
     # A run may have been named by its path in another of Dora's folders.
     folders.update(*(run_folders(parent) for parent in {run.parent for run in runs}))
-    waiting = [entry for entry in map(read_entry, sorted(folders)) if entry.state != "finished"]
+    entries = map(read_entry, sorted(folders))
+    waiting = [entry for entry in entries if entry.state not in ("finished", "evaluated")]
     freed = sum(_prune(run, waiting, confirmed) for run in runs)
     if not freed:
         print("Nothing to free.")
@@ -86,7 +88,9 @@ def _refusal(run: Path, waiting: list[Entry]) -> str | None:
         return _REFUSALS.get(entry.state, f"it is unreadable ({entry.fault.rstrip('.')})")
     for other in waiting:
         if any(_is_in(reference, run) for reference in other.parents):
-            return f"the unfinished run {other.folder.name} depends on it"
+            remedy = f". If you have given that up, delete {other.folder}"
+            reason = f"the unfinished run {other.folder.name} depends on it"
+            return reason + remedy * (other.state != "running")
     return None
 
 

@@ -13,7 +13,7 @@ from ..base.schema import plain
 from ..base.scores import higher_is_better
 from ..launch.catalog import Entry, grid_folder, read_entry, run_folders, size_in_words, size_of
 
-_STATES = ("finished", "running", "unfinished", "not begun", "unreadable")
+_STATES = ("finished", "running", "unfinished", "evaluated", "not begun", "unreadable")
 _BY_SIZE = ("bytes", "size")
 _SHOWN_SCORES = 4  # of each run, in the table
 

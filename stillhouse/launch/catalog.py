@@ -13,7 +13,7 @@ import yaml
 from ..base import files, reading
 from ..base.errors import UserError
 from ..base.evaluations import Evaluation, read_evaluations
-from ..base.layout import ARGUMENTS, CARD, DONE, RECORD, saved_steps
+from ..base.layout import ARGUMENTS, CARD, DONE, METRICS, RECORD, saved_steps
 from .lock import RunLock
 
 # Parsing a whole card, with its types, would take longer than all else that is read of a run.
@@ -26,7 +26,7 @@ class Entry:
     """What a run's folder says of it."""
 
     folder: Path
-    state: str  # finished, running, unfinished, not begun or unreadable
+    state: str  # finished, running, unfinished, evaluated, not begun or unreadable
     settings: dict[str, Any] = field(default_factory=dict)  # the groups, and what differs from them
     config: dict[str, Any] = field(default_factory=dict)  # by dotted key
     parents: list[str] = field(default_factory=list)  # references
@@ -98,6 +98,9 @@ def _read_scores(entry: Entry) -> None:
     stages = card.get("scores") or {}
     entry.step = int(card["step"]) if "step" in card else None
     entry.evaluations = read_evaluations(entry.folder)
+    idle = entry.state == "unfinished" and entry.step is None
+    if idle and entry.evaluations and not (entry.folder / METRICS).exists():
+        entry.state, entry.step = "evaluated", 0  # `execute_only=evaluate` scored where it starts
     later = [each.scores for each in entry.evaluations if each.step == entry.step]
     for scores in (stages.get("evaluate") or stages.get("valid") or {}, *reversed(later)):
         for name in scores:

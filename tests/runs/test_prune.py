@@ -89,7 +89,9 @@ def test_a_live_or_unfinished_run_is_left_whole(run, prune):
 def test_what_a_queued_run_will_extend_is_left_whole(name, run, prune):
     before, main = contents(run), Main()
     queued = main.init_xp(main.get_xp([*SHORT, f"resume_from={name.format(run.name)}"]))
-    assert f"the unfinished run {queued.sig} depends on it" in prune(run, "--yes")
+    said = prune(run, "--yes")
+    assert f"the unfinished run {queued.sig} depends on it" in said
+    assert f"delete {queued.folder}" in said
     assert contents(run) == before
 
 
@@ -98,6 +100,18 @@ def test_a_teacher_is_pruned_only_once_its_student_has_finished(run, student, pr
     (child / ".done").unlink()
     assert "depends on it" in prune(run, "--yes")
     (child / ".done").touch()
+    assert "Freed" in prune(run, "--yes")
+
+
+def test_a_run_that_only_scored_a_model_lists_its_scores_and_holds_nothing_back(run, prune, capsys):
+    scoring = train(*SHORT, f"continue_from={run}", "execute_only=evaluate")
+    capsys.readouterr()
+    app(["runs", "state=evaluated", "--json"], standalone_mode=False)
+    (row,) = json.loads(capsys.readouterr().out)
+    assert row["scores"] == json.loads((scoring / "scores.jsonl").read_text())["scores"]
+    (scoring / "metrics.jsonl").touch()  # it has since begun to train
+    assert "depends on it" in prune(run)
+    (scoring / "metrics.jsonl").unlink()
     assert "Freed" in prune(run, "--yes")
 
 
