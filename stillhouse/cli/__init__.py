@@ -118,7 +118,7 @@ def sample(
     write_samples(ref, prompt or [], count, Path(output), loading, sampling)
 
 
-@app.command()
+@app.command(cls=NoRepeats)
 def evaluate(
     ref: Annotated[
         str, typer.Argument(help="A run's folder, one of its checkpoints or //sig/SIG.")
@@ -232,7 +232,7 @@ def export(
     print(out)
 
 
-@app.command()
+@app.command(cls=NoRepeats)
 def score(
     folder: Annotated[Path, typer.Argument(help="Pictures, clips or sounds, at any depth.")],
     against: Annotated[Path, typer.Option(help="A folder of real ones, or prepared data.")],
@@ -329,7 +329,7 @@ def grid(
     raise typer.Exit(run_locally(name, jobs))
 
 
-@app.command()
+@app.command(cls=NoRepeats)
 def runs(
     filters: Annotated[
         list[str] | None, typer.Argument(help="Such as solver=dmd, seed=1 or state=finished.")

@@ -9,7 +9,6 @@ from typing import Any
 
 from ..base import files, reading
 from ..base.errors import UserError, unknown
-from ..base.schema import plain
 from ..base.scores import higher_is_better
 from ..launch.catalog import Entry, grid_folder, read_entry, run_folders, size_in_words, size_of
 
@@ -54,15 +53,17 @@ def _runs_of(grid: str) -> list[Path]:
 
 
 def _filtered(entries: list[Entry], filters: Sequence[str]) -> list[Entry]:
-    """Keep the runs that match each key. A key that is given twice matches either value."""
+    """Keep the runs that match each key. `k=a,b`, like `k=a k=b`, matches either value."""
     wanted: dict[str, list[str]] = {}
     for text in filters:
         key, equals, value = text.partition("=")
         if not (key and equals):
             raise UserError(f"{text!r} is not a filter. Write key=value, such as solver=dmd.")
-        if key == "state" and value not in _STATES:
-            raise unknown("state", value, _STATES)
-        wanted.setdefault(key, []).append(value)
+        choices = [value] if value.startswith(("[", "{")) else value.split(",")
+        for state in choices if key == "state" else ():
+            if state not in _STATES:
+                raise unknown("state", state, _STATES)
+        wanted.setdefault(key, []).extend({value, *choices})
     pairs = [(entry, _values(entry)) for entry in entries] if wanted else []
     keys = dict.fromkeys(key for _, values in pairs for key in values)
     for key, texts in wanted.items():
@@ -104,7 +105,7 @@ def _row(entry: Entry, nbytes: int) -> dict[str, Any]:
         "overrides": entry.settings,
         "step": entry.step,
         "scores": entry.scores,
-        "evaluations": [plain(each) for each in entry.evaluations],
+        "evaluations": [vars(each) for each in entry.evaluations],
         "bytes": nbytes,
         "folder": str(entry.folder),
     }

@@ -70,6 +70,7 @@ def test_filters_compare_values(xps, teacher, student, listed):
     for filters, runs in (
         (["solver=dmd"], [student]),
         (["solver=dmd", "solver=flow"], [student, teacher]),
+        (["solver=dmd,flow", "state=finished,running", "seed=1,0"], [student, teacher]),
         (["optim.lr=5e-3", "seed=0"], [teacher]),  # a default is matched too
         (["dmd.steps=[1000, 700, 400]", "dset=debug"], [student]),
         (["solver=flow", "dmd.interval=3"], []),
@@ -103,6 +104,7 @@ def test_a_later_evaluation_adds_only_the_scores_that_a_run_lacks(outputs, teach
         Evaluation(step=step, overrides=(), time="2026-01-01", scores=scores).append_to(run)
     row = listed()["a"]
     assert row["scores"] == {"fd": 2.0, "kid": 3.0} and len(row["evaluations"]) == 3
+    assert row["evaluations"][0] == json.loads((run / "scores.jsonl").read_text().split("\n")[0])
 
 
 def test_a_grids_runs_are_found_with_its_links_and_without(xps, teacher, home, listed):
@@ -130,3 +132,13 @@ def test_the_table_shows_what_differs_and_imports_no_torch(xps, teacher, student
 def test_no_runs_are_an_empty_list(listed, outputs):
     assert listed("solver=dmd", "--sort", "fd") == {} and str(outputs) in listed.warnings
     assert not outputs.exists()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["runs", "--grid"], ["evaluate", "absent", "--step"], ["score", "absent", "--against"]],
+)
+def test_a_repeated_option_is_not_dropped_silently(words, capsys):
+    with pytest.raises(UserError):
+        app([*words, "1", words[-1], "2"], standalone_mode=False)
+    assert f"{words[-1]} takes one value" in capsys.readouterr().err
