@@ -92,7 +92,7 @@ class Job:
             if then := self.world.on_main(lambda: _earlier_record(run.cfg, xp.folder)):
                 run, earlier = record.as_begun(run, then), record.commits_of(then)
             with remembering(), hub.pinning(earlier) as commits:
-                parts = self._assemble(run, name, xp.folder, commits)
+                parts = self._assemble(run, name, xp.folder, commits, then)
                 card = self.world.on_main(lambda: _reconcile(run, parts, xp.folder, commits))
             logger.info("%s", setting_in_words(run.cfg, self.world))
             for model, commit in commits.items():
@@ -118,7 +118,12 @@ class Job:
                     experiment.run()
 
     def _assemble(
-        self, run: Composed, name: str, folder: Path, commits: dict[str, str]
+        self,
+        run: Composed,
+        name: str,
+        folder: Path,
+        commits: dict[str, str],
+        then: record.Record | None,
     ) -> TrainingSetup:
         cfg, parents = run.cfg, parents_of(run)
         own = self.world.on_main(lambda: _own_checkpoint(folder))
@@ -149,7 +154,7 @@ class Job:
         parts = assemble(cfg, self.world, name, pins)
         _warn_of_small_settings(run, parts)
         if not xps:
-            _check_model_overrides(run, parts)
+            _check_model_overrides(run, parts, then.config if then else {})
         return parts
 
     @contextmanager
@@ -292,8 +297,11 @@ def _warn_of_small_settings(run: Composed, parts: TrainingSetup) -> None:
         )
 
 
-def _check_model_overrides(run: Composed, parts: TrainingSetup) -> None:
-    """Refuse an override of the architecture, if a reference brings its own."""
+def _check_model_overrides(run: Composed, parts: TrainingSetup, began: Mapping[str, Any]) -> None:
+    """Refuse an override of the architecture, if a reference brings its own.
+
+    A run may repeat what it `began` with, or what the run that it extends did.
+    """
     if all(getattr(run.cfg, key) is None for key in run.cfg.REFERENCES):
         return
     actual = run.cfg.fixed_by(parts.card.model_family, parts.card.model_config)
@@ -301,7 +309,7 @@ def _check_model_overrides(run: Composed, parts: TrainingSetup) -> None:
         of_model = key.startswith("model.") and key != "model.pretrained"
         asked = key in run.overrides and (of_model or key in actual)
         asked = asked or ("model" in run.overrides and of_model and key in actual)
-        if asked and wanted not in (None, actual.get(key)):
+        if asked and wanted not in (None, actual.get(key), began.get(key)):
             raise UserError(
                 f"{key}={wanted} would be ignored: this run takes that from the model it starts "
                 f"from, which has {key.rpartition('.')[2]}={actual.get(key)}. Leave it out."

@@ -21,6 +21,7 @@ from support import (
     logged,
     state,
     train,
+    video_teacher_arguments,
     weights,
 )
 
@@ -298,6 +299,14 @@ def test_resume_from_extends_a_finished_run(args, finished, tmp_path):
     assert_identical(weights(source), before)
     shutil.rmtree(source)
     assert train(*longer) == extended
+
+
+def test_resume_from_takes_the_overrides_that_built_the_model(video_teacher, text_encoder):
+    longer = [*video_teacher_arguments(text_encoder), f"resume_from={video_teacher}"]
+    longer += ["optim.max_updates=21", "optim.epochs=3", "score.features=null"]
+    with pytest.raises(UserError, match=r"model\.text_encoder=other would be ignored"):
+        train(*longer, "model.text_encoder=other")
+    assert saved_steps(train(*longer))[-1] == 21
 
 
 def test_resume_from_needs_something_left_to_do(image_args, finished):
