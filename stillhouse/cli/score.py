@@ -20,6 +20,12 @@ from ..scoring.sounds import score_sounds
 FORMAT_VERSION = 1
 
 _NAMED = 10  # unreadable files, in a warning
+_HINTS = {  # for words that would be looked for on the hub
+    "dinov2": "DINOv2 is the default, facebook/dinov2-small.",
+    "inception": "For FID, name weights-inception-2015-12-05-6726825d.pth, from torch-fidelity.",
+    "motion": "A clip's fd is always on motion, and --features none leaves out the rest.",
+    "pixels": "Only runs are scored on pixels: see `stillhouse evaluate`.",
+}
 _KINDS = {  # each kind's scoring, and the flags that it takes beside --features and --captions
     "pictures": (score_pictures, ("clip_model",)),
     "clips": (score_clips, ("clip_model", "fps")),
@@ -28,6 +34,8 @@ _KINDS = {  # each kind's scoring, and the flags that it takes beside --features
 
 
 def print_scores(folder: Path, against: Path, as_json: bool, device: str, **flags: Any) -> None:
+    if (word := flags["features"]) in _HINTS and not Path(word).exists():
+        raise UserError(f"--features takes a model's hub id, folder or file. {_HINTS[word]}")
     options, result = Options(device=pick_device(device), **flags), Result()
     with logging_to(None), torch.no_grad():
         kind, fake, real = open_folders(folder, against, options.device)
@@ -35,6 +43,8 @@ def print_scores(folder: Path, against: Path, as_json: bool, device: str, **flag
         for name, value in flags.items():
             if value is not None and name not in ("features", "captions", *own):
                 raise UserError(f"--{name.replace('_', '-')} does not apply to {kind}.")
+        if options.features == "none" and kind != "clips":
+            raise UserError(f"--features none leaves nothing to score {kind} on.")
         _warn_of_contents(kind, fake, real, result)
         try:
             score(fake, real, options, result)
