@@ -114,6 +114,8 @@ class Job:
                     step, scores = experiment.run_only(run.cfg.execute_only, restore=started)
                     if scores and run.cfg.execute_only == "evaluate" and self.world.is_main:
                         keep_scores(run, xp.folder, step, scores)
+                        if started:
+                            experiment.report("end")
                 else:
                     experiment.run()
 

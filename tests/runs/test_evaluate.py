@@ -85,6 +85,13 @@ def test_any_step_gets_its_validation_scores_again(run, evaluate):
         evaluate(run, "--step", 7)
 
 
+def test_execute_only_shows_its_result_in_the_report_too(outputs, teacher):
+    run = shutil.copytree(teacher, outputs / "xps" / teacher.name)
+    train(*json.loads((run / ".argv.json").read_text()), "execute_only=evaluate")
+    (row,) = read_evaluations(run)
+    assert row.time in (run / "report.html").read_text()
+
+
 def test_overrides_apply_as_in_a_run_of_those_settings(run, teacher, evaluate):
     given = ["sampler={steps:2,guidance:2}", "dataset.evaluate.num_samples=50", "seed=3"]
     row = evaluate(run, *given)
