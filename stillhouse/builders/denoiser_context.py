@@ -14,6 +14,7 @@ from ..base.links import Link
 from ..base.rng import LARGE_VALUES
 from ..base.schema import parse, plain
 from ..cards.card import ModelCard
+from ..cards.guidance import warn_if_unguidable
 from ..cards.saved import SavedModel
 from ..config.data_kinds import Datasets
 from ..config.denoiser_schema import DenoiserRun
@@ -222,6 +223,8 @@ class DenoiserContext(BuildContext[DenoiserRun]):
             given = next((card.build_sampler().guidance for card in cards), 1.0)
         elif given != 1 and self.space.takes == "nothing":
             raise UserError(f"{key}={given} needs a condition, and this model takes none.")
+        if "teacher" in roles and (teacher := self.named.get("teacher")):
+            warn_if_unguidable(teacher.card, f"teacher={teacher.reference}", key, given)
         self.prompts.guides |= given != 1
         return given
 

@@ -1,7 +1,7 @@
 """`solver=flow`. `config/solver/flow.yaml` explains the keys."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 from ..base.schema import Count, Fraction, NonNegative, Positive
@@ -77,4 +77,7 @@ def build(cfg: FlowRun, ctx: DenoiserContext) -> TrainingSetup:
         generator=ctx.generator(model.module, sampler),
         evaluator=ctx.evaluator,
     )
-    return ctx.assemble(solver, sampler)
+    setup = ctx.assemble(solver, sampler)
+    if cfg.flow.cond_dropout or model.module.takes == "nothing":
+        return setup
+    return replace(setup, card=replace(setup.card, trained_unconditional=False))

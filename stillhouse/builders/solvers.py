@@ -1,5 +1,6 @@
 """From a run's config to its solver, through the builder that its method has registered."""
 
+import logging
 from typing import Any
 
 from ..base.devices import pick_device
@@ -15,9 +16,11 @@ from ..engine.solver import Solver
 from ..engine.world import World
 from .audio.context import AudioContext
 from .audio.tts import SpeechContext
-from .context import BuildContext, Pins, TrainingSetup
+from .context import STARTS, BuildContext, Pins, TrainingSetup
 from .denoiser_context import DenoiserContext
 from .kernels import set_up_kernels, set_up_noise, warn_of_unused_kernels
+
+logger = logging.getLogger(__name__)
 
 _CONTEXTS: dict[type, type[BuildContext[Any]]] = {
     DenoiserRun: DenoiserContext,
@@ -33,12 +36,26 @@ def context_of(cfg: RunConfig) -> type[BuildContext[Any]]:
 
 def assemble(cfg: RunConfig, world: World, name: str, pins: Pins = None) -> TrainingSetup:
     set_up_kernels(cfg, world.device)
-    setup = SOLVERS[cfg.solver].build(cfg, context_of(cfg)(cfg, world, name, pins))
+    setup = SOLVERS[cfg.solver].build(cfg, ctx := context_of(cfg)(cfg, world, name, pins))
     if not isinstance(setup, TrainingSetup):
         raise UserError(f"The builder of solver={cfg.solver} must return ctx.assemble(...).")
     set_up_noise(cfg, setup.solver)
     warn_of_unused_kernels(cfg, setup.solver)
+    if not (setup.card.lora or cfg.execute_only):
+        _warn_of_merged_adapters(ctx)
     return setup
+
+
+def _warn_of_merged_adapters(ctx: BuildContext[Any]) -> None:
+    """Warn if a run that trains a whole model starts from one that trained adapters."""
+    for key in STARTS:
+        if (start := ctx.named.get(key)) and (lora := start.card.lora):
+            logger.warning(
+                "%s=%s is a LoRA model, and this run is a full fine-tune: it merges the adapters "
+                "and trains every weight. Add lora.rank=%d lora.alpha=%g to train new adapters on "
+                "top, or extend that run with its own overrides and resume_from.",
+                *(key, start.reference, lora.rank, lora.alpha),
+            )
 
 
 def get_solver(cfg: Node) -> Solver:

@@ -48,6 +48,7 @@ class ModelCard:
     classes: tuple[str, ...] = ()
     sampler: dict[str, Any] = field(default_factory=dict)
     negative_prompt: str | None = None
+    trained_unconditional: bool | None = None  # false: its run never dropped a condition
     fps: Positive | None = None
     checkpoint: str = WEIGHTS
     step: Natural = 0

@@ -68,9 +68,13 @@ def with_encoders_in(card: ModelCard, export: Path) -> ModelCard:
 
 
 def copy_model(base: SavedModel, folder: Path) -> None:
-    write_weights(base.tensors(), folder / WEIGHTS)
-    plain = replace(base.card, checkpoint=str(folder / WEIGHTS), lora=None, base=None)
-    replace(plain, encoders=None, tokenizer=None).save(folder / CARD)
+    """Copy a model's own weights. Adapters stay apart from their base, so an export has them."""
+    write_weights(base.stored(), folder / WEIGHTS)
+    card = replace(base.card, checkpoint=str(folder / WEIGHTS), encoders=None, tokenizer=None)
+    if card.base and base.base:
+        copy_model(base.base, folder / "base")
+        card = replace(card, base=replace(card.base, copy=str(folder / "base")))
+    card.save(folder / CARD)
 
 
 def encoder_files(source: Path, leave: Collection[str] = _DENOISERS) -> list[Path]:

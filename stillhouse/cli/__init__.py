@@ -223,12 +223,21 @@ def export(
     out: Annotated[Path, typer.Argument(help="A new folder.")],
     step: Step = None,
     merge: Annotated[bool, typer.Option("--merge", help="Fold LoRA into the weights.")] = False,
+    adapter_only: Annotated[
+        bool, typer.Option("--adapter-only", help="Write the LoRA without its base.")
+    ] = False,
 ) -> None:
     """Write a folder that holds all that a model needs, for diffusers where it is theirs."""
     from ..cards.references import resolve
-    from ..exporting.folder import export
+    from ..exporting.folder import export, export_adapter
 
-    export(resolve(ref, step), out, merge)
+    if adapter_only and merge:
+        raise UserError("--merge leaves no adapter for --adapter-only to write. Give one of them.")
+    saved = resolve(ref, step)
+    if adapter_only:
+        export_adapter(saved, out)
+    else:
+        export(saved, out, merge)
     print(out)
 
 

@@ -1,6 +1,5 @@
 """A model as a folder that needs nothing else, in diffusers' layout where it is theirs."""
 
-import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,13 +8,15 @@ from ..base import files, hub, reading
 from ..base.errors import UserError
 from ..base.extras import need
 from ..base.layout import CARD, WEIGHTS
+from ..cards.adapters import whole_adapter
 from ..cards.card import ModelCard
 from ..cards.dependency_copies import copy_encoders, with_encoders_in
 from ..cards.saved import SavedModel
+from ..models.base import Denoiser
 from ..models.diffusers_family import DiffusersFamily, StockSampling
 from ..models.encoders import folder_of
-from ..models.lora import for_diffusers
 from ..models.weights import fill, write_weights
+from .adapter import loading_lines, warn_if_base_is_trained, write_adapter
 from .audio import write_audio_model
 from .readme import readme
 from .stock import snippet, stock_sampling
@@ -32,12 +33,10 @@ def export(saved: SavedModel, out: Path, merge: bool = False) -> None:
             return write_audio_model(saved, folder)
     model, encoders = saved.empty(), saved.encoders
     fill(model, saved.tensors(), saved.weights)  # on the meta device, this only checks them
-    # diffusers runs no sparse or causal attention, and no video pipeline without a VAE.
-    plain = not (model.causal or model.additions())
-    stock = card.family if plain and isinstance(card.family, DiffusersFamily) else None
+    stock = _stock_family(card, model)
     with files.appearing(out) as folder:
         code = None
-        if stock and not (model.makes_video and not (encoders and encoders.vae)):
+        if stock and _has_pipeline(saved, model):
             sampling, apart = stock_sampling(card, model, encoders), stock.loads_lora and not merge
             card = _write_pipeline(saved, stock, sampling, model.shape, folder, apart)
             code = snippet(stock, model, sampling, bool(card.lora))
@@ -46,6 +45,43 @@ def export(saved: SavedModel, out: Path, merge: bool = False) -> None:
             card = _write_own(saved, folder, config)
         card.save(folder / CARD)
         files.write_text(folder / "README.md", readme(card, code, bool(saved.card.lora), model))
+
+
+def export_adapter(saved: SavedModel, out: Path) -> None:
+    """Export a model's LoRA without its base, and the scheduler that it samples with."""
+    out, card = out.expanduser().resolve(), saved.card
+    files.check_vacant(out)
+    if not (adapter := whole_adapter(saved)):
+        raise UserError(f"{saved.reference} has no LoRA adapter. Leave out --adapter-only.")
+    model = saved.empty() if card.family.task == "denoiser" else None
+    stock = _stock_family(card, model) if model else None
+    if not (model and stock and stock.loads_lora and _has_pipeline(saved, model)):
+        raise UserError(
+            f"No stock pipeline loads an adapter for this {card.model_family} model and samples as "
+            "it does. Leave out --adapter-only."
+        )
+    fill(model, saved.tensors(), saved.weights)  # on the meta device, this only checks them
+    sampling = stock_sampling(card, model, saved.encoders)
+    scheduler = stock.stock_scheduler(card.model_config, sampling)
+    warn_if_base_is_trained(adapter, "Export that model too, or leave out --adapter-only.")
+    with files.appearing(out) as folder:
+        scheduler.save_pretrained(folder / "scheduler")
+        card = write_adapter(card, adapter, stock, folder)
+        card = replace(card, encoders=card.encoders and replace(card.encoders, copy=None))
+        card.save(folder / CARD)
+        code = snippet(stock, model, sampling, True, loading_lines(adapter, scheduler))
+        files.write_text(folder / "README.md", readme(card, code, True, model))
+
+
+def _stock_family(card: ModelCard, model: Denoiser) -> DiffusersFamily | None:
+    """The model's family, if diffusers runs the model: it has no sparse or causal attention."""
+    plain = not (model.causal or model.additions())
+    return card.family if plain and isinstance(card.family, DiffusersFamily) else None
+
+
+def _has_pipeline(saved: SavedModel, model: Denoiser) -> bool:
+    """Whether the model has the parts of a stock pipeline. One for videos needs a VAE."""
+    return not model.makes_video or bool(saved.encoders and saved.encoders.vae)
 
 
 def _write_own(saved: SavedModel, folder: Path, stock_config: dict[str, Any] | None) -> ModelCard:
@@ -90,19 +126,13 @@ def _write_pipeline(
     files.write_json(part / "config.json", family.stock_config(card.model_config, shape))
 
     whole = replace(card, checkpoint=str(part / _DIFFUSERS_WEIGHTS), lora=None, base=None)
-    if not (apart and saved.base and card.lora and card.base):
+    if not (adapter := whole_adapter(saved) if apart else None):
         write_weights(saved.tensors(), part / _DIFFUSERS_WEIGHTS)
         return whole
-    write_weights(saved.base.tensors(), part / _DIFFUSERS_WEIGHTS)
-    base = replace(saved.base.card, checkpoint=whole.checkpoint, lora=None, base=None)
-    replace(base, encoders=card.encoders).save(part / CARD)
-    getattr(diffusers, family.pipeline_class).save_lora_weights(
-        folder,
-        **{
-            f"{part.name}_lora_layers": for_diffusers(saved.stored()),
-            f"{part.name}_lora_adapter_metadata": card.lora.peft_config().to_dict(),  # has alpha
-        },
+    write_weights(adapter.base.tensors(), part / _DIFFUSERS_WEIGHTS)
+    replace(adapter.base.card, checkpoint=whole.checkpoint, encoders=card.encoders).save(
+        part / CARD
     )
-    shutil.copymode(part / CARD, folder / hub.LORA_FILE)
-    link = replace(card.base, copy=str(part))
-    return replace(card, checkpoint=str(folder / hub.LORA_FILE), base=link)
+    warn_if_base_is_trained(adapter, "The export holds those weights.")
+    card = write_adapter(card, adapter, family, folder)
+    return replace(card, base=replace(adapter.link, copy=str(part)))

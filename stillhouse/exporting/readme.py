@@ -37,8 +37,9 @@ def readme(
         facts.append("- Attention: causal, which diffusers does not run")
     if plugin := (card.plugins or {}).get("family"):
         facts.append(f"- Needs the plug-in: {_text(plugin)}")
-    if card.lora:
-        facts.append(f"- LoRA: rank {card.lora.rank}, alpha {card.lora.alpha:g}, beside its base")
+    if card.lora and card.base:
+        where = "beside its base" if card.base.copy else f"for {_text(card.base.reference)}"
+        facts.append(f"- LoRA: rank {card.lora.rank}, alpha {card.lora.alpha:g}, {where}")
     elif had_adapters:
         facts.append("- LoRA: merged into the weights")
     parts = [f"# {_text(card.name)}", "\n".join(facts), "## Use"]

@@ -1,11 +1,18 @@
 """How a stock diffusers pipeline samples as a card does, and the code that calls it."""
 
+from collections.abc import Sequence
+
 from ..base.hub import LORA_FILE
 from ..cards.card import ModelCard
 from ..models.base import Denoiser
 from ..models.diffusers_family import DiffusersFamily, StockSampling
 from ..models.encoders import Encoders
 from ..sampling.samplers import FlowSampler
+
+_LOADING = (
+    "from diffusers import DiffusionPipeline",
+    "pipe = DiffusionPipeline.from_pretrained(folder, dtype=dtype).to(device)",
+)
 
 
 def stock_sampling(card: ModelCard, model: Denoiser, encoders: Encoders | None) -> StockSampling:
@@ -26,15 +33,20 @@ def stock_sampling(card: ModelCard, model: Denoiser, encoders: Encoders | None) 
 
 
 def snippet(
-    family: DiffusersFamily, model: Denoiser, sampling: StockSampling, adapters: bool
+    family: DiffusersFamily,
+    model: Denoiser,
+    sampling: StockSampling,
+    adapters: bool,
+    loading: Sequence[str] = _LOADING,
 ) -> str:
+    """The code of a README. `loading` is an import, then the lines that make `pipe`."""
     lines = [
         "import torch",
-        "from diffusers import DiffusionPipeline",
+        loading[0],
         "",
         'folder = "."  # this folder',
         'device, dtype = "cpu", torch.float32  # on a GPU: "cuda", torch.bfloat16',
-        "pipe = DiffusionPipeline.from_pretrained(folder, dtype=dtype).to(device)",
+        *loading[1:],
     ]
     if adapters:
         lines.append(f'pipe.load_lora_weights(folder, weight_name="{LORA_FILE}")')

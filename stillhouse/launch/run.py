@@ -26,6 +26,7 @@ from ..cards.dependency_copies import with_copies
 from ..cards.references import resolve_pinned
 from ..cards.saved import SavedModel
 from ..config.compose import EXECUTION_KEYS, Composed, compose, matches, pretrained_recipe
+from ..config.overrides import written
 from ..config.schema import AUTO, CODEC, RunConfig
 from ..config.solvers import plugins_of
 from ..config.unused_keys import unused_keys
@@ -280,15 +281,25 @@ def _reconcile(
 
 def _warn_of_small_settings(run: Composed, parts: TrainingSetup) -> None:
     """Warn if a model that descends from a release gets the settings of a small fresh one."""
-    chosen = run.overrides.keys() & {"recipe", "optim.lr"} or "recipe" in run.delta
+    chosen = "recipe" in run.overrides or "recipe" in run.delta
     parents = parts.card.parents.items()
     released = any(PRETRAINED in parent.reference for key, parent in parents if CODEC not in key)
     name = pretrained_recipe(run.cfg.solver, run.delta["dset"])
-    if released and not chosen and name not in (None, run.recipe):
+    if not released or chosen or name in (None, run.recipe):
+        return
+    try:
+        overrides = (f"{key}={text}" for key, text in run.overrides.items())
+        ours, theirs = run.experiment_keys, compose([*overrides, f"recipe={name}"]).experiment_keys
+    except UserError as error:
+        changes = [f"It does not go with these overrides: {error}"]
+    else:
+        keys = (key for key, value in theirs.items() if ours.get(key) != value)
+        changes = [f"{k}={written(theirs[k])} (now {written(ours.get(k))})" for k in keys]
+    if changes:
         logger.warning(
             "This model comes from a pretrained one, and these settings are for a small fresh one. "
-            "Did you mean recipe=%s?",
-            name,
+            "Did you mean recipe=%s? Add that, or recipe=none to keep them. The recipe:\n  %s",
+            *(name, "\n  ".join(changes)),
         )
 
 

@@ -4,7 +4,7 @@ Each role has a module tree of its own with one adapter, and roles may share the
 beneath. No adapter is ever switched, so a recomputed or compiled pass cannot meet the wrong one.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,6 +53,26 @@ class Lora:
             yield name, weight
         if adapters:
             raise UserError(f"The adapter {next(iter(adapters))} has no layer in its base model.")
+
+
+def stacked(adapters: Sequence[tuple[Lora, dict[str, Tensor]]]) -> tuple[Lora, dict[str, Tensor]]:
+    """Join adapters into one whose change is their sum: B1 A1 + B2 A2 = [B1 B2] [A1; A2].
+
+    Its rank is the sum of theirs in every layer, with zeros for an adapter that lacks the layer.
+    """
+    if len(adapters) == 1:
+        return adapters[0]
+    rank, start = sum(lora.rank for lora, _ in adapters), 0
+    joined: dict[str, Tensor] = {}
+    for lora, tensors in adapters:
+        for name, tensor in tensors.items():
+            axis, scale = (0, 1.0) if name.endswith(_DOWN) else (1, lora.alpha / lora.rank)
+            shape = (*tensor.shape[:axis], rank, *tensor.shape[axis + 1 :])
+            whole = joined.setdefault(name, torch.zeros(shape))
+            whole.narrow(axis, start, lora.rank).copy_(scale * tensor.float())
+        start += lora.rank
+    targets = dict.fromkeys(target for lora, _ in adapters for target in lora.target_modules)
+    return Lora(rank, float(rank), tuple(targets)), joined
 
 
 def initial_adapters(model: nn.Module, seed: int) -> Iterator[tuple[str, Tensor]]:

@@ -12,6 +12,7 @@ from ..base.errors import UserError
 from ..base.finite import checked
 from ..base.rng import CPU, Rng, StackedRng, StockRng
 from ..cards.card import ModelCard
+from ..cards.guidance import warn_if_unguidable
 from ..data.images import class_labels
 from ..models.base import Denoiser
 from ..models.encoders import Encoders
@@ -29,6 +30,7 @@ class Pipeline:
         self.model, self.card, self.device = model, card, device
         self._sampler = card.build_sampler()
         self._encoders = Encoders(card.encoders, device) if card.encoders else None
+        self._checked_guidance: set[float | None] = {None}
 
     @property
     def factor(self) -> int:
@@ -64,6 +66,9 @@ class Pipeline:
             raise UserError("This model is unconditional, so it has no guidance. Leave it out.")
         model, encoders = self.model, self._encoders
         sampler = self._sampler.adjusted(steps, guidance)
+        if guidance not in self._checked_guidance:
+            self._checked_guidance.add(guidance)
+            warn_if_unguidable(self.card, "this model", "guidance", sampler.guidance)
         shape = sized(model.shape, model.size_multiple, encoders, **size)
         if negative_prompt is not None and (sampler.guidance == 1 or model.takes != "text"):
             raise UserError("negative_prompt needs a model of text, and a guidance other than 1.")

@@ -1,0 +1,60 @@
+"""A model's LoRA in the file that diffusers' `load_lora_weights` reads."""
+
+import logging
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from ..base import hub
+from ..base.extras import need
+from ..base.links import PRETRAINED
+from ..cards.adapters import WholeAdapter
+from ..cards.card import ModelCard
+from ..models.diffusers_family import DiffusersFamily
+from ..models.lora import for_diffusers
+
+logger = logging.getLogger(__name__)
+
+
+def write_adapter(
+    card: ModelCard, adapter: WholeAdapter, family: DiffusersFamily, folder: Path
+) -> ModelCard:
+    """Write the adapter into a folder that has its `scheduler`, and return its card."""
+    getattr(need("diffusers"), family.pipeline_class).save_lora_weights(
+        folder,
+        **{
+            f"{family.part}_lora_layers": for_diffusers(adapter.tensors.items()),
+            f"{family.part}_lora_adapter_metadata": adapter.lora.peft_config().to_dict(),  # alpha
+        },
+    )
+    path = folder / hub.LORA_FILE
+    shutil.copymode(folder / "scheduler" / "scheduler_config.json", path)  # for the umask
+    base = replace(adapter.link, copy=None)
+    return replace(card, checkpoint=str(path), lora=adapter.lora, base=base)
+
+
+def warn_if_base_is_trained(adapter: WholeAdapter, remedy: str) -> None:
+    if adapter.base.card.solver:
+        logger.warning(
+            "This adapter fits only %s, whose weights were trained here. On any other, such as the "
+            "release that they began from, it gives other samples. %s",
+            *(adapter.link.reference, remedy),
+        )
+
+
+def loading_lines(adapter: WholeAdapter, scheduler: object) -> list[str]:
+    """The source that loads the adapter's base as `pipe`, with the export's scheduler."""
+    link, card = adapter.link, adapter.base.card
+    if link.reference.startswith(PRETRAINED) or not card.solver:
+        name = link.reference if link.reference.startswith(PRETRAINED) else card.name
+        base = f"base = {name.removeprefix(PRETRAINED)!r}"
+    else:
+        base = f'base = "../base"  # written by `stillhouse export` from {link.reference!r}'
+    revision = f", revision={link.revision!r}" if link.revision else ""
+    kind = type(scheduler).__name__
+    return [
+        f"from diffusers import DiffusionPipeline, {kind}",
+        base,
+        f"pipe = DiffusionPipeline.from_pretrained(base{revision}, dtype=dtype).to(device)",
+        f'pipe.scheduler = {kind}.from_pretrained(folder, subfolder="scheduler")',
+    ]
