@@ -5,21 +5,24 @@ import math
 from collections.abc import Collection, Iterator
 from dataclasses import astuple, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 
+from ..base import hub
 from ..base.errors import UserError
 from ..base.links import Link
 from ..base.rng import LARGE_VALUES
 from ..base.schema import parse, plain
-from ..cards.card import ModelCard
+from ..cards.card import ModelCard, Parent
 from ..cards.guidance import warn_if_unguidable
 from ..cards.saved import SavedModel
+from ..cards.stray_loras import warn_of_stray_loras
 from ..config.data_kinds import Datasets
 from ..config.denoiser_schema import DenoiserRun
 from ..config.schema import AUTO, OptimizerConfig
-from ..config.solvers import plugins_of
+from ..config.solvers import auto_parents, plugins_of
 from ..data.batch import Dataset, View
 from ..engine.learner import Learner
 from ..engine.solver import Solver
@@ -29,6 +32,7 @@ from ..engine.world import World
 from ..modalities.comparison import Comparison
 from ..models.base import Denoiser
 from ..models.family import FAMILIES
+from ..models.lora_files import lora_path, read_lora
 from ..models.sparse import ramped
 from ..sampling.generator import Generator
 from ..sampling.samplers import FlowSampler, Sampler
@@ -37,6 +41,7 @@ from .context import BuildContext, Pins, TrainingSetup
 from .datasets import get_datasets
 from .distillation import own_sampler, teacher_cache
 from .evaluation import get_evaluator
+from .initial_lora import PARENT, InitialLora
 from .networks import ModelSource, NetworkBuilder
 from .optim import get_ema
 from .prompts import Prompts
@@ -58,11 +63,39 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         guided = [self.named["teacher"]] if "teacher" in self.named else self.named.values()
         cards = (saved.card for saved in guided)
         self.prompts = Prompts.of(cfg.negative_prompt, self.datasets["train"], cards, self.space)
+        self._lora_file: Path | None = None
+        lora, initial = cfg.lora, self._initial_lora()
+        if initial:
+            rank = lora.rank or initial.rank
+            lora = replace(lora, rank=rank, alpha=lora.alpha or initial.scale * rank)
+        for saved in {saved.weights: saved for saved in self.named.values()}.values():
+            warn_of_stray_loras(saved, "To train on from one, set lora.init=FILE.", self._lora_file)
         self.networks: NetworkBuilder[Denoiser] = NetworkBuilder(
-            cfg, world.device, self.mesh(), cfg.lora, cfg.lora.roles
+            cfg, world.device, self.mesh(), lora, lora.roles, initial=initial
         )
         self.frozen: dict[str, Denoiser] = {}  # by role, those that stay throughout training
         self._trained: tuple[str, ModelSource, Learner[Denoiser]] | None = None
+
+    def _initial_lora(self) -> InitialLora | None:
+        cfg = self.cfg
+        if not cfg.lora.init:
+            return None
+        if resumed := self.named.get("resume_from"):
+            if not (resumed.card.lora and PARENT in resumed.card.parents):
+                raise UserError("resume_from names a run that had no lora.init. Leave one out.")
+            return InitialLora.resumed(resumed.card.lora)
+        if not (self.named or auto_parents(cfg)):
+            raise UserError("lora.init adapts a trained model, and has none. Set continue_from.")
+        source = next(iter(self._sources.values()), None) or self.binding.fresh
+        self._lora_file = lora_path(cfg.lora.init)
+        file = read_lora(self._lora_file, FAMILIES[source.family], source.config)
+        return InitialLora.of_file(file, cfg.lora.rank)
+
+    def lineage(self) -> dict[str, Parent]:
+        path = self._lora_file
+        return super().lineage() | (
+            {PARENT: Parent(str(path), 0, hub.sha256(path))} if path else {}
+        )
 
     def splits(self, lead: SavedModel | None) -> Datasets:
         return get_datasets(self.cfg, lead)

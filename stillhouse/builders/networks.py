@@ -20,10 +20,12 @@ from ..models.critic import Critic
 from ..models.family import FAMILIES
 from ..models.lora import Lora, base_parameters, initial_adapters
 from ..models.weights import Weights, completed, fill, materialise
+from .initial_lora import InitialLora
 
 logger = logging.getLogger(__name__)
 
 N = TypeVar("N", bound=Network)
+_TRAINED = ("model", "student")  # the roles that a run may be for
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class NetworkBuilder(Generic[N]):
     adapters: LoraConfig
     adapted: Collection[str] | None  # the roles that get them; None: all that train
     shared: dict[str, dict[str, Tensor]] = field(default_factory=dict)  # frozen weights, by file
+    initial: InitialLora | None = None  # of the model that the run is for
 
     def lora(self, role: str, model: N) -> Lora | None:
         cfg = self.adapters
@@ -63,9 +66,10 @@ class NetworkBuilder(Generic[N]):
             raise UserError(
                 f"{type(model).__name__} names no layers for LoRA. Set lora.target_modules."
             )
-        return Lora(
-            cfg.rank, cfg.alpha or float(cfg.rank), cfg.target_modules or model.lora_targets
-        )
+        targets = cfg.target_modules or model.lora_targets
+        if self.initial and role in _TRAINED:
+            targets = self.initial.targets(cfg.target_modules, model.lora_targets)
+        return Lora(cfg.rank, cfg.alpha or float(cfg.rank), targets)
 
     def network(self, role: str | None, source: ModelSource, freeze: Sequence[str] = ()) -> N:
         """Build the network of a role. With no role, it is frozen."""
@@ -136,7 +140,7 @@ class NetworkBuilder(Generic[N]):
         if frozen and not on_host:
             self.shared[key] = base
         if lora:
-            self._start_adapters(model, role)
+            self._start_adapters(model, role, lora)
 
     def _wrap(self, model: N, on_host: bool) -> None:
         cfg, blocks = self.cfg, model.repeated_blocks()
@@ -159,8 +163,9 @@ class NetworkBuilder(Generic[N]):
             fetch_to=self.device if on_host and not self.meshes else None,  # FSDP fetches its own
         )
 
-    def _start_adapters(self, model: N, role: str | None) -> None:
-        fill(model, initial_adapters(model, seed_from(self.cfg.seed, "lora", role)))
+    def _start_adapters(self, model: N, role: str | None, lora: Lora) -> None:
+        fresh = initial_adapters(model, seed_from(self.cfg.seed, "lora", role))
+        fill(model, self.initial.over(fresh, lora) if self.initial and role in _TRAINED else fresh)
 
     def _materialise(self, root: nn.Module, on_host: Sequence[Tensor]) -> None:
         materialise(root, self.device, on_host)

@@ -23,6 +23,9 @@ Ref = Annotated[
 ]
 Step = Annotated[int | None, typer.Option(help="A checkpoint other than the best.")]
 Overrides = Annotated[list[str] | None, typer.Argument(help="Overrides, as for `dora run`.")]
+Transformer = Annotated[
+    Path | None, typer.Option(help="A single-file checkpoint in place of the denoiser.")
+]
 _CARDS = "Default: the card's."
 
 
@@ -63,6 +66,8 @@ def sample(
     step: Step = None,
     device: str = "auto",
     dtype: str = "float32",
+    lora: Annotated[Path | None, typer.Option(help="A LoRA file that diffusers reads.")] = None,
+    transformer: Transformer = None,
     frames: Annotated[int | None, typer.Option(help=_CARDS)] = None,
     audio_prompt: Annotated[
         Path | None,
@@ -91,7 +96,8 @@ def sample(
     from .bulk import FolderOptions, is_folder, write_folder
     from .sample import write_samples
 
-    loading = {"step": step, "device": device, "dtype": dtype}
+    weights = {"lora": lora, "transformer": transformer}
+    loading = {"step": step, "device": device, "dtype": dtype, **weights}
     sampling = {
         "seed": seed,
         "steps": steps,
@@ -226,14 +232,20 @@ def export(
     adapter_only: Annotated[
         bool, typer.Option("--adapter-only", help="Write the LoRA without its base.")
     ] = False,
+    transformer: Transformer = None,
 ) -> None:
     """Write a folder that holds all that a model needs, for diffusers where it is theirs."""
     from ..cards.references import resolve
+    from ..cards.single_file import with_lineage, with_transformer
+    from ..cards.stray_loras import warn_of_stray_loras
     from ..exporting.folder import export, export_adapter
 
     if adapter_only and merge:
         raise UserError("--merge leaves no adapter for --adapter-only to write. Give one of them.")
     saved = resolve(ref, step)
+    warn_of_stray_loras(saved, "The export leaves it out.")
+    if transformer:
+        saved = with_lineage(with_transformer(saved, transformer), saved)
     if adapter_only:
         export_adapter(saved, out)
     else:

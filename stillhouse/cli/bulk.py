@@ -14,11 +14,13 @@ from ..base.errors import UserError
 from ..base.once import remembering
 from ..base.progress import showing_progress
 from ..cards.references import resolve
+from ..cards.single_file import single_file_path
 from ..data.prompts import Prompt
 from ..data.skips import some_of
 from ..engine.display import logging_to
 from ..modalities.kinds import modality_of_pipeline
 from ..modalities.modality import Modality
+from ..models.lora_files import lora_path
 from ..pipelines.calls import Seeds
 from ..pipelines.loading import load
 from ..pipelines.sample_folder import LISTING, SampleFolder
@@ -68,12 +70,14 @@ def write_folder(
     flags = {key: value for key, value in sampling.items() if value is not None}
     flags |= {k: _existing(v, k) for k, v in flags.items() if isinstance(v, Path)}
     listed = _existing(options.prompts_file, "prompts_file") if options.prompts_file else None
-    settings = flags | {"dtype": loading["dtype"], "names": options.names}
+    finders = {"lora": lora_path, "transformer": single_file_path}
+    weights: dict[str, Any] = {k: find(loading[k]) for k, find in finders.items() if loading.get(k)}
+    settings = flags | weights | {"dtype": loading["dtype"], "names": options.names}
     seed = flags.pop("seed", None)
 
     with logging_to(None), remembering():
         saved = resolve(ref, loading["step"])
-        pipe = load(saved.card, device=loading["device"], dtype=loading["dtype"])
+        pipe = load(saved.card, device=loading["device"], dtype=loading["dtype"], **weights)
         modality = modality_of_pipeline(pipe)
         modality.check_options(pipe, flags)
         requests = _requests(modality, pipe, prompts, listed, flags, seed, options.names)

@@ -31,7 +31,7 @@ def write_samples(
     options = {key: value for key, value in sampling.items() if value is not None}
 
     def inputs() -> Iterator[Path]:
-        yield from (value for value in options.values() if isinstance(value, Path))
+        yield from (value for value in (options | loading).values() if isinstance(value, Path))
         yield from _files_of(resolve(ref, loading.get("step")))
 
     with writing(asked.paths(prompts, count, output), inputs()):

@@ -51,6 +51,7 @@ class DatasetConfig:
 
 @dataclass(frozen=True)
 class RolesLoraConfig(LoraConfig):
+    init: str | None
     roles: tuple[str, ...] | None
 
 
@@ -100,6 +101,8 @@ class DenoiserRun(RunConfig):
     def __post_init__(self) -> None:
         for role in set(self.lora.roles or ()) - set(self.ROLES):
             raise unknown("role in lora.roles", role, self.ROLES)
+        if self.lora.init and self.ROLES[0] not in (self.lora.roles or self.ROLES):
+            raise ValueError(f"lora.init is for the {self.ROLES[0]}, which lora.roles leaves out.")
 
     @property
     def pretrained(self) -> str | None:
@@ -129,7 +132,8 @@ class DenoiserRun(RunConfig):
         return types
 
     def rules(self) -> Iterator[Rule]:
-        yield from super().rules()
+        adapts = bool(self.lora.init)  # whatever lora.rank is
+        yield from (r for r in super().rules() if not (adapts and r.setting == "lora.rank"))
         yield Rule("vsa.ramp_every", "vsa.ramp_by")
         yield Rule("vsa.*", "vsa.sparsity")
         yield Rule("score.model", "score.features", self.score.features == "dinov2")

@@ -35,6 +35,7 @@ from ..engine.display import logging_to
 from ..engine.experiment import Experiment
 from ..engine.interrupts import Interrupts, Stopped
 from ..engine.world import World
+from ..models.lora_files import lora_path
 from ..reports.pages import RunReport
 from . import cluster, record
 from .evaluation import keep_scores
@@ -211,6 +212,11 @@ def _own_checkpoint(folder: Path) -> str | None:
 
 
 def _start_is_gone(cfg: RunConfig, autos: dict[str, str]) -> bool:
+    if file := getattr(getattr(cfg, "lora", None), "init", None):
+        try:
+            lora_path(file)
+        except UserError:
+            return True
     starts = (autos.get(key, getattr(cfg, key, None)) for key in STARTS)
     return any(reference and reference != AUTO and not _resolved(reference) for reference in starts)
 

@@ -16,7 +16,7 @@ from ..base.extras import need
 from ..base.schema import Count, Positive
 from .weights import Weights
 
-_DOWN, _UP = ".lora_A.default.weight", ".lora_B.default.weight"
+DOWN, UP = ".lora_A.default.weight", ".lora_B.default.weight"
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,8 @@ class Lora:
     def merged(self, base: Weights, adapters: dict[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
         for name, weight in base:
             layer = name.removesuffix(".weight")
-            if layer + _DOWN in adapters and layer + _UP in adapters:
-                down, up = (adapters.pop(layer + end).flatten(1) for end in (_DOWN, _UP))
+            if layer + DOWN in adapters and layer + UP in adapters:
+                down, up = (adapters.pop(layer + end).flatten(1) for end in (DOWN, UP))
                 if len(down) != self.rank or len(up) * down.shape[1] != weight.numel():
                     raise UserError(
                         f"The adapter of {layer} does not fit that layer at rank {self.rank}."
@@ -66,7 +66,7 @@ def stacked(adapters: Sequence[tuple[Lora, dict[str, Tensor]]]) -> tuple[Lora, d
     joined: dict[str, Tensor] = {}
     for lora, tensors in adapters:
         for name, tensor in tensors.items():
-            axis, scale = (0, 1.0) if name.endswith(_DOWN) else (1, lora.alpha / lora.rank)
+            axis, scale = (0, 1.0) if name.endswith(DOWN) else (1, lora.alpha / lora.rank)
             shape = (*tensor.shape[:axis], rank, *tensor.shape[axis + 1 :])
             whole = joined.setdefault(name, torch.zeros(shape))
             whole.narrow(axis, start, lora.rank).copy_(scale * tensor.float())
@@ -80,7 +80,7 @@ def initial_adapters(model: nn.Module, seed: int) -> Iterator[tuple[str, Tensor]
     generator = torch.Generator().manual_seed(seed)
     for name, parameter in model.state_dict().items():
         value = torch.zeros(parameter.shape)
-        if name.endswith(_DOWN):
+        if name.endswith(DOWN):
             value.uniform_(-1, 1, generator=generator).div_(value[0].numel() ** 0.5)
         yield name, value
 
@@ -100,9 +100,9 @@ def for_diffusers(adapters: Weights) -> dict[str, Tensor]:
 
 
 def from_diffusers(name: str) -> str:
-    return name.replace(".lora_A.weight", _DOWN).replace(".lora_B.weight", _UP)
+    return name.replace(".lora_A.weight", DOWN).replace(".lora_B.weight", UP)
 
 
 def _adapters_only(model: nn.Module, state: dict[str, Any], prefix: str, metadata: Any) -> None:
-    for key in [k for k in state if k.startswith(prefix) and not k.endswith((_DOWN, _UP))]:
+    for key in [k for k in state if k.startswith(prefix) and not k.endswith((DOWN, UP))]:
         del state[key]

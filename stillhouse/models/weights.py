@@ -15,7 +15,7 @@ from ..base.tensors import read_tensors, write_tensors
 
 Weights = Iterable[tuple[str, Tensor]]
 
-_PICKLED = (".bin", ".pt", ".pth")
+PICKLED = (".bin", ".pt", ".pth")
 
 
 def whole(tensor: Tensor) -> Tensor:
@@ -27,7 +27,7 @@ def read_weights(
     path: Path, wanted: Callable[[str], bool] = lambda name: True
 ) -> Iterator[tuple[str, Tensor]]:
     try:
-        if path.suffix.lower() in _PICKLED:
+        if path.suffix.lower() in PICKLED:
             state = read_tensors(path)
             if not all(isinstance(value, Tensor) for value in state.values()):
                 raise UserError(f"Cannot read the weights in {path}: it is not a flat state dict.")
@@ -38,6 +38,17 @@ def read_weights(
                 yield name, file.get_tensor(name)
     except (OSError, SafetensorError) as error:
         raise UserError(f"Cannot read the weights in {path}: {error}") from None
+
+
+def read_loose_weights(path: Path) -> dict[str, Tensor]:
+    """Read a file as people share them: a pickle may keep its tensors under `state_dict`."""
+    if path.suffix.lower() not in (*PICKLED, ".ckpt"):
+        return dict(read_weights(path))
+    state = read_tensors(path)
+    state = state["state_dict"] if isinstance(state.get("state_dict"), dict) else state
+    if not all(isinstance(k, str) and isinstance(v, Tensor) for k, v in state.items()):
+        raise UserError(f"Cannot read the weights in {path}: it is not a flat state dict.")
+    return state
 
 
 def write_weights(weights: Weights, path: Path) -> None:

@@ -1,5 +1,6 @@
 """Loads the inference pipeline for a model reference."""
 
+import os
 from collections.abc import Sequence
 
 import torch
@@ -8,6 +9,9 @@ from ..base.devices import pick_device
 from ..base.errors import UserError, unknown
 from ..cards.card import ModelCard
 from ..cards.references import Reference, resolve
+from ..cards.single_file import with_transformer
+from ..cards.stray_loras import warn_of_stray_loras
+from ..models.lora_files import lora_path, read_lora
 from ..models.weights import fill, materialise
 from .audio import CodecPipeline, DecoderPipeline, load_audio
 from .images import ImagePipeline
@@ -39,10 +43,14 @@ def load(
     step: int | None = None,
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
+    *,
+    lora: str | os.PathLike[str] | None = None,
+    transformer: str | os.PathLike[str] | None = None,
 ) -> AnyPipeline:
     """Load a model for inference: for a run, its best checkpoint or that at `step`.
 
-    A list names the bands of one diffusion decoder.
+    A list names the bands of one diffusion decoder. `transformer` is a single-file checkpoint that
+    replaces the denoiser's weights, and `lora` a LoRA file to merge into them.
     """
     refs = [ref] if isinstance(ref, str) or not isinstance(ref, Sequence) else ref
     if not refs:
@@ -52,14 +60,25 @@ def load(
     if dtype_name not in _DTYPES:
         raise unknown("dtype", dtype_name, _DTYPES)
     saved, task = models[0], models[0].card.family.task
+    if (lora, transformer) != (None, None) and task != "denoiser":
+        raise UserError("lora and transformer apply to models of images and videos.")
     if task in _GENERATORS and len(models) == 1:
         return _GENERATORS[task](saved, target, _DTYPES[dtype_name])
     if task != "denoiser" or len(models) > 1:
         return load_audio(models, target, _DTYPES[dtype_name])
+    path = None if lora is None else lora_path(lora)
+    if path and saved.card.lora and path.samefile(saved.weights):
+        raise UserError(f"{path} is this model's own LoRA, which would apply twice. Leave it out.")
+    warn_of_stray_loras(saved, "To apply one, give it as --lora FILE, or lora=FILE.", path)
+    saved = saved if transformer is None else with_transformer(saved, transformer)
+    adapter = read_lora(path, saved.card.family, saved.card.model_config) if path else None
     model = saved.empty()
     for parameter in model.parameters():  # and not the buffers, which hold a schedule
         parameter.data = parameter.data.to(_DTYPES[dtype_name])
     materialise(model, target)
-    fill(model, saved.tensors(), saved.weights)
+    fill(model, adapter.merged(saved.tensors()) if adapter else saved.tensors(), saved.weights)
     kind = _BY_AXES.get(len(model.shape), PointPipeline)
-    return kind(model.requires_grad_(False).eval(), saved.card, target)
+    pipe = kind(model.requires_grad_(False).eval(), saved.card, target)
+    if adapter and adapter.text:
+        adapter.adapt_text_encoder(pipe._encoders.reader if pipe._encoders else {})
+    return pipe

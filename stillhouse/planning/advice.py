@@ -154,7 +154,8 @@ def _changing(plan: Forecast) -> Iterator[list[str]]:
         yield ["autocast=true"]
     if (sharding := _sharding(plan)) and cfg.optim.optimizer == "dadam":
         yield [*sharding, "optim.optimizer=adamw", "optim.lr=1e-4"]
-    if hasattr(cfg, "lora") and not cfg.lora.rank and (not cfg.is_fresh or hasattr(cfg, "teacher")):
+    whole = hasattr(cfg, "lora") and not (cfg.lora.rank or getattr(cfg.lora, "init", None))
+    if whole and (not cfg.is_fresh or hasattr(cfg, "teacher")):
         yield ["lora.rank=32"]
 
 

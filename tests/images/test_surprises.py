@@ -40,6 +40,7 @@ def test_a_full_fine_tune_of_a_lora_run_says_so(teacher, finished, warnings):
     assert "full fine-tune" not in warnings(*SHORT, f"continue_from={teacher}")
 
 
+@pytest.mark.slow
 def test_a_fine_tuned_teacher_gets_the_recipes_settings_named(brief, finished, caplog):
     tuned = finished(*brief("flow", "sd"), *OTHER)
     argv = [*brief("dmd", "sd"), f"teacher={tuned}", "optim.max_updates=1"]
@@ -53,6 +54,7 @@ def test_a_fine_tuned_teacher_gets_the_recipes_settings_named(brief, finished, c
 
 
 @pytest.mark.parametrize("form", ["run", "export", "older run"])
+@pytest.mark.slow_except(form=["older run"])
 def test_guiding_a_model_that_kept_every_condition(
     teacher, finished, warnings, caplog, tmp_path, form
 ):

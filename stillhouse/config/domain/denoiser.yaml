@@ -8,9 +8,10 @@ model:  # the `model` group adds its family's own keys
   text_encoder: sentence-transformers/all-MiniLM-L6-v2  # reads captions for a fresh model
 
 lora:
-  rank: null  # null trains whole models
+  rank: null  # null trains whole models, unless init is set
   alpha: null  # null: the rank
   target_modules: null  # names of linear or convolutional layers; null: the family's own choice
+  init: null  # a LoRA file that the trained model's adapters start as; it gives rank and alpha
   roles: null  # such as [student]; null: all that train
 
 vsa:  # video sparse attention, for the Wan model that the run is for

@@ -1,0 +1,92 @@
+"""A model with a single-file checkpoint in place of its denoiser."""
+
+import logging
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from torch import Tensor
+
+from ..base import hub
+from ..base.errors import UserError
+from ..base.extras import need
+from ..data.skips import some_of
+from ..models.diffusers_family import DiffusersFamily
+from ..models.weights import read_loose_weights
+from .card import Parent
+from .saved import SavedModel
+
+logger = logging.getLogger(__name__)
+
+_DENOISER = "model.diffusion_model."  # its prefix in a file that may hold other models too
+
+
+class _SingleFile(SavedModel):
+    def stored(self) -> Iterator[tuple[str, Tensor]]:
+        return iter(self._converted.items())
+
+    @cached_property
+    def _converted(self) -> dict[str, Tensor]:
+        """The denoiser's tensors under diffusers' names, by its own converter for that class."""
+        family, network, stored = self.card.family, self.empty(), read_loose_weights(self.weights)
+        assert isinstance(family, DiffusersFamily)
+        if any("lora" in name for name in stored):
+            raise UserError(f"{self.weights} holds a LoRA. Give it as --lora, or lora=.")
+        own = {name: t for name, t in stored.items() if name.startswith(_DENOISER)} or stored
+        if others := sorted({name.partition(".")[0] for name in stored.keys() - own.keys()}):
+            logger.warning(
+                "Only the denoiser of %s is used, and not its %s.", self.weights, some_of(others)
+            )
+        plain = {family.tensor_name(k.removeprefix(_DENOISER)) or k: t for k, t in own.items()}
+        formats = need("diffusers.loaders.single_file_model").SINGLE_FILE_LOADABLE_CLASSES
+        known = formats.get(family.denoiser_class)
+        if not known or 2 * len(plain.keys() & network.state_dict().keys()) > len(plain):
+            return plain
+        try:
+            return dict(known["checkpoint_mapping_fn"](checkpoint=own, config=network.config))
+        except (KeyError, IndexError, ValueError) as error:
+            raise UserError(
+                f"{self.weights} is not a checkpoint of this {family.name} model: it lacks {error}."
+            ) from None
+
+
+def single_file_path(given: str | os.PathLike[str]) -> Path:
+    if not (path := Path(given).expanduser().absolute()).is_file():
+        raise UserError(f"The transformer must be a checkpoint's file, and {path} is not one.")
+    return path
+
+
+def with_transformer(saved: SavedModel, given: str | os.PathLike[str]) -> SavedModel:
+    """The model with a file's weights. It keeps its architecture, its encoders and its sampler."""
+    path, card = single_file_path(given), saved.card
+    if not isinstance(card.family, DiffusersFamily):
+        raise UserError(
+            f"A {card.model_family} model takes no single-file checkpoint. For other weights, see "
+            "stillhouse.create_model_card."
+        )
+    if card.lora:
+        raise UserError(
+            f"{path} would replace the adapters of {saved.reference} too. Name its base, and give "
+            "what `stillhouse export --adapter-only` writes as the LoRA."
+        )
+    card = replace(
+        card,
+        name=path.stem,
+        checkpoint=str(path),
+        solver=None,
+        step=0,
+        ema=False,
+        trained_unconditional=None,
+        license=None,
+        scores={},
+    )
+    return _SingleFile(saved.reference, card, saved.follow)
+
+
+def with_lineage(changed: SavedModel, original: SavedModel) -> SavedModel:
+    """Record in the card of `with_transformer` where its parts come from. This reads both."""
+    file = Parent(str(changed.weights), 0, hub.sha256(changed.weights))
+    parents = {"transformer": file, "pipeline": original.pin()}
+    return replace(changed, card=replace(changed.card, parents=parents))
