@@ -1,6 +1,9 @@
 """Tiny random instances of released pipelines, in the hub's layout, and folders of pictures."""
 
+import contextlib
 import json
+import re
+import shutil
 
 import diffusers
 import numpy as np
@@ -9,7 +12,9 @@ import transformers
 from PIL import Image
 from tokenizers.pre_tokenizers import ByteLevel
 
+from stillhouse.cards.references import resolve
 from stillhouse.cards.toys import toys
+from stillhouse.exporting.folder import export
 
 UNET = {"block_out_channels": (8, 16), "layers_per_block": 1, "norm_num_groups": 4}
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 60), "blue": (30, 40, 220)}
@@ -83,6 +88,21 @@ def write_pipeline(kind, folder):
     (folder / "README.md").write_text("---\nlicense: cc-by-4.0\n---\n# A toy\n")
 
 
+def with_part(source, folder, name, part):
+    """Copy a pipeline, with another model or scheduler of diffusers as its part `name`."""
+    shutil.copytree(source, folder, ignore=shutil.ignore_patterns(name))
+    part.save_pretrained(folder / name)
+    index = json.loads((folder / "model_index.json").read_text())
+    index[name] = ["diffusers", type(part).__name__]
+    (folder / "model_index.json").write_text(json.dumps(index))
+    return folder
+
+
+def with_scheduler(source, folder, name, **changes):
+    scheduler = getattr(diffusers, name).from_pretrained(source / "scheduler", **changes)
+    return with_part(source, folder, "scheduler", scheduler)
+
+
 def write_text_encoder(folder):
     with torch.random.fork_rng():
         torch.manual_seed(0)
@@ -103,6 +123,18 @@ def write_pictures(folder, count=12, side=20):
         rows.append({"file_name": f"{i:05d}.png", "text": f"a {name} square" + "!" * (i % 2)})
     (folder / "metadata.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     return folder
+
+
+def exported_samples(reference, out):
+    """Export a model, and run its README: the stock pipeline's sample in [-1, 1], and ours."""
+    export(resolve(reference), out)
+    stock, own = re.findall(r"```python\n(.*?)```", (out / "README.md").read_text(), re.DOTALL)
+    stock = stock.replace("generator=", 'output_type="np", generator=').split("\nimages[0]")[0]
+    with contextlib.chdir(out):
+        exec(stock, theirs := {})
+        exec(own, ours := {})
+    name = "videos" if "videos" in ours else "images"
+    return torch.from_numpy(theirs[name]).movedim(-1, 1) * 2 - 1, ours[name]
 
 
 def stock_images(pipe, *prompts, **settings):

@@ -30,7 +30,7 @@ from ..models.base import Denoiser
 from ..models.family import FAMILIES
 from ..models.sparse import ramped
 from ..sampling.generator import Generator
-from ..sampling.samplers import FlowSampler, Sampler
+from ..sampling.samplers import FewStepSampler, Sampler
 from .binding import DataModelBinding
 from .context import BuildContext, Pins, TrainingSetup
 from .datasets import get_datasets
@@ -132,9 +132,9 @@ class DenoiserContext(BuildContext[DenoiserRun]):
             model_config=source.config,
             classes=self.datasets["train"].classes if self.space.takes == "classes" else (),
             sampler=plain(sampler),
-            negative_prompt=self.prompts.negative_prompt
-            if isinstance(sampler, FlowSampler)
-            else None,
+            negative_prompt=None
+            if isinstance(sampler, FewStepSampler)
+            else self.prompts.negative_prompt,
             fps=self.binding.fps,
             encoders=encoders.link if encoders else None,
             lora=lora if base else None,

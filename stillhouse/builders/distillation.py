@@ -50,9 +50,10 @@ def identity(source: ModelSource) -> list[object]:
 
 
 def own_sampler(teacher: ModelSource) -> FlowSampler:
+    """The sampler of a teacher's card. Euler's steps stand in for a scheduler of diffusers."""
     if teacher.saved is None:
         return FlowSampler("euler", steps=1, shift=1, guidance=1)  # a stand-in is never sampled
-    sampler = teacher.saved.card.build_sampler()
+    sampler = teacher.saved.card.without_scheduler().build_sampler()
     if not isinstance(sampler, FlowSampler):
         raise UserError(
             f"teacher={teacher.saved.reference} is a distilled model, which gives no score. "

@@ -1,19 +1,23 @@
 """`solver=flow`. `config/solver/flow.yaml` explains the keys."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
+from ..base.errors import UserError
 from ..base.schema import Count, Fraction, NonNegative, Positive
 from ..config.denoiser_schema import DenoiserRun
 from ..config.schema import Rule
 from ..config.solvers import register_solver
 from ..sampling.path import FlowPath, Times
-from ..sampling.samplers import FlowSampler
+from ..sampling.samplers import FlowSampler, Sampler
+from ..sampling.scheduler import SchedulerSampler
 from ..solvers.flow import FlowSolver
 from .context import TrainingSetup
 from .denoiser_context import DenoiserContext
 from .losses import get_loss
+
+_STARTS = ("resume_from", "continue_from")
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class FlowConfig:
 
 @dataclass(frozen=True)
 class SamplerConfig:
-    method: Literal["euler", "heun"]
+    method: Literal["euler", "heun", "scheduler"]
     steps: Count
     shift: Positive
     guidance: NonNegative | None
@@ -52,6 +56,7 @@ class FlowRun(DenoiserRun):
         yield from super().rules()
         yield Rule("flow.times flow.shift", "dataset.fixed_noise", not self.dataset.fixed_noise)
         yield Rule("flow.times flow.shift", "datasource.kind", not self.data_kind.brings_noise)
+        yield Rule("sampler.shift", "sampler.method", self.sampler.method != "scheduler")
 
     def scoring_keys(self) -> Iterator[str]:
         yield "sampler.*"
@@ -62,9 +67,7 @@ class FlowRun(DenoiserRun):
 
 @register_solver("flow", FlowRun)
 def build(cfg: FlowRun, ctx: DenoiserContext) -> TrainingSetup:
-    own = cfg.sampler
-    guidance = ctx.guidance("sampler.guidance", own.guidance, "resume_from", "continue_from")
-    sampler = FlowSampler(own.method, own.steps, own.shift, guidance)
+    sampler = _sampler(cfg.sampler, ctx)
     ctx.require_samples("solver=flow")
     model = ctx.model()
     ctx.prompts.drops = cfg.flow.cond_dropout > 0
@@ -78,3 +81,18 @@ def build(cfg: FlowRun, ctx: DenoiserContext) -> TrainingSetup:
         evaluator=ctx.evaluator,
     )
     return ctx.assemble(solver, sampler)
+
+
+def _sampler(own: SamplerConfig, ctx: DenoiserContext) -> Sampler:
+    guidance = ctx.guidance("sampler.guidance", own.guidance, *_STARTS)
+    if own.method != "scheduler":
+        return FlowSampler(own.method, own.steps, own.shift, guidance)
+    found = next((ctx.named[key].card.build_sampler() for key in _STARTS if key in ctx.named), None)
+    if not isinstance(found, SchedulerSampler):
+        raise UserError(
+            "sampler.method=scheduler takes the scheduler of the model that the run starts from, "
+            "and there is none. Name a diffusers pipeline as continue_from, or use euler or heun."
+        )
+    sampler = replace(found, steps=own.steps, guidance=guidance)
+    sampler.prepared(ctx.binding.model, ctx.space.shape)  # to refuse it before any training
+    return sampler

@@ -20,6 +20,7 @@ from ..models.family import FAMILIES, ModelFamily
 from ..models.lora import Lora
 from ..sampling.causal import CausalSampler
 from ..sampling.samplers import FewStepSampler, FlowSampler, Sampler
+from ..sampling.scheduler import SchedulerSampler
 
 FORMAT_VERSION = 1
 
@@ -81,7 +82,27 @@ class ModelCard:
         if "sigmas" in self.sampler:
             kind = CausalSampler if self.model_config.get("causal") else FewStepSampler
             return parse(kind, {"method": "stochastic"} | self.sampler, "sampler.")
+        if self.has_scheduler:
+            usual = {"steps": self.family.default_steps(self._scheduler), "guidance": 1.0}
+            return parse(SchedulerSampler, usual | self.sampler, "sampler.")
         return parse(FlowSampler, _SAMPLER | self.sampler, "sampler.")
+
+    @property
+    def has_scheduler(self) -> bool:
+        """Whether it samples with a scheduler of diffusers."""
+        return self.sampler.get("method") == "scheduler"
+
+    @property
+    def _scheduler(self) -> dict[str, Any]:
+        config = self.sampler.get("scheduler")
+        return config if isinstance(config, dict) else {}
+
+    def without_scheduler(self) -> "ModelCard":
+        """The same card, with Euler's steps in the place of any scheduler of diffusers."""
+        if not self.has_scheduler:
+            return self
+        kept = {key: self.sampler[key] for key in ("steps", "guidance") if key in self.sampler}
+        return replace(self, sampler=self.family.euler_sampler(self._scheduler) | kept)
 
     def with_paths(self, change: Callable[[str], str]) -> "ModelCard":
         def moved(link: Link | None) -> Link | None:

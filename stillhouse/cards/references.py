@@ -24,6 +24,7 @@ from ..base.links import PRETRAINED, SIG, Link
 from ..base.schema import merged, plain
 from ..engine.history import best_step, entry_at, read_history
 from ..models.family import family_of_release
+from ..sampling.scheduler import SchedulerSampler
 from . import named
 from .card import FORMAT_VERSION, ModelCard, Parent, parse_card, without_durations
 from .pretrained import pretrained_card
@@ -189,12 +190,37 @@ def complete_card(data: Mapping[str, Any], folder: Path) -> ModelCard:
     described = "model_arch" in data or {"model_family", "model_config"} <= data.keys()
     if described and not whole_model:
         return parse_card({**data, "checkpoint": text}, folder)
-    other = plain(resolve(path if path.exists() and not text.startswith("//") else text).card)
+    card = resolve(path if path.exists() and not text.startswith("//") else text).card
     own = {key: value for key, value in data.items() if key != "checkpoint"}
+    other = plain(card) | {"sampler": _inherited_sampler(card, own)}
     for key in ("model_config", "sampler"):
         if isinstance(own.get(key), dict) and "sigmas" not in own[key].keys() - other[key].keys():
             own[key] = merged(other[key], own[key])
-    return parse_card(other | own, folder)
+    whole = parse_card(other | own, folder)
+    if whole.has_scheduler and isinstance(built := whole.build_sampler(), SchedulerSampler):
+        inherited = other["sampler"].get("scheduler", {})
+        built.check_keys(built.scheduler.keys() - inherited.keys() - {"_class_name"})
+    return whole
+
+
+def _inherited_sampler(card: ModelCard, own: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that a card with the keys `own` takes from the sampler of its checkpoint."""
+
+    def section(parent: Mapping[str, Any], key: str) -> dict[str, Any]:
+        return value if isinstance(value := parent.get(key), dict) else {}
+
+    sampler = section(own, "sampler")
+    # A `shift` is a setting of our own samplers, so it asks for one as their names do.
+    method = sampler.get("method", "euler" if "shift" in sampler else None)
+    if method not in (None, "scheduler"):
+        return card.without_scheduler().sampler
+    if not card.has_scheduler:
+        return {k: v for k, v in card.sampler.items() if not (method and k == "shift")}
+    # A network's config may hold its scheduler's too, and a change to that counts for both.
+    before = section(card.model_config, "scheduler")
+    after = section(section(own, "model_config"), "scheduler")
+    changes = {key: value for key, value in after.items() if before.get(key) != value}
+    return merged(card.sampler, {"scheduler": changes})
 
 
 def follow(link: Link) -> SavedModel:

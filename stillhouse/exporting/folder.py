@@ -77,7 +77,8 @@ def _write_pipeline(
     elif family.encoder_parts:
         raise UserError(f"{saved.reference} names no encoders, which its pipeline needs.")
 
-    scheduler = family.stock_scheduler(card.model_config, sampling)
+    if (scheduler := sampling.scheduler) is None:
+        scheduler = family.stock_scheduler(card.model_config, sampling)
     scheduler.save_pretrained(folder / "scheduler")
     index |= {
         "_diffusers_version": diffusers.__version__,

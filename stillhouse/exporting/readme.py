@@ -5,6 +5,7 @@ import re
 from ..cards.card import ModelCard
 from ..models.base import Denoiser
 from ..sampling.samplers import FlowSampler
+from ..sampling.scheduler import SchedulerSampler
 
 _UNSTATED = "not stated"
 _AUDIO_PROMPTS = {"audio_lm": "a piano", "tts": "hello"}
@@ -28,9 +29,8 @@ def readme(
         f"- Licence: {_text(card.license or _UNSTATED)}. Its parents' licences, below, apply too",
     ]
     if sampler:
-        facts.append(
-            f"- Sampler: {sampler.method}, {sampler.steps} step{'s' * (sampler.steps > 1)}"
-        )
+        method = _text(sampler.name) if isinstance(sampler, SchedulerSampler) else sampler.method
+        facts.append(f"- Sampler: {method}, {sampler.steps} step{'s' * (sampler.steps > 1)}")
     if denoiser and (sparsity := denoiser.sparsity) is not None:
         facts.append(f"- Attention: sparse ({sparsity:g}), with gates that diffusers would drop")
     if denoiser and denoiser.causal:

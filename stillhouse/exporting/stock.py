@@ -6,6 +6,7 @@ from ..models.base import Denoiser
 from ..models.diffusers_family import DiffusersFamily, StockSampling
 from ..models.encoders import Encoders
 from ..sampling.samplers import FlowSampler
+from ..sampling.scheduler import SchedulerSampler
 
 
 def stock_sampling(card: ModelCard, model: Denoiser, encoders: Encoders | None) -> StockSampling:
@@ -15,8 +16,14 @@ def stock_sampling(card: ModelCard, model: Denoiser, encoders: Encoders | None) 
         height, width = height * encoders.factor, width * encoders.factor
     # Not at one step, where some schedulers divide by zero.
     released = isinstance(sampler, FlowSampler) and sampler.shift == 1 and sampler.steps > 1
+    if isinstance(sampler, SchedulerSampler):
+        scheduler, levels, released = sampler.prepared(model, model.shape), [], True
+    else:
+        scheduler, levels = None, sampler.levels(model, model.shape)
     return StockSampling(
-        levels=sampler.levels(model, model.shape),
+        steps=len(levels) or sampler.steps,
+        scheduler=scheduler,
+        levels=levels,
         on_released_levels=released,
         stochastic=sampler.method == "stochastic",
         guidance=sampler.guidance,

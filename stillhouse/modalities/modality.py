@@ -12,7 +12,7 @@ from ..data.images import class_labels
 from ..data.prompts import Prompt, read_prompts
 from ..metrics.features import FeatureScorer
 from ..pipelines.calls import Seeds
-from ..sampling.samplers import FlowSampler
+from ..sampling.samplers import FewStepSampler
 from .evaluator import Evaluator, Scorer
 
 
@@ -110,7 +110,7 @@ class DenoisedModality(Modality):
 
     def columns(self, pipe: Any) -> Mapping[str, str]:
         columns = {"height": "height", "width": "width", "num_frames": "frames"}
-        if isinstance(pipe.card.build_sampler(), FlowSampler):  # a student has steps of its own
+        if not isinstance(pipe.card.build_sampler(), FewStepSampler):  # which has its own steps
             columns["num_inference_steps"] = "steps"
         taken = inspect.signature(pipe.generate).parameters
         return {column: option for column, option in columns.items() if option in taken}

@@ -24,7 +24,7 @@ from ..pipelines.sizes import sized
 from ..pipelines.videos import DEFAULT_FPS, VideoPipeline
 from ..reports.sample_metadata import SampleMetadata, read_metadata
 from ..sampling.generator import Generator
-from ..sampling.samplers import FlowSampler
+from ..sampling.samplers import FewStepSampler
 from .evaluator import Deferred, built
 from .image import ImageEvaluator
 from .modality import DenoisedModality
@@ -158,7 +158,7 @@ class Videos(DenoisedModality):
 
 def _for_shot(generator: Generator, shot: Shot) -> Generator:
     sampler = generator.sampler
-    if isinstance(sampler, FlowSampler):  # a student has steps of its own
+    if not isinstance(sampler, FewStepSampler):  # which has its own steps
         sampler = sampler.adjusted(shot.steps, None)
     return replace(generator, sampler=sampler, shape=shot.shape)
 

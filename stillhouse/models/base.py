@@ -1,7 +1,7 @@
 """All that solvers and samplers know about a network."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -57,6 +57,7 @@ class Denoiser(Network):
     feature_width = 0  # and their width
     causal: Causality | None = None
     sparsity: float | None = None  # of its attention; if set, `forward` takes `sparsity=` too
+    step_options: Mapping[str, Any] = {}  # that the stock pipeline offers a scheduler's `step`
 
     @property
     def takes(self) -> Takes:
@@ -105,6 +106,30 @@ class Denoiser(Network):
     def later_noise(self, noise: Tensor) -> Tensor:
         """Reorder a sampler's second or later draw of noise as the stock pipeline would use it."""
         return noise
+
+    def set_timesteps(
+        self, scheduler: Any, steps: int, shape: Sequence[int], device: torch.device
+    ) -> None:
+        """Set up a scheduler of diffusers as the stock pipeline does, or raise a ValueError."""
+        if (kind := scheduler.config.get("prediction_type")) not in (None, "flow_prediction"):
+            raise ValueError(f"its prediction_type is {kind!r}, and this model predicts a flow.")
+        if steps == 1 and scheduler.config.get("shift_terminal"):  # which would divide by zero
+            scheduler.register_to_config(shift_terminal=None)
+        scheduler.set_timesteps(steps, device=device, **self.schedule(scheduler, steps, shape))
+        scheduler.set_begin_index(0)
+
+    def schedule(self, scheduler: Any, steps: int, shape: Sequence[int]) -> dict[str, Any]:
+        """What else the stock pipeline passes to the scheduler's `set_timesteps`."""
+        return {}
+
+    def stock_output(self, x: Tensor, timestep: Tensor, cond: Condition) -> Tensor:
+        """Predict what that scheduler steps on, from its own `x` [B, ...] and `timestep` [B].
+
+        `cond` has B rows, or 2B for an output [2B, ...] under each half.
+        """
+        predict = self if len(cond) == len(x) else self.under_two_conditions
+        output: Tensor = predict(x, timestep / 1000, cond)
+        return output
 
 
 def _members(module: nn.Module) -> list[nn.Module]:

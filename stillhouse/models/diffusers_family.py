@@ -1,6 +1,7 @@
 """The base of the families that wrap diffusers' classes: their releases, prompts and exports."""
 
 import inspect
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,8 @@ _TELLING_PARTS = {
 class StockSampling:
     """How a card samples, which its exported pipeline must repeat."""
 
+    steps: int
+    scheduler: Any  # the card's own, if it has one; else the family makes one for the `levels`
     levels: list[float]
     on_released_levels: bool  # then a count of steps is all that a call needs
     stochastic: bool
@@ -46,8 +49,18 @@ class DiffusersFamily(ModelFamily):
 
     @property
     def sampler(self) -> dict[str, Any]:
-        """The stock pipeline's sampler, as a card gives it."""
+        """Euler's steps with the stock pipeline's settings, as a card gives them."""
         return {"method": "euler", "steps": self.steps, "guidance": self.guidance}
+
+    def default_steps(self, scheduler: Mapping[str, Any]) -> int:
+        return self.steps
+
+    def euler_sampler(self, scheduler: Mapping[str, Any]) -> dict[str, Any]:
+        return self.sampler
+
+    def scheduler_changes(self, index: Mapping[str, Any]) -> dict[str, Any]:
+        """What the pipeline with this `model_index.json` changes in its scheduler's config."""
+        return {}
 
     def build(self, config: Mapping[str, Any]) -> Any:
         package = type(self).__module__.rpartition(".")[0]
@@ -79,7 +92,12 @@ class DiffusersFamily(ModelFamily):
             key: {k: v for k, v in reading.read_json(path).items() if not k.startswith("_")}
             for key, path in paths.items()
         }
-        return Release(config, weights, self.sampler, has_encoders=bool(self.encoder_parts))
+        scheduler = {"_class_name": hub.components(folder).get("scheduler")}
+        # Some keys default to minus infinity, which a run's strict JSON could not hold.
+        scheduler |= {k: v for k, v in config["scheduler"].items() if v != -math.inf}
+        scheduler |= self.scheduler_changes(reading.read_json(folder / hub.INDEX))
+        sampler = {"method": "scheduler", "guidance": self.guidance, "scheduler": scheduler}
+        return Release(config, weights, sampler, has_encoders=bool(self.encoder_parts))
 
     def adapter_name(self, stored: str) -> str:
         """Rename a tensor of an exported adapter, which has diffusers' names."""
@@ -104,7 +122,7 @@ class DiffusersFamily(ModelFamily):
         }
 
     def stock_scheduler(self, config: Mapping[str, Any], sampling: StockSampling) -> Any:
-        """The scheduler with which the stock pipeline samples as the card does."""
+        """The scheduler with which the stock pipeline takes the card's `levels`."""
         raise NotImplementedError
 
     def stock_call(self, model: Any, sampling: StockSampling) -> tuple[list[str], list[str]]:

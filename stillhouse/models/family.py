@@ -150,6 +150,14 @@ class ModelFamily:
         """
         return None
 
+    def default_steps(self, scheduler: Mapping[str, Any]) -> int:
+        """The steps that a release takes with this config of a scheduler."""
+        return 50
+
+    def euler_sampler(self, scheduler: Mapping[str, Any]) -> dict[str, Any]:
+        """The sampler of Euler's steps that stands in for this config of a scheduler."""
+        return {"method": "euler"}
+
     def tensor_name(self, stored: str) -> str | None:
         """The network's name for a stored tensor. None for a tensor that is not its own."""
         return stored

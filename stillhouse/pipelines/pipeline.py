@@ -17,6 +17,7 @@ from ..models.base import Denoiser
 from ..models.encoders import Encoders
 from ..sampling.generator import Generator
 from ..sampling.guidance import in_place_of_text
+from ..sampling.scheduler import SchedulerSampler
 from .calls import Seeds, pass_size
 from .sizes import is_count, sized
 
@@ -42,7 +43,10 @@ class Pipeline:
         **size: int | None,
     ) -> int:
         """Check the settings of a call, and tell how many samples it makes at once."""
-        return self._batch_size(self._generator(steps, guidance, negative_prompt, **size))
+        generator = self._generator(steps, guidance, negative_prompt, **size)
+        if isinstance(generator.sampler, SchedulerSampler):
+            generator.sampler.prepared(self.model, generator.shape)
+        return self._batch_size(generator)
 
     def _batch_size(self, generator: Generator) -> int:
         pixels = math.prod(generator.shape[1:]) * self.factor**2

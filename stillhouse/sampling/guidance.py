@@ -18,9 +18,14 @@ def guided(
     if w == 1:
         velocity: Tensor = model(x, sigma, cond)
         return velocity
-    both = Condition.cat([cond, (negative or model.unconditional)(cond)])
+    both = with_negative(model, cond, negative)
     with_cond, without = model.under_two_conditions(x, sigma, both).chunk(2)
     return model.guide(with_cond, without, w)
+
+
+def with_negative(model: Denoiser, cond: Condition, negative: Negative) -> Condition:
+    """The rows of `cond`, followed by those that guidance steers away from."""
+    return Condition.cat([cond, (negative or model.unconditional)(cond)])
 
 
 def in_place_of_text(prompt: Callable[[], Condition]) -> Callable[[Condition], Condition]:

@@ -15,6 +15,7 @@ from ..base.schema import Count, NonNegative, Positive
 from ..models.base import Denoiser
 from .guidance import Negative, guided
 from .path import shifted
+from .scheduler import SchedulerSampler
 
 Shape = tuple[int, ...]  # of one sample
 
@@ -120,7 +121,7 @@ class FewStepSampler:
         return replace(self, sigmas=self.sigmas[:steps])
 
 
-Sampler = FlowSampler | FewStepSampler
+Sampler = FlowSampler | FewStepSampler | SchedulerSampler
 
 
 def check_descending(key: str, levels: Sequence[float], top: float) -> None:

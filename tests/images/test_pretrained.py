@@ -31,6 +31,11 @@ def load(folder):
     return stillhouse.load(f"//pretrained/{folder}")
 
 
+def with_euler(folder):
+    named = stillhouse.create_model_card(f"//pretrained/{folder}", sampler={"method": "euler"})
+    return stillhouse.load(named)
+
+
 def ddim(name):
     pipe = diffusers.DDIMPipeline.from_pretrained(name)
     pipe.scheduler = diffusers.DDIMScheduler.from_config(pipe.scheduler.config, clip_sample=False)
@@ -41,14 +46,14 @@ def ddim(name):
 def test_euler_on_a_unet_is_ddim(pipeline, kind):
     expected = stock_images(ddim(pipeline(kind)), 3, num_inference_steps=5)
     torch.testing.assert_close(
-        load(pipeline(kind)).generate(3, steps=5), expected, atol=1e-3, rtol=0
+        with_euler(pipeline(kind)).generate(3, steps=5), expected, atol=1e-3, rtol=0
     )
 
 
 @pytest.mark.hub
 @pytest.mark.slow
 def test_euler_on_the_released_cifar_model_is_ddim():
-    pipe = load("google/ddpm-cifar10-32")
+    pipe = with_euler("google/ddpm-cifar10-32")
     expected = stock_images(
         ddim(hub.locate("google/ddpm-cifar10-32")[0]), 2, num_inference_steps=10
     )

@@ -8,7 +8,7 @@ flow:
   loss: l2
 
 sampler:
-  method: euler  # or heun, with two passes a step
+  method: euler  # or heun, with two passes a step; or scheduler, that of continue_from's pipeline
   steps: 32
   shift: 1.0
   guidance: null  # 1 means none; null: that of continue_from's card, or else 1

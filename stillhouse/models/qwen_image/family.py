@@ -89,7 +89,7 @@ class QwenImageFamily(DiffusersFamily):
         (height, width), levels = sampling.size, sampling.levels
         steps = f"sigmas={[round(level, 8) for level in levels]}"
         if sampling.on_released_levels:
-            steps = f"num_inference_steps={len(levels)}"
+            steps = f"num_inference_steps={sampling.steps}"
         call = ['["a red apple"]', f"height={height}", f"width={width}", steps]
         call.append(f"true_cfg_scale={sampling.guidance}")
         if sampling.guidance != 1:

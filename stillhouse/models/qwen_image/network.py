@@ -15,6 +15,10 @@ from ..adapted import AdaptedConfig, arguments, tapping
 from ..base import Denoiser
 
 _RELEASED_SIZE = (128, 128)  # 1024 pixels
+_SHIFT_BY_TOKENS = {  # the stock pipeline's, for a scheduler without these keys
+    **{"base_image_seq_len": 256, "base_shift": 0.5},
+    **{"max_image_seq_len": 4096, "max_shift": 1.15},
+}
 
 
 def pack(x: Tensor) -> Tensor:
@@ -78,8 +82,13 @@ class QwenImage(Denoiser, QwenImageTransformer2DModel):  # type: ignore[misc]
         if steps == 1:
             return [1.0]  # which the scheduler's terminal stretch would divide by zero
         scheduler = FlowMatchEulerDiscreteScheduler(**self._schedule)
-        c, tokens = scheduler.config, math.prod(shape[1:]) / 4
-        share = (tokens - c.base_image_seq_len) / (c.max_image_seq_len - c.base_image_seq_len)
-        mu = c.base_shift + share * (c.max_shift - c.base_shift)
-        scheduler.set_timesteps(sigmas=np.linspace(1, 1 / steps, steps), mu=mu)
+        scheduler.set_timesteps(**self.schedule(scheduler, steps, shape))
         return list(scheduler.sigmas[:-1].tolist())
+
+    def schedule(self, scheduler: Any, steps: int, shape: Sequence[int]) -> dict[str, Any]:
+        c, tokens = _SHIFT_BY_TOKENS | dict(scheduler.config), math.prod(shape[1:]) / 4
+        share = (tokens - c["base_image_seq_len"]) / (
+            c["max_image_seq_len"] - c["base_image_seq_len"]
+        )
+        mu = c["base_shift"] + share * (c["max_shift"] - c["base_shift"])
+        return {"sigmas": np.linspace(1, 1 / steps, steps), "mu": mu}

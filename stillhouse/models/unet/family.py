@@ -45,7 +45,7 @@ class _UNetFamily(DiffusersFamily):
 
     def steps_argument(self, model: Any, sampling: StockSampling) -> str:
         if sampling.on_released_levels:
-            return f"num_inference_steps={len(sampling.levels)}"
+            return f"num_inference_steps={sampling.steps}"
         return f"timesteps={list(dict.fromkeys(map(model.nearest_timestep, sampling.levels)))}"
 
 
@@ -54,6 +54,15 @@ class DDPMFamily(_UNetFamily):
     network, denoiser_class, pipeline_class = "UNet", "UNet2DModel", "DDPMPipeline"
     encoder_parts = ()
     loads_lora = False
+
+    def default_steps(self, scheduler: Mapping[str, Any]) -> int:
+        if scheduler.get("_class_name") == "DDPMScheduler":  # which takes every timestep
+            return int(scheduler.get("num_train_timesteps", 1000))
+        return self.steps
+
+    def scheduler_changes(self, index: Mapping[str, Any]) -> dict[str, Any]:
+        converts = index.get("_class_name") == "DDIMPipeline"
+        return {"_class_name": "DDIMScheduler"} if converts else {}
 
     def stock_call(self, model: Any, sampling: StockSampling) -> tuple[list[str], list[str]]:
         steps = self.steps_argument(model, sampling)
@@ -71,6 +80,9 @@ class StableDiffusionFamily(_UNetFamily):
     network, denoiser_class = "TextUNet", "UNet2DConditionModel"
     pipeline_class = "StableDiffusionPipeline"
     guidance = 7.5
+
+    def scheduler_changes(self, index: Mapping[str, Any]) -> dict[str, Any]:
+        return {"steps_offset": 1, "clip_sample": False}
 
     def encode_prompt(self, parts: dict[str, Any], prompt: str, device: torch.device) -> Condition:
         pipeline = self.text_pipeline(parts, requires_safety_checker=False)

@@ -4,8 +4,10 @@ Their x_t = a data + b noise, with a^2 + b^2 = 1, is the flow's x at sigma = b /
 a + b. In these terms an Euler step is a DDIM step (Song et al., 2021, arXiv:2010.02502).
 """
 
+import inspect
 import math
 from collections.abc import Sequence
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -54,9 +56,20 @@ class VPDenoiser(Denoiser):
         raise NotImplementedError
 
     def forward(
-        self, x: Tensor, sigma: Tensor, cond: Condition, *, features: list[Tensor] | None = None
+        self,
+        x: Tensor,
+        sigma: Tensor,
+        cond: Condition,
+        *,
+        features: list[Tensor] | None = None,
+        stock: bool = False,
     ) -> Tensor:
-        """Predict the velocity. Above the last timestep's level, it answers as for that level."""
+        """Predict the velocity. Above the last timestep's level, it answers as for that level.
+
+        With `stock` nothing is converted: it takes x_t and timesteps, and gives noise or v.
+        """
+        if stock:
+            return self.predict(x, sigma, cond).float()
         s = sigma.float().view(-1, 1, 1, 1)
         x_t = x / torch.hypot(s, 1 - s)
         with tapping([self.mid_block or self.up_blocks[0]], features, self._tokens):
@@ -88,6 +101,16 @@ class VPDenoiser(Denoiser):
     def start(self, noise: Tensor, sigma: float) -> Tensor:
         return noise * math.hypot(sigma, 1 - sigma)
 
+    def set_timesteps(
+        self, scheduler: Any, steps: int, shape: Sequence[int], device: torch.device
+    ) -> None:
+        scheduler.set_timesteps(steps, device=device)
+
+    def stock_output(self, x: Tensor, timestep: Tensor, cond: Condition) -> Tensor:
+        copies = len(cond) // len(x)
+        output: Tensor = self(torch.cat([x] * copies), timestep.repeat(copies), cond, stock=True)
+        return output
+
     def repeated_blocks(self) -> Sequence[nn.Module]:
         return [*self.down_blocks, *filter(None, [self.mid_block]), *self.up_blocks]
 
@@ -104,11 +127,21 @@ class UNet(VPDenoiser, UNet2DModel):  # type: ignore[misc]
         out: Tensor = UNet2DModel.forward(self, x.to(self.dtype), t).sample
         return out
 
+    def set_timesteps(
+        self, scheduler: Any, steps: int, shape: Sequence[int], device: torch.device
+    ) -> None:
+        super().set_timesteps(scheduler, steps, shape, device)
+        # That pipeline scales no input, and always passes a generator.
+        takes = inspect.signature(scheduler.step).parameters
+        if scheduler.init_noise_sigma != 1 or "generator" not in takes:
+            raise ValueError("diffusers' DDPMPipeline cannot run it either.")
+
 
 class TextUNet(VPDenoiser, UNet2DConditionModel):  # type: ignore[misc]
     """Stable Diffusion's UNet. It attends to padding too, as it was trained to."""
 
     null_is_empty_prompt = True
+    step_options = MappingProxyType({"eta": 0.0})
 
     def __init__(self, settings: AdaptedConfig) -> None:
         UNet2DConditionModel.__init__(self, **arguments(UNet2DConditionModel, settings.network))

@@ -1,5 +1,7 @@
 """The family `wan`: Wan 2.1 for text-to-video, fresh or released, and dense, sparse or causal."""
 
+import functools
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ...base import reading
+from ...base import hub, reading
 from ...base.condition import Condition
 from ...base.errors import UserError
 from ...base.extras import need
@@ -19,6 +21,8 @@ from ..family import DataSpec, Release, register_family
 from ..transformer_config import TransformerConfig, tilings
 from . import stock
 from .autoencoder import WanAutoencoder
+
+logger = logging.getLogger(__name__)
 
 _RELEASES = f"{PRETRAINED}Wan-AI/Wan2.1-T2V-"  # whose sizes share a VAE and a text encoder
 _RELEASED_DATA = DataSpec((16, 21, 60, 104), text_width=4096)
@@ -74,9 +78,15 @@ class WanFamily(DiffusersFamily):
         release = super().read_release(name, folder)
         if reading.read_json(folder / "vae" / "config.json").get("patch_size"):
             raise UserError(f"{name} has the VAE of Wan 2.2, which is not supported. Wan 2.1 is.")
-        scheduler = release.config.pop("scheduler")
+        del release.config["scheduler"]
+        if boundary := reading.read_json(folder / hub.INDEX).get("boundary_ratio"):
+            _warn_of_lone_expert(name, boundary)
+            return replace(release, sampler=release.sampler | {"boundary": boundary})
+        return release
+
+    def euler_sampler(self, scheduler: Mapping[str, Any]) -> dict[str, Any]:
         shift = float(scheduler.get("flow_shift") or scheduler.get("shift") or 1)
-        return replace(release, sampler=release.sampler | {"shift": shift})
+        return self.sampler | {"shift": shift}
 
     def toys(self) -> dict[str, Callable[[], Any]]:
         return {"toy-wan": stock.toy_pipeline}
@@ -104,3 +114,12 @@ class WanFamily(DiffusersFamily):
 
     def stock_call(self, model: Any, sampling: StockSampling) -> tuple[list[str], list[str]]:
         return stock.call_for(sampling, model.text_length)
+
+
+@functools.cache
+def _warn_of_lone_expert(name: str, boundary: float) -> None:
+    logger.warning(
+        "%s is a high-noise expert alone, which is not a whole model: it was never trained below "
+        "the noise level %s, where its missing transformer_2 takes over.",
+        *(name, boundary),
+    )

@@ -64,7 +64,7 @@ def scheduler_for(sampling: StockSampling) -> tuple[Any, bool]:
 def call_for(sampling: StockSampling, text_length: int) -> tuple[list[str], list[str]]:
     """The lines before the pipeline's call, and its arguments."""
     before = []
-    if not scheduler_for(sampling)[1]:
+    if sampling.scheduler is None and not scheduler_for(sampling)[1]:
         before = [
             "set_timesteps = pipe.scheduler.set_timesteps  # this pipeline takes no list",
             "pipe.scheduler.set_timesteps = lambda _, device: set_timesteps(",
@@ -72,7 +72,7 @@ def call_for(sampling: StockSampling, text_length: int) -> tuple[list[str], list
             ")",
         ]
     names = ("num_frames", "height", "width", "num_inference_steps", "guidance_scale")
-    values = (*sampling.size, len(sampling.levels), sampling.guidance)
+    values = (*sampling.size, sampling.steps, sampling.guidance)
     call = ['["a red apple"]', *(f"{n}={v}" for n, v in zip(names, values, strict=True))]
     if sampling.negative_prompt and sampling.guidance != 1:
         call.append(f"negative_prompt=[{sampling.negative_prompt!r}]")

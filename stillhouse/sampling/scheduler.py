@@ -1,0 +1,128 @@
+"""Sampling with a scheduler of diffusers, in the loop of its pipelines."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from ..base.condition import Condition
+from ..base.errors import UserError, unknown
+from ..base.extras import need
+from ..base.rng import CPU, Rng
+from ..base.schema import Count, Fraction, NonNegative
+from ..models.adapted import arguments
+from ..models.base import Denoiser
+from .guidance import Negative, with_negative
+
+_REMEDY = "Give the pipeline another scheduler, or write a card with `sampler: {method: euler}`."
+
+
+@dataclass(frozen=True)
+class SchedulerSampler:
+    """Drives the scheduler that a pipeline was released with. Each call has a fresh one."""
+
+    method: Literal["scheduler"]
+    steps: Count
+    guidance: NonNegative
+    scheduler: dict[str, Any]  # its scheduler_config.json, with `_class_name`
+    boundary: Fraction = 0.0  # below this noise level, the release hands over to another expert
+
+    @property
+    def name(self) -> str:
+        return str(self.scheduler.get("_class_name"))
+
+    def __call__(
+        self,
+        model: Denoiser,
+        shape: tuple[int, ...],
+        cond: Condition,
+        rng: Rng,
+        negative: Negative = None,
+    ) -> Tensor:
+        scheduler = self.prepared(model, shape, rng.device)
+        scale = getattr(scheduler, "scale_model_input", lambda x, _: x)
+        noise = _NoiseFrom(lambda: model.later_noise(rng.normal(*shape)))
+        takes = inspect.signature(scheduler.step).parameters
+        options = {key: value for key, value in model.step_options.items() if key in takes}
+        guides = self.guidance != 1
+        cond = with_negative(model, cond, negative) if guides else cond
+        x: Tensor = rng.normal(*shape) * getattr(scheduler, "init_noise_sigma", 1.0)
+        for t in scheduler.timesteps:
+            output = model.stock_output(scale(x, t), t.expand(len(x)), cond)
+            if guides:
+                with_cond, without = output.chunk(2)
+                output = model.guide(with_cond, without, self.guidance)
+            with self._explaining(), noise, torch.autocast(x.device.type, enabled=False):
+                x = scheduler.step(output, t, x, **options, return_dict=False)[0]
+        return x
+
+    def prepared(self, model: Denoiser, shape: tuple[int, ...], device: torch.device = CPU) -> Any:
+        """Build the scheduler, with its timesteps for a sample of `shape`, or refuse it by name."""
+        if self.boundary:
+            raise UserError(
+                "This is a high-noise expert alone, which is not a whole model: it cannot finish "
+                f"a sample below the noise level {self.boundary:g}."
+            )
+        kind = self._kind()
+        with self._explaining():
+            scheduler = kind(**arguments(kind, self.scheduler))
+            # A pipeline also reads keys that its scheduler does not take.
+            scheduler.register_to_config(**self.scheduler)
+            model.set_timesteps(scheduler, self.steps, shape, device)
+        return scheduler
+
+    def check_keys(self, keys: Iterable[str]) -> None:
+        """Refuse any of these keys of its config that the scheduler does not take."""
+        for key in keys:
+            if key not in (names := inspect.signature(self._kind()).parameters):
+                raise unknown(f"key of {self.name}", key, names)
+
+    def _kind(self) -> Any:
+        diffusers = need("diffusers")
+        kind = getattr(diffusers, self.name, None)
+        with self._explaining():
+            # A class whose optional package is missing is a placeholder, and fails this too.
+            if not (isinstance(kind, type) and issubclass(kind, diffusers.SchedulerMixin)):
+                raise ValueError("the installed diffusers has no such scheduler, or cannot run it.")
+            if "noise_sampler_seed" in inspect.signature(kind).parameters:
+                raise ValueError("its noise would not follow a sample's seed.")
+        return kind
+
+    def adjusted(self, steps: int | None, guidance: float | None) -> "SchedulerSampler":
+        return replace(
+            self,
+            steps=self.steps if steps is None else steps,
+            guidance=self.guidance if guidance is None else guidance,
+        )
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        """Turn a scheduler's complaints about its settings into a short message."""
+        try:
+            yield
+        except (ValueError, TypeError, AttributeError, IndexError, NotImplementedError) as error:
+            reason = " ".join(str(error).split()).rstrip(".")
+            raise UserError(
+                f"Cannot sample with {self.name} at steps={self.steps}: {reason}.\n{_REMEDY}"
+            ) from None
+
+
+class _NoiseFrom(TorchFunctionMode):
+    """Answers a scheduler's calls for noise with `draw`, which knows each row's own seed.
+
+    A `torch.Generator` could not do that for a part of a batch.
+    """
+
+    def __init__(self, draw: Callable[[], Tensor]) -> None:
+        super().__init__()
+        self.draw = draw
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (torch.randn, torch.randn_like):
+            return self.draw()
+        return func(*args, **(kwargs or {}))
