@@ -23,12 +23,17 @@ def frozen_pass(device: torch.device) -> Iterator[None]:
 
 @dataclass
 class Autoencoder:
-    """diffusers' `AutoencoderKL`, for images. A family with another VAE subclasses it.
+    """diffusers' `AutoencoderKL` or TAESD, for images. A family with another VAE subclasses it.
 
     Its sizes come from its config, and the network loads on first use.
     """
 
     takes_video: ClassVar[bool] = False
+    classes: ClassVar[tuple[str, ...]] = (
+        "AutoencoderKL",
+        "AsymmetricAutoencoderKL",
+        "AutoencoderTiny",
+    )
 
     config: dict[str, Any]
     load: Callable[[], Any]
@@ -47,16 +52,22 @@ class Autoencoder:
     @property
     def factor(self) -> int:
         """The number of pixels to a latent, along each side."""
-        return int(2 ** (len(self.config["block_out_channels"]) - 1))
+        keys = ("block_out_channels", "decoder_block_out_channels", "up_block_out_channels")
+        return int(2 ** (len(next(filter(None, map(self.config.get, keys)))) - 1))
 
     @property
     def time_factor(self) -> int:
         """The number of frames to a latent frame, after the first."""
         return 1
 
+    @property
+    def shift(self) -> float:
+        """What is taken from its raw latents before they are scaled."""
+        return float(self.config.get("shift_factor") or 0)
+
     def mean_and_deviation(self) -> tuple[list[float], list[float]]:
         """The statistics of its raw latents: one value, or one for each channel."""
-        return [0.0], [1 / self.network.config.scaling_factor]
+        return [self.shift], [1 / self.network.config.scaling_factor]
 
     def latent_shape(self, pixels: Sequence[int]) -> tuple[int, ...]:
         (channels, *frames, height, width), video = pixels, self.takes_video
@@ -83,8 +94,12 @@ class Autoencoder:
     def encode(self, pixels: Tensor) -> Tensor:
         """Encode pixels as the normalised mean of their posterior."""
         mean, deviation = (send(t, self.device) for t in self.statistics(pixels.ndim - 1))
-        latents = self.in_passes(lambda x: self.network.encode(x).latent_dist.mode(), pixels, 1)
-        return (latents - mean) / deviation
+        return (self.in_passes(self._raw_latents, pixels, 1) - mean) / deviation
+
+    def _raw_latents(self, pixels: Tensor) -> Tensor:
+        output = self.network.encode(pixels)  # TAESD has no posterior
+        latents: Tensor = output.latents if "latents" in output else output.latent_dist.mode()
+        return latents
 
     def decode(self, latents: Tensor) -> Tensor:
         raw = self.unnormalised(latents)

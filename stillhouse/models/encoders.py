@@ -123,6 +123,11 @@ class Encoders:
     def vae(self) -> Autoencoder | None:
         if not self.has_vae:
             return None
+        if (name := self._parts["vae"]) not in (known := self._family.Autoencoder.classes):
+            raise UserError(
+                f"{self.link.reference} has the VAE {name}, which is not supported in this "
+                f"pipeline. These are: {', '.join(known)}."
+            )
         config = reading.read_json(self.folder / "vae" / "config.json")
         load = partial(self._load, "diffusers", "vae")
         return self._family.Autoencoder(config, load, self.link.reference, self.device)

@@ -1,6 +1,8 @@
 """The families `unet` and `text_unet`: diffusers' DDPMPipeline and StableDiffusionPipeline."""
 
+import logging
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -8,8 +10,11 @@ import torch
 from ...base.condition import Condition
 from ...base.extras import need
 from ..adapted import arguments
+from ..autoencoder import Autoencoder
 from ..diffusers_family import DiffusersFamily, StockSampling
 from ..family import register_family
+
+logger = logging.getLogger(__name__)
 
 # The attention layers of early releases.
 _RENAMED = {"query": "to_q", "key": "to_k", "value": "to_v", "proj_attn": "to_out.0"}
@@ -75,11 +80,26 @@ class DDPMFamily(_UNetFamily):
         return before, ["batch_size=1"]
 
 
+class StableDiffusionAutoencoder(Autoencoder):
+    """The VAE as StableDiffusionPipeline runs it: scaled, and never shifted."""
+
+    @cached_property
+    def shift(self) -> float:
+        if shift := super().shift:
+            logger.warning(
+                "The VAE of %s has shift_factor=%g. StableDiffusionPipeline does not apply it, so "
+                "it is not applied here either.",
+                *(self.name, shift),
+            )
+        return 0.0
+
+
 @register_family("text_unet")
 class StableDiffusionFamily(_UNetFamily):
     network, denoiser_class = "TextUNet", "UNet2DConditionModel"
     pipeline_class = "StableDiffusionPipeline"
     guidance = 7.5
+    Autoencoder = StableDiffusionAutoencoder
 
     def scheduler_changes(self, index: Mapping[str, Any]) -> dict[str, Any]:
         return {"steps_offset": 1, "clip_sample": False}

@@ -11,6 +11,7 @@ from ..autoencoder import Autoencoder, frozen_pass
 
 class WanAutoencoder(Autoencoder):
     takes_video = True
+    classes = ("AutoencoderKLWan", "AutoencoderKLQwenImage")
 
     @property
     def channels(self) -> int:
