@@ -11,6 +11,7 @@ EXTRAS = {
         "accelerate>=1.10,<2",
         "av>=14.1",
         "diffusers>=0.43,<1",
+        "ftfy>=6.3.1,<7",
         "huggingface-hub>=1.32,<3",
         "peft>=0.18,<1",
         "pyarrow>=17",

@@ -109,10 +109,9 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         )
         cache = None
         if cfg.compare.against == "teacher":
-            prompts = self.evaluator.splits["evaluate"].examples, self.prompts.negative_prompt
-            source = self.source("teacher")
+            data, source = self.evaluator.splits["evaluate"].examples, self.source("teacher")
             cache = self.world.on_main(
-                lambda: teacher_cache(cfg, source, teacher.sampler, *prompts)
+                lambda: teacher_cache(cfg, source, teacher.sampler, data, self.prompts)
             )
         return Comparison(self.evaluator, teacher, student, cache)
 
@@ -135,6 +134,7 @@ class DenoiserContext(BuildContext[DenoiserRun]):
             negative_prompt=None
             if isinstance(sampler, FewStepSampler)
             else self.prompts.negative_prompt,
+            fix_prompts=self.prompts.fixed or None,
             fps=self.binding.fps,
             encoders=encoders.link if encoders else None,
             lora=lora if base else None,

@@ -12,6 +12,7 @@ from ..data.batch import Dataset
 from ..models.base import Denoiser
 from ..sampling.samplers import FewStepSampler, FlowSampler, Sampler
 from .networks import ModelSource
+from .prompts import Prompts
 
 _CACHE_VERSION = 1
 
@@ -30,13 +31,13 @@ def teacher_cache(
     teacher: ModelSource,
     sampler: Sampler,
     data: Dataset,
-    negative: str | None,
+    prompts: Prompts,
 ) -> Path | None:
     """The file for the features of the teacher's samples. A stand-in has none."""
     if teacher.saved is None:
         return None
     key = [*identity(teacher), sampler, data.fingerprint(), cfg.score, cfg.autocast]
-    key += filter(None, [negative, cfg.text_encoder_dtype])
+    key += filter(None, [prompts.negative_prompt, cfg.text_encoder_dtype, prompts.fixed])
     name = hashlib.sha256(repr(key).encode()).hexdigest()[:20]
     return files.outputs_dir() / "cache" / f"teacher_v{_CACHE_VERSION}_{name}.safetensors"
 

@@ -112,6 +112,7 @@ def _tracer(cfg: ODEInitRun, ctx: DenoiserContext, teacher: ModelSource) -> Trac
                 "autocast": cfg.autocast,
             }
             | ({"text_encoder_dtype": cfg.text_encoder_dtype} if cfg.text_encoder_dtype else {})
+            | ({"fix_prompts": True} if ctx.prompts.fixed else {})
         )
     )
     name = hashlib.sha256(repr(key).encode()).hexdigest()[:20]

@@ -36,6 +36,11 @@ class Prompts:
             raise UserError("negative_prompt is set, but this model has no way to read a prompt.")
         return cls(train, space, negative)
 
+    @property
+    def fixed(self) -> bool:
+        """Whether the run's prompts pass through ftfy."""
+        return bool(self.space.encoders and self.space.encoders.fixes_prompts)
+
     def null(self, model: Denoiser) -> Callable[[Condition], Condition]:
         """The function that turns a batch's conditions into "no condition" for `model`."""
         if model.takes == "text" and model.null_is_empty_prompt:

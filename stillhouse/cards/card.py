@@ -49,6 +49,7 @@ class ModelCard:
     classes: tuple[str, ...] = ()
     sampler: dict[str, Any] = field(default_factory=dict)
     negative_prompt: str | None = None
+    fix_prompts: bool | None = None  # if true, they pass through ftfy as in its pipeline
     fps: Positive | None = None
     checkpoint: str = WEIGHTS
     step: Natural = 0

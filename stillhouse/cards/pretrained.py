@@ -18,6 +18,7 @@ def release_card(name: str, family: str, release: Release, link: Link) -> ModelC
         model_family=family,
         model_config=release.config,
         sampler=release.sampler,
+        fix_prompts=FAMILIES[family].fixes_prompts or None,
         checkpoint=str(release.weights),
         encoders=link if release.has_encoders else None,
         codec=Link(link.reference, link.revision, None, link.license)

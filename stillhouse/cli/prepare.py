@@ -155,7 +155,8 @@ def write_speech(
 
 def _encoding(reference: str, device: str, video: bool) -> tuple[SavedModel, Encoders]:
     saved = resolve(reference)
-    encoders = Encoders(saved.card.encoders, pick_device(device)) if saved.card.encoders else None
+    link, fix = saved.card.encoders, bool(saved.card.fix_prompts)
+    encoders = Encoders(link, pick_device(device), fix_prompts=fix) if link else None
     if not (encoders and encoders.has_vae):
         raise UserError(f"--encode {reference} has no VAE. Leave it out, and give --size.")
     if saved.empty().makes_video != video:

@@ -88,6 +88,7 @@ class DenoiserRun(RunConfig):
     CAUSAL: ClassVar[bool] = False  # the trained model is
 
     negative_prompt: str | None
+    fix_prompts: bool
     text_encoder_dtype: Literal["bfloat16"] | None
     model: ModelConfig
     lora: RolesLoraConfig
@@ -142,6 +143,7 @@ class DenoiserRun(RunConfig):
 
     def scoring_keys(self) -> Iterator[str]:
         yield from ("score.features", "score.model", "score.max_clips", "text_encoder_dtype")
+        yield "fix_prompts"
         yield from super().scoring_keys()
 
     def fixed_by(self, family: str, config: dict[str, Any]) -> dict[str, Any]:

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 # Keys whose default is not how the code behaved without them, each with the value that is.
-_BEFORE = {"score.held_out": False, "final_checkpoint": "last"}
+_BEFORE = {"score.held_out": False, "final_checkpoint": "last", "fix_prompts": False}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,8 +1,9 @@
 """The frozen models between a user's pixels and words and a denoiser. Each loads on first use."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,14 @@ from torch import Tensor, nn
 from ..base import files, hub, reading
 from ..base.condition import Condition
 from ..base.errors import UserError
-from ..base.extras import need, quiet_transformers
+from ..base.extras import install_command, need, quiet_transformers
 from ..base.links import PRETRAINED, Link
 from .autoencoder import Autoencoder, frozen_pass
 from .diffusers_family import DiffusersFamily
 from .family import FAMILIES, ModelFamily, family_of_release
 from .weights import copied_to
+
+logger = logging.getLogger(__name__)
 
 _OTHER_PIPELINES = "text_unet"  # their encoders are read as Stable Diffusion's
 _CACHE_BYTES = 256 << 20
@@ -78,10 +81,30 @@ def loading(folder: Path) -> Iterator[None]:
             bars.enable_progress_bar()
 
 
+def _fixed(prompt: str) -> str:
+    """Repair a prompt's encoding, quotes and full-width characters, as pipelines do with ftfy."""
+    try:
+        return str(need("ftfy").fix_text(prompt))
+    except ModuleNotFoundError:  # they go on without it too
+        if not prompt.isascii():
+            _warn_of_no_ftfy()
+        return prompt
+
+
+@cache
+def _warn_of_no_ftfy() -> None:
+    logger.warning(
+        "ftfy is not installed, so prompts with curly quotes or full-width characters are not "
+        "read as this model was trained to read them. Run: %s",
+        install_command("vision"),
+    )
+
+
 class Encoders:
     """A pipeline's VAE and text encoder, or a text encoder alone. Autocast affects neither.
 
     With `offload`, a large text encoder waits on the host, and visits the device for new prompts.
+    With `fix_prompts`, prompts pass through ftfy if they do in the pipeline.
     """
 
     def __init__(
@@ -90,10 +113,11 @@ class Encoders:
         device: torch.device,
         offload: bool = False,
         text_dtype: torch.dtype | None = None,
+        fix_prompts: bool = True,
     ) -> None:
         self.link, self.device, self.offload, self.text_dtype = link, device, offload, text_dtype
         self._texts: dict[str, Condition] = {}
-        self._cached_bytes = 0
+        self._cached_bytes, self._may_fix_prompts = 0, fix_prompts
 
     @cached_property
     def folder(self) -> Path:
@@ -114,6 +138,10 @@ class Encoders:
     @property
     def empty_prompt(self) -> str:
         return self._family.empty_prompt
+
+    @property
+    def fixes_prompts(self) -> bool:
+        return self._may_fix_prompts and self._family.fixes_prompts
 
     @property
     def text_width(self) -> int:
@@ -175,7 +203,8 @@ class Encoders:
         return [found[prompt] for prompt in prompts]
 
     def _encode_prompt(self, prompt: str) -> Condition:
-        cond = self._family.encode_prompt(self.reader, prompt, self.device).map(Tensor.cpu)
+        text = _fixed(prompt) if self.fixes_prompts else prompt
+        cond = self._family.encode_prompt(self.reader, text, self.device).map(Tensor.cpu)
         if self._cached_bytes < _CACHE_BYTES:
             self._texts[prompt] = cond
             self._cached_bytes += sum(tensor.nbytes for tensor in cond.tensors.values())

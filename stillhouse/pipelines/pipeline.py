@@ -29,7 +29,8 @@ class Pipeline:
     def __init__(self, model: Denoiser, card: ModelCard, device: torch.device) -> None:
         self.model, self.card, self.device = model, card, device
         self._sampler = card.build_sampler()
-        self._encoders = Encoders(card.encoders, device) if card.encoders else None
+        link, fix = card.encoders, bool(card.fix_prompts)
+        self._encoders = Encoders(link, device, fix_prompts=fix) if link else None
 
     @property
     def factor(self) -> int:

@@ -234,6 +234,7 @@ def _model_digest(saved: SavedModel) -> str:
             files.digest(hub.shards_of(saved.weights)),
             *(card.model_config, card.classes, card.sampler, card.negative_prompt, card.fps),
             card.lora and [card.lora.rank, card.lora.alpha],
+            *(["fix_prompts"] if card.fix_prompts else []),
             *(link.digest or link.revision for link in links),
             *(_model_digest(other) for other in (saved.base, saved.codec) if other),
         ]

@@ -1,6 +1,7 @@
 """The family `wan`: Wan 2.1 for text-to-video, fresh or released, and dense, sparse or causal."""
 
 import functools
+import html
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -34,6 +35,7 @@ class WanFamily(DiffusersFamily):
     guidance = 5.0
     Config, Autoencoder = TransformerConfig, WanAutoencoder
     sample_axes = 4
+    fixes_prompts = True
     published_encoders = (("text_encoder", 5_680_910_336, 4), ("vae", 126_892_531, 4))
 
     def configure(self, model: TransformerConfig, data: DataSpec) -> dict[str, Any]:
@@ -98,16 +100,16 @@ class WanFamily(DiffusersFamily):
         return a.reference.startswith(_RELEASES) and b.reference.startswith(_RELEASES)
 
     def encode_prompt(self, parts: dict[str, Any], prompt: str, device: torch.device) -> Condition:
-        """Encode a prompt at its own length, since the network pads it with zeros itself."""
-        cleaned = need("diffusers.pipelines.wan.pipeline_wan").prompt_clean(prompt)
-        tokens = parts["tokenizer"](cleaned, truncation=True, max_length=stock.TEXT_LENGTH)
-        text, _ = self.text_pipeline(parts).encode_prompt(
-            prompt,
-            do_classifier_free_guidance=False,
-            max_sequence_length=len(tokens.input_ids),
-            device=device,
-        )
-        return Condition.of_text(text)
+        """Encode a prompt at its own length, since the network pads it with zeros itself.
+
+        The pipeline's own `encode_prompt` would apply ftfy whenever it is installed.
+        """
+        collapse = need("diffusers.pipelines.wan.pipeline_wan").whitespace_clean
+        cleaned = collapse(html.unescape(html.unescape(prompt)).strip())
+        tokens = parts["tokenizer"](
+            cleaned, truncation=True, max_length=stock.TEXT_LENGTH, return_tensors="pt"
+        ).to(device)
+        return Condition.of_text(parts["text_encoder"](tokens.input_ids, tokens.attention_mask)[0])
 
     def stock_scheduler(self, config: Mapping[str, Any], sampling: StockSampling) -> Any:
         return stock.scheduler_for(sampling)[0]
