@@ -72,10 +72,9 @@ class DataModelBinding:
         dtype = torch.bfloat16 if self.cfg.text_encoder_dtype else None
         if dtype and not (link and takes == "text"):
             logger.warning("text_encoder_dtype has no effect: this run has no text encoder.")
-        fix = self.cfg.fix_prompts
-        encoders = link and Encoders(
-            link, self.device, offload=True, text_dtype=dtype, fix_prompts=fix
-        )
+        encoders, fix = None, self.cfg.fix_prompts
+        if link:
+            encoders = Encoders(link, self.device, offload=True, text_dtype=dtype, fix_prompts=fix)
         shape = self._shape(encoders)
         return LatentSpace(shape, takes, encoders, self.device, self.modality.bounded)
 

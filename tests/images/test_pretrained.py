@@ -63,6 +63,16 @@ def test_euler_on_the_released_cifar_model_is_ddim():
     assert pipe.card.license == "apache-2.0" and expected.std() > 0.1
 
 
+@pytest.mark.hub
+@pytest.mark.slow
+def test_the_released_cifar_model_matches_its_pipeline():
+    stock = diffusers.DDPMPipeline.from_pretrained(hub.locate("google/ddpm-cifar10-32")[0])
+    expected = stock_images(stock, 2, num_inference_steps=10)
+    difference = (load("google/ddpm-cifar10-32").generate(2, steps=10) - expected).abs().max()
+    print(f"The largest difference from DDPMPipeline is {difference:.1e}.")
+    assert difference < 1e-3 and expected.std() > 0.1
+
+
 @pytest.mark.parametrize("kind", ["sd", "sd_v"])
 def test_stable_diffusion_matches_its_pipeline(pipeline, kind):
     stock = diffusers.DiffusionPipeline.from_pretrained(pipeline(kind))
