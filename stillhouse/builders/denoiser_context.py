@@ -35,7 +35,7 @@ from ..models.family import FAMILIES
 from ..models.lora_files import lora_path, read_lora
 from ..models.sparse import ramped
 from ..sampling.generator import Generator
-from ..sampling.samplers import FlowSampler, Sampler
+from ..sampling.samplers import FewStepSampler, Sampler
 from .binding import DataModelBinding
 from .context import BuildContext, Pins, TrainingSetup
 from .datasets import get_datasets
@@ -143,10 +143,9 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         )
         cache = None
         if cfg.compare.against == "teacher":
-            prompts = self.evaluator.splits["evaluate"].examples, self.prompts.negative_prompt
-            source = self.source("teacher")
+            data, source = self.evaluator.splits["evaluate"].examples, self.source("teacher")
             cache = self.world.on_main(
-                lambda: teacher_cache(cfg, source, teacher.sampler, *prompts)
+                lambda: teacher_cache(cfg, source, teacher.sampler, data, self.prompts)
             )
         return Comparison(self.evaluator, teacher, student, cache)
 
@@ -166,9 +165,10 @@ class DenoiserContext(BuildContext[DenoiserRun]):
             model_config=source.config,
             classes=self.datasets["train"].classes if self.space.takes == "classes" else (),
             sampler=plain(sampler),
-            negative_prompt=self.prompts.negative_prompt
-            if isinstance(sampler, FlowSampler)
-            else None,
+            negative_prompt=None
+            if isinstance(sampler, FewStepSampler)
+            else self.prompts.negative_prompt,
+            fix_prompts=self.prompts.fixed or None,
             fps=self.binding.fps,
             encoders=encoders.link if encoders else None,
             lora=lora if base else None,

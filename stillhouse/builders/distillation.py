@@ -12,6 +12,7 @@ from ..data.batch import Dataset
 from ..models.base import Denoiser
 from ..sampling.samplers import FewStepSampler, FlowSampler, Sampler
 from .networks import ModelSource
+from .prompts import Prompts
 
 _CACHE_VERSION = 1
 
@@ -30,13 +31,13 @@ def teacher_cache(
     teacher: ModelSource,
     sampler: Sampler,
     data: Dataset,
-    negative: str | None,
+    prompts: Prompts,
 ) -> Path | None:
     """The file for the features of the teacher's samples. A stand-in has none."""
     if teacher.saved is None:
         return None
     key = [*identity(teacher), sampler, data.fingerprint(), cfg.score, cfg.autocast]
-    key += filter(None, [negative, cfg.text_encoder_dtype])
+    key += filter(None, [prompts.negative_prompt, cfg.text_encoder_dtype, prompts.fixed])
     name = hashlib.sha256(repr(key).encode()).hexdigest()[:20]
     return files.outputs_dir() / "cache" / f"teacher_v{_CACHE_VERSION}_{name}.safetensors"
 
@@ -50,9 +51,10 @@ def identity(source: ModelSource) -> list[object]:
 
 
 def own_sampler(teacher: ModelSource) -> FlowSampler:
+    """The sampler of a teacher's card. Euler's steps stand in for a scheduler of diffusers."""
     if teacher.saved is None:
         return FlowSampler("euler", steps=1, shift=1, guidance=1)  # a stand-in is never sampled
-    sampler = teacher.saved.card.build_sampler()
+    sampler = teacher.saved.card.without_scheduler().build_sampler()
     if not isinstance(sampler, FlowSampler):
         raise UserError(
             f"teacher={teacher.saved.reference} is a distilled model, which gives no score. "

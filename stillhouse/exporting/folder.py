@@ -62,7 +62,8 @@ def export_adapter(saved: SavedModel, out: Path) -> None:
         )
     fill(model, saved.tensors(), saved.weights)  # on the meta device, this only checks them
     sampling = stock_sampling(card, model, saved.encoders)
-    scheduler = stock.stock_scheduler(card.model_config, sampling)
+    if (scheduler := sampling.scheduler) is None:
+        scheduler = stock.stock_scheduler(card.model_config, sampling)
     warn_if_base_is_trained(adapter, "Export that model too, or leave out --adapter-only.")
     with files.appearing(out) as folder:
         scheduler.save_pretrained(folder / "scheduler")
@@ -113,7 +114,8 @@ def _write_pipeline(
     elif family.encoder_parts:
         raise UserError(f"{saved.reference} names no encoders, which its pipeline needs.")
 
-    scheduler = family.stock_scheduler(card.model_config, sampling)
+    if (scheduler := sampling.scheduler) is None:
+        scheduler = family.stock_scheduler(card.model_config, sampling)
     scheduler.save_pretrained(folder / "scheduler")
     index |= {
         "_diffusers_version": diffusers.__version__,

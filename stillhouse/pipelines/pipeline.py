@@ -18,6 +18,7 @@ from ..models.base import Denoiser
 from ..models.encoders import Encoders
 from ..sampling.generator import Generator
 from ..sampling.guidance import in_place_of_text
+from ..sampling.scheduler import SchedulerSampler
 from .calls import Seeds, pass_size
 from .sizes import is_count, sized
 
@@ -29,7 +30,8 @@ class Pipeline:
     def __init__(self, model: Denoiser, card: ModelCard, device: torch.device) -> None:
         self.model, self.card, self.device = model, card, device
         self._sampler = card.build_sampler()
-        self._encoders = Encoders(card.encoders, device) if card.encoders else None
+        link, fix = card.encoders, bool(card.fix_prompts)
+        self._encoders = Encoders(link, device, fix_prompts=fix) if link else None
         self._checked_guidance: set[float | None] = {None}
 
     @property
@@ -44,7 +46,10 @@ class Pipeline:
         **size: int | None,
     ) -> int:
         """Check the settings of a call, and tell how many samples it makes at once."""
-        return self._batch_size(self._generator(steps, guidance, negative_prompt, **size))
+        generator = self._generator(steps, guidance, negative_prompt, **size)
+        if isinstance(generator.sampler, SchedulerSampler):
+            generator.sampler.prepared(self.model, generator.shape)
+        return self._batch_size(generator)
 
     def _batch_size(self, generator: Generator) -> int:
         pixels = math.prod(generator.shape[1:]) * self.factor**2

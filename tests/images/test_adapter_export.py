@@ -113,6 +113,20 @@ def test_adapters_of_transformers_load_in_stock_pipelines(
         assert levels_off(stock_sample(out, monkeypatch, "load_lora"), expected) > 2
 
 
+@pytest.mark.slow
+def test_an_adapter_is_exported_with_its_pipelines_scheduler(tmp_path, monkeypatch):
+    argv = ["dset=dummy", "dataset.height=32", "dataset.width=32", "dataset.latent_frames=2"]
+    argv += ["device=cpu", "optim.max_updates=2", "dataset.batch_size=2", "generate.every=null"]
+    run = train(
+        *argv, *LORA, "continue_from=toy-wan", "sampler.method=scheduler", "sampler.steps=4"
+    )
+    command("export", run, out := tmp_path / "out", "--adapter-only")
+    assert "UniPCMultistepScheduler" in (out / "README.md").read_text()
+    assert (
+        levels_off(stock_sample(out, monkeypatch), stillhouse.load(run).generate(PROMPT)[0]) < 0.6
+    )
+
+
 def test_what_has_no_stock_adapter_is_refused(teacher, finished, tuned, tmp_path):
     own = finished(*SHORT, "lora.rank=2", f"continue_from={teacher}")
     cases = {"has no LoRA": [teacher], "No stock pipeline": [own], "Give one": [tuned, "--merge"]}

@@ -1,5 +1,8 @@
 """The family `wan`: Wan 2.1 for text-to-video, fresh or released, and dense, sparse or causal."""
 
+import functools
+import html
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ...base import reading
+from ...base import hub, reading
 from ...base.condition import Condition
 from ...base.errors import UserError
 from ...base.extras import need
@@ -20,6 +23,8 @@ from ..transformer_config import TransformerConfig, tilings
 from . import stock
 from .autoencoder import WanAutoencoder
 
+logger = logging.getLogger(__name__)
+
 _RELEASES = f"{PRETRAINED}Wan-AI/Wan2.1-T2V-"  # whose sizes share a VAE and a text encoder
 _RELEASED_DATA = DataSpec((16, 21, 60, 104), text_width=4096)
 
@@ -30,6 +35,7 @@ class WanFamily(DiffusersFamily):
     guidance = 5.0
     Config, Autoencoder = TransformerConfig, WanAutoencoder
     sample_axes = 4
+    fixes_prompts = True
     published_encoders = (("text_encoder", 5_680_910_336, 4), ("vae", 126_892_531, 4))
 
     def configure(self, model: TransformerConfig, data: DataSpec) -> dict[str, Any]:
@@ -74,9 +80,15 @@ class WanFamily(DiffusersFamily):
         release = super().read_release(name, folder)
         if reading.read_json(folder / "vae" / "config.json").get("patch_size"):
             raise UserError(f"{name} has the VAE of Wan 2.2, which is not supported. Wan 2.1 is.")
-        scheduler = release.config.pop("scheduler")
+        del release.config["scheduler"]
+        if boundary := reading.read_json(folder / hub.INDEX).get("boundary_ratio"):
+            _warn_of_lone_expert(name, boundary)
+            return replace(release, sampler=release.sampler | {"boundary": boundary})
+        return release
+
+    def euler_sampler(self, scheduler: Mapping[str, Any]) -> dict[str, Any]:
         shift = float(scheduler.get("flow_shift") or scheduler.get("shift") or 1)
-        return replace(release, sampler=release.sampler | {"shift": shift})
+        return self.sampler | {"shift": shift}
 
     def toys(self) -> dict[str, Callable[[], Any]]:
         return {"toy-wan": stock.toy_pipeline}
@@ -88,19 +100,28 @@ class WanFamily(DiffusersFamily):
         return a.reference.startswith(_RELEASES) and b.reference.startswith(_RELEASES)
 
     def encode_prompt(self, parts: dict[str, Any], prompt: str, device: torch.device) -> Condition:
-        """Encode a prompt at its own length, since the network pads it with zeros itself."""
-        cleaned = need("diffusers.pipelines.wan.pipeline_wan").prompt_clean(prompt)
-        tokens = parts["tokenizer"](cleaned, truncation=True, max_length=stock.TEXT_LENGTH)
-        text, _ = self.text_pipeline(parts).encode_prompt(
-            prompt,
-            do_classifier_free_guidance=False,
-            max_sequence_length=len(tokens.input_ids),
-            device=device,
-        )
-        return Condition.of_text(text)
+        """Encode a prompt at its own length, since the network pads it with zeros itself.
+
+        The pipeline's own `encode_prompt` would apply ftfy whenever it is installed.
+        """
+        collapse = need("diffusers.pipelines.wan.pipeline_wan").whitespace_clean
+        cleaned = collapse(html.unescape(html.unescape(prompt)).strip())
+        tokens = parts["tokenizer"](
+            cleaned, truncation=True, max_length=stock.TEXT_LENGTH, return_tensors="pt"
+        ).to(device)
+        return Condition.of_text(parts["text_encoder"](tokens.input_ids, tokens.attention_mask)[0])
 
     def stock_scheduler(self, config: Mapping[str, Any], sampling: StockSampling) -> Any:
         return stock.scheduler_for(sampling)[0]
 
     def stock_call(self, model: Any, sampling: StockSampling) -> tuple[list[str], list[str]]:
         return stock.call_for(sampling, model.text_length)
+
+
+@functools.cache
+def _warn_of_lone_expert(name: str, boundary: float) -> None:
+    logger.warning(
+        "%s is a high-noise expert alone, which is not a whole model: it was never trained below "
+        "the noise level %s, where its missing transformer_2 takes over.",
+        *(name, boundary),
+    )
