@@ -26,6 +26,7 @@ from ..cards.dependency_copies import with_copies
 from ..cards.references import resolve_pinned
 from ..cards.saved import SavedModel
 from ..config.compose import EXECUTION_KEYS, Composed, compose, matches, pretrained_recipe
+from ..config.overrides import written
 from ..config.schema import AUTO, CODEC, RunConfig
 from ..config.solvers import plugins_of
 from ..config.unused_keys import unused_keys
@@ -34,6 +35,7 @@ from ..engine.display import logging_to
 from ..engine.experiment import Experiment
 from ..engine.interrupts import Interrupts, Stopped
 from ..engine.world import World
+from ..models.lora_files import lora_path
 from ..reports.pages import RunReport
 from . import cluster, record
 from .evaluation import keep_scores
@@ -217,6 +219,11 @@ def _own_checkpoint(folder: Path) -> str | None:
 
 
 def _start_is_gone(cfg: RunConfig, autos: dict[str, str]) -> bool:
+    if file := getattr(getattr(cfg, "lora", None), "init", None):
+        try:
+            lora_path(file)
+        except UserError:
+            return True
     starts = (autos.get(key, getattr(cfg, key, None)) for key in STARTS)
     return any(reference and reference != AUTO and not _resolved(reference) for reference in starts)
 
@@ -287,15 +294,25 @@ def _reconcile(
 
 def _warn_of_small_settings(run: Composed, parts: TrainingSetup) -> None:
     """Warn if a model that descends from a release gets the settings of a small fresh one."""
-    chosen = run.overrides.keys() & {"recipe", "optim.lr"} or "recipe" in run.delta
+    chosen = "recipe" in run.overrides or "recipe" in run.delta
     parents = parts.card.parents.items()
     released = any(PRETRAINED in parent.reference for key, parent in parents if CODEC not in key)
     name = pretrained_recipe(run.cfg.solver, run.delta["dset"])
-    if released and not chosen and name not in (None, run.recipe):
+    if not released or chosen or name in (None, run.recipe):
+        return
+    try:
+        overrides = (f"{key}={text}" for key, text in run.overrides.items())
+        ours, theirs = run.experiment_keys, compose([*overrides, f"recipe={name}"]).experiment_keys
+    except UserError as error:
+        changes = [f"It does not go with these overrides: {error}"]
+    else:
+        keys = (key for key, value in theirs.items() if ours.get(key) != value)
+        changes = [f"{k}={written(theirs[k])} (now {written(ours.get(k))})" for k in keys]
+    if changes:
         logger.warning(
             "This model comes from a pretrained one, and these settings are for a small fresh one. "
-            "Did you mean recipe=%s?",
-            name,
+            "Did you mean recipe=%s? Add that, or recipe=none to keep them. The recipe:\n  %s",
+            *(name, "\n  ".join(changes)),
         )
 
 

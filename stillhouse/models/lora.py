@@ -4,7 +4,7 @@ Each role has a module tree of its own with one adapter, and roles may share the
 beneath. No adapter is ever switched, so a recomputed or compiled pass cannot meet the wrong one.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from ..base.extras import need
 from ..base.schema import Count, Positive
 from .weights import Weights
 
-_DOWN, _UP = ".lora_A.default.weight", ".lora_B.default.weight"
+DOWN, UP = ".lora_A.default.weight", ".lora_B.default.weight"
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,8 @@ class Lora:
     def merged(self, base: Weights, adapters: dict[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
         for name, weight in base:
             layer = name.removesuffix(".weight")
-            if layer + _DOWN in adapters and layer + _UP in adapters:
-                down, up = (adapters.pop(layer + end).flatten(1) for end in (_DOWN, _UP))
+            if layer + DOWN in adapters and layer + UP in adapters:
+                down, up = (adapters.pop(layer + end).flatten(1) for end in (DOWN, UP))
                 if len(down) != self.rank or len(up) * down.shape[1] != weight.numel():
                     raise UserError(
                         f"The adapter of {layer} does not fit that layer at rank {self.rank}."
@@ -55,12 +55,32 @@ class Lora:
             raise UserError(f"The adapter {next(iter(adapters))} has no layer in its base model.")
 
 
+def stacked(adapters: Sequence[tuple[Lora, dict[str, Tensor]]]) -> tuple[Lora, dict[str, Tensor]]:
+    """Join adapters into one whose change is their sum: B1 A1 + B2 A2 = [B1 B2] [A1; A2].
+
+    Its rank is the sum of theirs in every layer, with zeros for an adapter that lacks the layer.
+    """
+    if len(adapters) == 1:
+        return adapters[0]
+    rank, start = sum(lora.rank for lora, _ in adapters), 0
+    joined: dict[str, Tensor] = {}
+    for lora, tensors in adapters:
+        for name, tensor in tensors.items():
+            axis, scale = (0, 1.0) if name.endswith(DOWN) else (1, lora.alpha / lora.rank)
+            shape = (*tensor.shape[:axis], rank, *tensor.shape[axis + 1 :])
+            whole = joined.setdefault(name, torch.zeros(shape))
+            whole.narrow(axis, start, lora.rank).copy_(scale * tensor.float())
+        start += lora.rank
+    targets = dict.fromkeys(target for lora, _ in adapters for target in lora.target_modules)
+    return Lora(rank, float(rank), tuple(targets)), joined
+
+
 def initial_adapters(model: nn.Module, seed: int) -> Iterator[tuple[str, Tensor]]:
     """Seeded initial adapters as in peft: A uniform and B zero, so the model equals its base."""
     generator = torch.Generator().manual_seed(seed)
     for name, parameter in model.state_dict().items():
         value = torch.zeros(parameter.shape)
-        if name.endswith(_DOWN):
+        if name.endswith(DOWN):
             value.uniform_(-1, 1, generator=generator).div_(value[0].numel() ** 0.5)
         yield name, value
 
@@ -80,9 +100,9 @@ def for_diffusers(adapters: Weights) -> dict[str, Tensor]:
 
 
 def from_diffusers(name: str) -> str:
-    return name.replace(".lora_A.weight", _DOWN).replace(".lora_B.weight", _UP)
+    return name.replace(".lora_A.weight", DOWN).replace(".lora_B.weight", UP)
 
 
 def _adapters_only(model: nn.Module, state: dict[str, Any], prefix: str, metadata: Any) -> None:
-    for key in [k for k in state if k.startswith(prefix) and not k.endswith((_DOWN, _UP))]:
+    for key in [k for k in state if k.startswith(prefix) and not k.endswith((DOWN, UP))]:
         del state[key]

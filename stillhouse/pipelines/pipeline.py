@@ -12,11 +12,13 @@ from ..base.errors import UserError
 from ..base.finite import checked
 from ..base.rng import CPU, Rng, StackedRng, StockRng
 from ..cards.card import ModelCard
+from ..cards.guidance import warn_if_unguidable
 from ..data.images import class_labels
 from ..models.base import Denoiser
 from ..models.encoders import Encoders
 from ..sampling.generator import Generator
 from ..sampling.guidance import in_place_of_text
+from ..sampling.scheduler import SchedulerSampler
 from .calls import Seeds, pass_size
 from .sizes import is_count, sized
 
@@ -28,7 +30,9 @@ class Pipeline:
     def __init__(self, model: Denoiser, card: ModelCard, device: torch.device) -> None:
         self.model, self.card, self.device = model, card, device
         self._sampler = card.build_sampler()
-        self._encoders = Encoders(card.encoders, device) if card.encoders else None
+        link, fix = card.encoders, bool(card.fix_prompts)
+        self._encoders = Encoders(link, device, fix_prompts=fix) if link else None
+        self._checked_guidance: set[float | None] = {None}
 
     @property
     def factor(self) -> int:
@@ -42,7 +46,10 @@ class Pipeline:
         **size: int | None,
     ) -> int:
         """Check the settings of a call, and tell how many samples it makes at once."""
-        return self._batch_size(self._generator(steps, guidance, negative_prompt, **size))
+        generator = self._generator(steps, guidance, negative_prompt, **size)
+        if isinstance(generator.sampler, SchedulerSampler):
+            generator.sampler.prepared(self.model, generator.shape)
+        return self._batch_size(generator)
 
     def _batch_size(self, generator: Generator) -> int:
         pixels = math.prod(generator.shape[1:]) * self.factor**2
@@ -64,6 +71,9 @@ class Pipeline:
             raise UserError("This model is unconditional, so it has no guidance. Leave it out.")
         model, encoders = self.model, self._encoders
         sampler = self._sampler.adjusted(steps, guidance)
+        if guidance not in self._checked_guidance:
+            self._checked_guidance.add(guidance)
+            warn_if_unguidable(self.card, "this model", "guidance", sampler.guidance)
         shape = sized(model.shape, model.size_multiple, encoders, **size)
         if negative_prompt is not None and (sampler.guidance == 1 or model.takes != "text"):
             raise UserError("negative_prompt needs a model of text, and a guidance other than 1.")
