@@ -18,7 +18,7 @@ from .lock import RunLock
 
 # Parsing a whole card, with its types, would take longer than all else that is read of a run.
 _CARD_SECTIONS = re.compile(r"^(?:step|scores):.*(?:\n(?:[ \t#].*|$))*", re.MULTILINE)
-_YAML = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+BaseLoader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
 @dataclass
@@ -94,7 +94,8 @@ def _read_scores(entry: Entry) -> None:
     card: dict[str, Any] = {}
     with suppress(FileNotFoundError):
         text = reading.decoded((path := entry.folder / CARD).read_bytes(), path)
-        card = yaml.load("\n".join(_CARD_SECTIONS.findall(text)), _YAML) or {}
+        sections = "\n".join(_CARD_SECTIONS.findall(text))
+        card = yaml.load(sections, Loader=BaseLoader) or {}  # which builds only texts
     stages = card.get("scores") or {}
     entry.step = int(card["step"]) if "step" in card else None
     entry.evaluations = read_evaluations(entry.folder)

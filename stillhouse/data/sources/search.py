@@ -1,6 +1,5 @@
 """Finding a source's media files, each with its captions or its class, and its split."""
 
-import functools
 import logging
 import os
 import re
@@ -18,16 +17,9 @@ from .caption_tables import Table, may_be_table
 from .columns import TextColumns, is_prose
 from .inventory import Inventory
 from .media import Choices, Listing, MediaFile, Medium
-from .names import (
-    Folder,
-    is_about_the_set,
-    split_folders,
-    split_in,
-    split_of,
-    strictest,
-    without_splits,
-)
+from .names import is_about_the_set
 from .sidecars import read_caption, read_sidecar
+from .splits import Splits
 
 logger = logging.getLogger(__name__)
 
@@ -80,28 +72,14 @@ class _Search:
         for file in self.media:
             inside = str(file.path).startswith(f"{str(inventory.root).rstrip('/')}/")
             file.name = str(file.path)[start if inside else 0 :]
-        self.splits = split_folders(map(self._folder, self.media), self.choices.labels == "classes")
+        self.splits = Splits(inventory)
 
     def found(self) -> Found:
         labels = self._label()
         self._check_unread(labels)
         kept = self._report(labels)
-        self._split(kept)
+        self.splits.assign(kept)
         return Found(kept, labels, self.skips)
-
-    @functools.cached_property
-    def _top(self) -> int:
-        """The depth of the folder that holds all the media, or the source."""
-        folders = {str(file.path.parent) for file in self.media}
-        return len(Path(os.path.commonpath([self.inventory.root, *folders])).parts)
-
-    def _folder(self, file: MediaFile) -> Folder:
-        """The folders that a file is in, without the archive that holds it."""
-        parts = file.path.parts
-        if file.member:
-            depth = len(file.member.archive.parts)
-            return (*parts[self._top : depth - 1], *parts[depth:-1])
-        return parts[self._top : -1]
 
     def _label(self) -> Labels:
         """Give each file its texts: captions if there are any, or else classes."""
@@ -166,7 +144,7 @@ class _Search:
 
     def _class_folders(self) -> dict[MediaFile, str]:
         """Each file's top folder, below any that all files share, and without the splits."""
-        own = {file: without_splits(self._folder(file), self.splits) for file in self.media}
+        own = {file: self.splits.other_folders(file) for file in self.media}
         kinds = set(own.values())
         levels = takewhile(lambda names: len(set(names)) == 1, zip(*kinds, strict=False))
         shared = len(list(levels)) - (len(kinds) == 1 and () not in kinds)
@@ -345,33 +323,3 @@ class _Search:
     @property
     def _was_chosen(self) -> bool:
         return bool(self.choices.captions or self.choices.text_column)
-
-    def _split(self, kept: list[MediaFile]) -> None:
-        """Give each file the split that its folder, its archive or its rows name."""
-        root, of_name = self.inventory.root, functools.cache(split_in)
-        for file in self.media:
-            of_archive = of_name(file.member.archive.name) if file.member else None
-            file.split = strictest(split_of(self._folder(file), self.splits), of_archive)
-        places = {
-            table.path: table.path.relative_to(root).parts[:-1]
-            for table in self.inventory.tables
-            if root in table.path.parents
-        }
-        splits = split_folders([*places.values(), *map(self._folder, self.media)], True)
-        for table in self.inventory.tables:
-            own = split_of(places.get(table.path, ()), splits)
-            for file, listing in table.listed:
-                file.split = strictest(file.split, own, table.split_of(listing))
-        counts = Counter(file.split or "train" for file in kept)
-        if len(counts) > 1 and not counts["train"]:
-            raise UserError(
-                f"{root} has a validation and a test split, but none for training. To train on "
-                "one all the same, name it as the source."
-            )
-        if len(counts) > 1:
-            parts = (f"{counts[s]:,} in {s}" for s in ("train", "valid", "test") if counts[s])
-            logger.info("The source's splits stay apart: %s.", ", ".join(parts))
-        elif not counts["train"]:
-            logger.warning("The source has only a %s split, so that is trained on.", min(counts))
-            for file in kept:
-                file.split = None
