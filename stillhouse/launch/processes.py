@@ -29,6 +29,7 @@ from ..engine.world import World
 
 RENDEZVOUS = "STILLHOUSE_RENDEZVOUS"  # a file, for processes that we start ourselves
 _KERNEL_NOTES = {"default": " (torch's choice)"}
+_PORTS = range(20_000, 32_768)  # below the ephemeral ones
 _POLL_S = 0.5
 _LINGER_S = 10
 _TIMED_OUT = re.compile(r"Timed out|timed out|[wW]ait timeout")  # gloo's words, and the stores'
@@ -121,6 +122,14 @@ def _set_up_torch(cfg: RunConfig, device: torch.device) -> None:
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
 
 
+def _set_rendezvous() -> None:
+    """Set Dora's variables. Its port could be one that Linux has lent to any other connection."""
+    given = "MASTER_PORT" in os.environ
+    set_distrib_env()
+    if not given:
+        os.environ["MASTER_PORT"] = str(_PORTS[int(os.environ["MASTER_PORT"]) % len(_PORTS)])
+
+
 def _connect(spec: DistribSpec, device: torch.device, timeout: timedelta) -> World:
     if spec.source == "submitit" and spec.num_nodes == 1:
         os.environ.setdefault("MASTER_ADDR", "127.0.0.1")
@@ -129,7 +138,7 @@ def _connect(spec: DistribSpec, device: torch.device, timeout: timedelta) -> Wor
     if RENDEZVOUS in os.environ:
         method = f"file://{os.environ[RENDEZVOUS]}"
     else:
-        set_distrib_env()
+        _set_rendezvous()
         method = "env://"
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
     # A later group, such as a device mesh's, takes these and not the first group's time-out.

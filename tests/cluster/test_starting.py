@@ -1,8 +1,10 @@
 """What a job checks and says before it trains: its GPUs, its batch, and its time-outs."""
 
 import json
+import os
 import re
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 import torch
@@ -21,6 +23,7 @@ from stillhouse.data.dummy import Dummy
 from stillhouse.engine.world import World
 from stillhouse.launch import processes
 from stillhouse.launch.local import run_locally
+from stillhouse.launch.main import Main
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 COMMANDS = [command for batch in json.loads(PINNED.read_text()) for command in batch["runs"]]
@@ -214,3 +217,16 @@ def test_a_missing_rank_ends_the_wait_with_the_key_to_raise(missing, start, rank
     assert first.wait() == 1 and "with parallel.timeout_s=" in first.output, first.output
     assert "Traceback" not in first.output
     assert folder_of(*SHORT, "parallel.timeout_s=1") == folder_of(*SHORT)
+
+
+def test_ranks_meet_below_the_ephemeral_ports_unless_one_is_given():
+    def port(xp, **given):
+        ranks = {"WORLD_SIZE": "2", "RANK": "0", "MASTER_ADDR": "127.0.0.1"}
+        with mock.patch.dict(os.environ, ranks | given), xp.enter():
+            processes._set_rendezvous()
+            return int(os.environ["MASTER_PORT"])
+
+    xps = [Main().get_xp([f"seed={seed}"]) for seed in range(8)]
+    ports = set(map(port, xps))
+    assert len(ports) == 8 and all(20_000 <= each < 32_768 for each in ports)
+    assert port(xps[0], MASTER_PORT="51036") == 51036
