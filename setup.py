@@ -42,6 +42,7 @@ EXTRAS = {
         "pytest>=8",
         "pytest-xdist>=3",
         "ruff>=0.11",
+        "setuptools>=70.1",  # a test builds the wheel with it, offline
         "torchmetrics>=1.6",
         "types-PyYAML",
         "webdataset>=1",
