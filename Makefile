@@ -36,8 +36,9 @@ test-all: lint
 
 # The tests on the lowest versions that setup.py allows, in an environment of their own.
 LOWEST ?= .venv-lowest
-# The lowest transformers draws other weights for the toy text encoder, on which these losses depend.
-TESTS ?= -m 'not slow' -k 'not (losses_stay and (ode_init or self_forcing or musicgen or audiogen))'
+# The lowest transformers draws other weights for the toy text encoder, on which these figures depend.
+PINNED := writes_an_mp4 or losses_stay and (ode_init or self_forcing or musicgen or audiogen)
+TESTS ?= -m 'not slow' -k 'not ($(PINNED))'
 test-lowest:
 	test -x $(LOWEST)/bin/pip || $(PYTHON) -m venv $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet --constraint constraints-lowest.txt --editable '.[vision,audio,wandb,dev]'
