@@ -11,7 +11,7 @@ from ..cards.card import ModelCard
 from ..data.batch import Dataset
 from ..models.base import Denoiser
 from ..pipelines.latent_space import LatentSpace
-from ..sampling.guidance import in_place_of_text
+from ..sampling.guidance import Negative, in_place_of_text
 
 
 @dataclass
@@ -47,11 +47,11 @@ class Prompts:
             return in_place_of_text(lambda: self._encode(None))
         return model.unconditional
 
-    def negative(self, model: Denoiser) -> Callable[[Condition], Condition]:
+    def negative(self, model: Denoiser) -> Negative:
         """The function that gives what the guidance of `model` steers away from."""
         if self.negative_prompt:
             return in_place_of_text(lambda: self._encode(self.negative_prompt))
-        return self.null(model)
+        return self.null(model) if model.embedded_guidance is None else None
 
     def load(self, model: Denoiser) -> None:
         """Load the encoders and encode the prompts that updates will need, before the first."""
@@ -68,7 +68,7 @@ class Prompts:
         if prompt not in self._encoded:
             cond, encoders = self.train.embedded(prompt), self.space.encoders
             if cond is None and encoders:
-                cond = encoders.embed_one(prompt or encoders.empty_prompt)
+                cond = encoders.embed_negative(prompt)
                 if self.train.text_width:
                     encoders.unload_text_encoder()
             if cond is None:

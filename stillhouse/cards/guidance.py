@@ -16,6 +16,8 @@ def warn_if_unguidable(card: ModelCard, name: str, key: str, guidance: float) ->
     """Warn if `key=guidance` relies on a prediction that the model `name` was not trained for."""
     if guidance == 1 or not _kept_every_condition(card):
         return
+    if card.family.empty(card.model_config).embedded_guidance is not None:
+        return
     logger.warning(
         "%s=%g needs an unconditional prediction, and %s was trained with flow.cond_dropout=0, so "
         "%s. Set %s=1, or train that model with flow.cond_dropout=0.1.",

@@ -52,6 +52,9 @@ class Denoiser(Network):
     text_length: int | None = None  # the most tokens that it reads
     other_conditions: Mapping[str, tuple[int, ...]] = {}  # that come with a text, and their shapes
     null_is_empty_prompt = False  # "no text" is the encoded empty prompt, and not zeros
+    guides_below_one = True  # towards the negative prompt; if not, such a guidance means none
+    # If set, it takes a guidance scale as the condition `guidance` [B], and this is the usual one.
+    embedded_guidance: float | None = None
     caches_text = False  # if set, `forward` takes a `TextCache` as `cache=`
     feature_count = 0  # the features that `forward` can give,
     feature_width = 0  # and their width
@@ -86,6 +89,10 @@ class Denoiser(Network):
         """The condition that means "none", for each row of `cond`: "no class", or else zeros."""
         none = cond.map(torch.zeros_like)
         return none.replace(label=none["label"] + self.num_classes) if self.num_classes else none
+
+    def guides_at(self, w: float) -> bool:
+        """Whether classifier-free guidance at the scale `w` changes anything."""
+        return w > 1 or (w < 1 and self.guides_below_one)
 
     def guide(self, with_cond: Tensor, without: Tensor, w: float) -> Tensor:
         """Combine a conditional and an unconditional velocity, at the guidance scale `w`."""

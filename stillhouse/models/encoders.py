@@ -62,7 +62,11 @@ def _owner(folder: Path) -> ModelFamily:
     alike = (
         f for f in FAMILIES.values() if isinstance(f, DiffusersFamily) and f.has_denoiser(parts)
     )
-    return next(alike, FAMILIES[_OTHER_PIPELINES])
+    return min(
+        alike,
+        key=lambda family: len(parts.keys() ^ set(family.encoder_parts)),
+        default=FAMILIES[_OTHER_PIPELINES],
+    )
 
 
 @contextmanager
@@ -116,7 +120,7 @@ class Encoders:
         fix_prompts: bool = True,
     ) -> None:
         self.link, self.device, self.offload, self.text_dtype = link, device, offload, text_dtype
-        self._texts: dict[str, Condition] = {}
+        self._texts: dict[tuple[str, bool], Condition] = {}  # by prompt, and if it is a negative
         self._cached_bytes, self._may_fix_prompts = 0, fix_prompts
 
     @cached_property
@@ -130,6 +134,9 @@ class Encoders:
     @property
     def has_vae(self) -> bool:
         return "vae" in self._parts
+
+    def lacks(self, part: str) -> bool:
+        return part not in self._parts
 
     @cached_property
     def _family(self) -> ModelFamily:
@@ -191,22 +198,27 @@ class Encoders:
     def embed_one(self, prompt: str) -> Condition:
         return self.embed_each([prompt])[0]
 
-    def embed_each(self, prompts: Sequence[str]) -> list[Condition]:
+    def embed_negative(self, prompt: str | None) -> Condition:
+        """Encode a negative prompt, or for None the empty one, as a row on the CPU."""
+        return self.embed_each([self.empty_prompt if prompt is None else prompt], negative=True)[0]
+
+    def embed_each(self, prompts: Sequence[str], negative: bool = False) -> list[Condition]:
         """Encode prompts as rows on the CPU. Each is encoded alone, so no batch changes a bit."""
-        found = {prompt: self._texts[prompt] for prompt in prompts if prompt in self._texts}
+        found = {p: self._texts[p, negative] for p in prompts if (p, negative) in self._texts}
         if new := [prompt for prompt in dict.fromkeys(prompts) if prompt not in found]:
             with frozen_pass(self.device), ExitStack() as visits:
                 for part in self.reader.values():
                     if isinstance(part, nn.Module) and self._waits_on_host(part):
                         visits.enter_context(copied_to(part, self.device))
-                found |= {prompt: self._encode_prompt(prompt) for prompt in new}
+                found |= {prompt: self._encode_prompt(prompt, negative) for prompt in new}
         return [found[prompt] for prompt in prompts]
 
-    def _encode_prompt(self, prompt: str) -> Condition:
+    def _encode_prompt(self, prompt: str, negative: bool) -> Condition:
         text = _fixed(prompt) if self.fixes_prompts else prompt
-        cond = self._family.encode_prompt(self.reader, text, self.device).map(Tensor.cpu)
+        encode = self._family.encode_negative if negative else self._family.encode_prompt
+        cond = encode(self.reader, text, self.device).map(Tensor.cpu)
         if self._cached_bytes < _CACHE_BYTES:
-            self._texts[prompt] = cond
+            self._texts[prompt, negative] = cond
             self._cached_bytes += sum(tensor.nbytes for tensor in cond.tensors.values())
         return cond
 

@@ -191,6 +191,12 @@ class ModelFamily:
         tokens = parts["tokenizer"](prompt, truncation=True, return_tensors="pt").input_ids
         return Condition.of_text(parts["text_encoder"](input_ids=tokens.to(device))[0])
 
+    def encode_negative(
+        self, parts: dict[str, Any], prompt: str, device: torch.device
+    ) -> Condition:
+        """Encode a prompt that guidance steers away from, or that stands for no text."""
+        return self.encode_prompt(parts, prompt, device)
+
 
 FAMILIES: Registry[ModelFamily] = Registry("model family", "models/*/family.py")
 

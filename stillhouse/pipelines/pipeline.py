@@ -75,14 +75,22 @@ class Pipeline:
             self._checked_guidance.add(guidance)
             warn_if_unguidable(self.card, "this model", "guidance", sampler.guidance)
         shape = sized(model.shape, model.size_multiple, encoders, **size)
-        if negative_prompt is not None and (sampler.guidance == 1 or model.takes != "text"):
-            raise UserError("negative_prompt needs a model of text, and a guidance other than 1.")
+        guides = model.takes == "text" and model.guides_at(sampler.guidance)
+        if negative_prompt is not None and not guides:
+            needed = "other than" if model.guides_below_one else "above"
+            raise UserError(f"negative_prompt needs a model of text, and a guidance {needed} 1.")
         prompt = self.card.negative_prompt if negative_prompt is None else negative_prompt
-        if prompt is None and encoders and model.null_is_empty_prompt:
+        if (
+            prompt is None
+            and encoders
+            and model.null_is_empty_prompt
+            and not model.embedded_guidance
+        ):
             prompt = encoders.empty_prompt
         if prompt is None or not encoders or model.takes != "text":
             return Generator(model, sampler, shape)
-        return Generator(model, sampler, shape, in_place_of_text(lambda: encoders.embed([prompt])))
+        negative = in_place_of_text(lambda: encoders.embed_negative(prompt).float().to(self.device))
+        return Generator(model, sampler, shape, negative)
 
     def _sample(self, generator: Generator, cond: Condition, seed: int | Seeds) -> Tensor:
         """Make and decode the samples, a few at a time."""

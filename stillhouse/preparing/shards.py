@@ -175,9 +175,9 @@ class ShardWriter:
     def _write_empty_prompt(self, plan: Plan, index: Any) -> None:
         paths = [split_folder(self.out, split) / NULL for split in plan.counts]
         if self.encoders and self.part[0] == 0 and not all(path.exists() for path in paths):
-            embedded = tensors_of(self.encoders.embed_one(self.encoders.empty_prompt), "text")
+            embedded = tensors_of(self.encoders.embed_negative(None), "text")
             if (negative := getattr(index, "negative_prompt", None)) is not None:
-                embedded |= tensors_of(self.encoders.embed_one(negative), "negative")
+                embedded |= tensors_of(self.encoders.embed_negative(negative), "negative")
             for path in paths:
                 clear_partial(path)
                 write_tensors(embedded, path, {})

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from ..base.condition import Condition
@@ -15,12 +16,22 @@ def guided(
     model: Denoiser, x: Tensor, sigma: Tensor, cond: Condition, w: float, negative: Negative = None
 ) -> Tensor:
     """The guided velocity, uncond + w (cond - uncond), from one pass."""
-    if w == 1:
-        velocity: Tensor = model(x, sigma, cond)
+    both = for_guidance(model, cond, w, negative)
+    if len(both) == len(cond):
+        velocity: Tensor = model(x, sigma, both)
         return velocity
-    both = with_negative(model, cond, negative)
     with_cond, without = model.under_two_conditions(x, sigma, both).chunk(2)
     return model.guide(with_cond, without, w)
+
+
+def for_guidance(model: Denoiser, cond: Condition, w: float, negative: Negative) -> Condition:
+    """The conditions of a pass at the guidance `w`: as many rows as `cond`, or twice as many.
+
+    A model that embeds its guidance is told `w`, unless there is a `negative` to steer away from.
+    """
+    if model.embedded_guidance is not None and negative is None:
+        return cond.replace(guidance=torch.full((len(cond),), float(w), device=cond["text"].device))
+    return with_negative(model, cond, negative) if model.guides_at(w) else cond
 
 
 def with_negative(model: Denoiser, cond: Condition, negative: Negative) -> Condition:

@@ -17,7 +17,7 @@ from ..base.rng import CPU, Rng
 from ..base.schema import Count, Fraction, NonNegative
 from ..models.adapted import arguments
 from ..models.base import Denoiser
-from .guidance import Negative, with_negative
+from .guidance import Negative, for_guidance
 
 _REMEDY = "Give the pipeline another scheduler, or write a card with `sampler: {method: euler}`."
 
@@ -49,11 +49,11 @@ class SchedulerSampler:
         noise = _NoiseFrom(lambda: model.later_noise(rng.normal(*shape)))
         takes = inspect.signature(scheduler.step).parameters
         options = {key: value for key, value in model.step_options.items() if key in takes}
-        guides = self.guidance != 1
-        cond = with_negative(model, cond, negative) if guides else cond
+        both = for_guidance(model, cond, self.guidance, negative)
+        guides = len(both) > len(cond)
         x: Tensor = rng.normal(*shape) * getattr(scheduler, "init_noise_sigma", 1.0)
         for t in scheduler.timesteps:
-            output = model.stock_output(scale(x, t), t.expand(len(x)), cond)
+            output = model.stock_output(scale(x, t), t.expand(len(x)), both)
             if guides:
                 with_cond, without = output.chunk(2)
                 output = model.guide(with_cond, without, self.guidance)
