@@ -139,6 +139,12 @@ def components(pipeline: Path) -> dict[str, str]:
     return {name: entry[-1] for name, entry in parts if isinstance(entry, list) and entry[-1]}
 
 
+def pipeline_class(pipeline: Path) -> str | None:
+    """The class that a diffusers pipeline was saved as."""
+    index = reading.read_json(pipeline / INDEX)
+    return index.get("_class_name") if isinstance(index, dict) else None
+
+
 def model_type(folder: Path) -> str | None:
     """The `model_type` in the config of a model in transformers' layout."""
     config = reading.read_json(path) if (path := folder / "config.json").is_file() else None

@@ -41,6 +41,7 @@ def pretrained_card(name: str, folder: Path, revision: str | None) -> ModelCard:
         )
     known = (each.pipeline_class for each in FAMILIES.values() if isinstance(each, DiffusersFamily))
     raise UserError(
-        f"{name} is made of {', '.join(hub.components(folder).values())}, which is not supported. "
+        f"{name} is a {hub.pipeline_class(folder) or 'pipeline'} made of "
+        f"{', '.join(hub.components(folder).values())}, which is not supported. "
         f"These are: {', '.join(known)}."
     )

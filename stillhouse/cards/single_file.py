@@ -42,14 +42,21 @@ class _SingleFile(SavedModel):
         plain = {family.tensor_name(k.removeprefix(_DENOISER)) or k: t for k, t in own.items()}
         formats = need("diffusers.loaders.single_file_model").SINGLE_FILE_LOADABLE_CLASSES
         known = formats.get(family.denoiser_class)
-        if not known or 2 * len(plain.keys() & network.state_dict().keys()) > len(plain):
+        names = network.state_dict().keys()
+        if not known or plain.keys() <= names:
             return plain
+        # Some original formats share most of their names with diffusers'.
+        fitting = len(plain.keys() & names)
         try:
-            return dict(known["checkpoint_mapping_fn"](checkpoint=own, config=network.config))
-        except (KeyError, IndexError, ValueError) as error:
+            converted = known["checkpoint_mapping_fn"](checkpoint=own, config=network.config)
+        except (KeyError, IndexError, ValueError, RuntimeError) as error:
+            if 2 * fitting > len(plain):
+                return plain
+            reason = "its sizes differ" if isinstance(error, RuntimeError) else f"it lacks {error}"
             raise UserError(
-                f"{self.weights} is not a checkpoint of this {family.name} model: it lacks {error}."
+                f"{self.weights} is not a checkpoint of this {family.name} model: {reason}."
             ) from None
+        return plain if fitting > len(converted.keys() & names) else dict(converted)
 
 
 def single_file_path(given: str | os.PathLike[str]) -> Path:

@@ -10,8 +10,9 @@ from ..base.extras import need
 from ..base.links import PRETRAINED
 from ..cards.adapters import WholeAdapter
 from ..cards.card import ModelCard
-from ..models.diffusers_family import DiffusersFamily
+from ..models.diffusers_family import DiffusersFamily, StockSampling
 from ..models.lora import for_diffusers
+from .stock import loading_line
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ def warn_if_base_is_trained(adapter: WholeAdapter, remedy: str) -> None:
         )
 
 
-def loading_lines(adapter: WholeAdapter, scheduler: object) -> list[str]:
+def loading_lines(adapter: WholeAdapter, scheduler: object, sampling: StockSampling) -> list[str]:
     """The source that loads the adapter's base as `pipe`, with the export's scheduler."""
     link, card = adapter.link, adapter.base.card
     if link.reference.startswith(PRETRAINED) or not card.solver:
@@ -55,6 +56,6 @@ def loading_lines(adapter: WholeAdapter, scheduler: object) -> list[str]:
     return [
         f"from diffusers import DiffusionPipeline, {kind}",
         base,
-        f"pipe = DiffusionPipeline.from_pretrained(base{revision}, dtype=dtype).to(device)",
+        loading_line(f"base{revision}", sampling),
         f'pipe.scheduler = {kind}.from_pretrained(folder, subfolder="scheduler")',
     ]

@@ -70,7 +70,7 @@ def export_adapter(saved: SavedModel, out: Path) -> None:
         card = write_adapter(card, adapter, stock, folder)
         card = replace(card, encoders=card.encoders and replace(card.encoders, copy=None))
         card.save(folder / CARD)
-        code = snippet(stock, model, sampling, True, loading_lines(adapter, scheduler))
+        code = snippet(stock, model, sampling, True, loading_lines(adapter, scheduler, sampling))
         files.write_text(folder / "README.md", readme(card, code, True, model))
 
 

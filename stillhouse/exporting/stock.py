@@ -7,13 +7,14 @@ from ..cards.card import ModelCard
 from ..models.base import Denoiser
 from ..models.diffusers_family import DiffusersFamily, StockSampling
 from ..models.encoders import Encoders
-from ..sampling.samplers import FlowSampler
+from ..sampling.samplers import FewStepSampler, FlowSampler
 from ..sampling.scheduler import SchedulerSampler
 
-_LOADING = (
-    "from diffusers import DiffusionPipeline",
-    "pipe = DiffusionPipeline.from_pretrained(folder, dtype=dtype).to(device)",
-)
+
+def loading_line(source: str, sampling: StockSampling) -> str:
+    """The line that makes `pipe`, whose first arguments are `source`."""
+    absent = "".join(f", {part}=None" for part in sampling.absent_parts)
+    return f"pipe = DiffusionPipeline.from_pretrained({source}{absent}, dtype=dtype).to(device)"
 
 
 def stock_sampling(card: ModelCard, model: Denoiser, encoders: Encoders | None) -> StockSampling:
@@ -27,6 +28,7 @@ def stock_sampling(card: ModelCard, model: Denoiser, encoders: Encoders | None) 
         scheduler, levels, released = sampler.prepared(model, model.shape), [], True
     else:
         scheduler, levels = None, sampler.levels(model, model.shape)
+    optional = card.family.optional_parts if isinstance(card.family, DiffusersFamily) else ()
     return StockSampling(
         steps=len(levels) or sampler.steps,
         scheduler=scheduler,
@@ -36,6 +38,8 @@ def stock_sampling(card: ModelCard, model: Denoiser, encoders: Encoders | None) 
         guidance=sampler.guidance,
         negative_prompt=card.negative_prompt,
         size=(*frames, height, width),
+        distilled=isinstance(sampler, FewStepSampler),
+        absent_parts=tuple(filter(encoders.lacks, optional)) if encoders else (),
     )
 
 
@@ -44,9 +48,13 @@ def snippet(
     model: Denoiser,
     sampling: StockSampling,
     adapters: bool,
-    loading: Sequence[str] = _LOADING,
+    loading: Sequence[str] = (),
 ) -> str:
     """The code of a README. `loading` is an import, then the lines that make `pipe`."""
+    loading = loading or (
+        "from diffusers import DiffusionPipeline",
+        loading_line("folder", sampling),
+    )
     lines = [
         "import torch",
         loading[0],

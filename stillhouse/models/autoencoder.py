@@ -1,6 +1,7 @@
 """A pipeline's VAE, between pixels in [-1, 1] and normalised latents."""
 
-from collections.abc import Callable, Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,15 @@ from torch import Tensor
 from ..base.errors import UserError
 from ..base.rng import send
 
+logger = logging.getLogger(__name__)
+
 _PIXELS_PER_PASS = 1 << 20
+
+
+def factor_of(config: Mapping[str, Any]) -> int:
+    """The number of pixels to a latent, along each side, from the config of an image VAE."""
+    keys = ("block_out_channels", "decoder_block_out_channels", "up_block_out_channels")
+    return int(2 ** (len(next(filter(None, map(config.get, keys)), [0])) - 1))
 
 
 @contextmanager
@@ -52,8 +61,7 @@ class Autoencoder:
     @property
     def factor(self) -> int:
         """The number of pixels to a latent, along each side."""
-        keys = ("block_out_channels", "decoder_block_out_channels", "up_block_out_channels")
-        return int(2 ** (len(next(filter(None, map(self.config.get, keys)))) - 1))
+        return factor_of(self.config)
 
     @property
     def time_factor(self) -> int:
@@ -118,3 +126,17 @@ class Autoencoder:
         batches = x.split(max(_PIXELS_PER_PASS // (x[0, 0].numel() * factor**2), 1))
         with frozen_pass(self.device):
             return torch.cat([function(send(batch, self.device)) for batch in batches])
+
+
+class UnshiftedAutoencoder(Autoencoder):
+    """The VAE of a pipeline that scales its latents, and never shifts them."""
+
+    @cached_property
+    def shift(self) -> float:
+        if shift := super().shift:
+            logger.warning(
+                "The VAE of %s has shift_factor=%g. Its pipeline does not apply that, so it is not "
+                "applied here either.",
+                *(self.name, shift),
+            )
+        return 0.0

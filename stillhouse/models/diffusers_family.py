@@ -34,6 +34,8 @@ class StockSampling:
     guidance: float
     negative_prompt: str | None
     size: tuple[int, ...]  # in pixels: any frames, then the height and the width
+    distilled: bool = False  # a student, which is never guided
+    absent_parts: tuple[str, ...] = ()  # the family's `optional_parts` that this pipeline lacks
 
 
 class DiffusersFamily(ModelFamily):
@@ -43,6 +45,9 @@ class DiffusersFamily(ModelFamily):
     denoiser_class: str  # diffusers' class that it adapts,
     part = "transformer"  # and its name in a pipeline
     pipeline_class: str
+    only_that_class = False  # other pipelines have the same parts, and use them in other ways
+    optional_parts: tuple[str, ...] = ()  # of `encoder_parts`; diffusers needs None for each
+    releases: Mapping[str, dict[str, Any]] = {}  # the configs of hub ids, for a plan
     steps, guidance = 50, 1.0  # of the stock pipeline
     loads_lora = True  # the stock pipeline has `load_lora_weights`
     stock_noise = True
@@ -57,6 +62,19 @@ class DiffusersFamily(ModelFamily):
 
     def euler_sampler(self, scheduler: Mapping[str, Any]) -> dict[str, Any]:
         return self.sampler
+
+    def default_guidance(self, config: Mapping[str, Any]) -> float:
+        """The guidance of the stock pipeline, for a network of this config."""
+        return self.guidance
+
+    def published(self, name: str, model: Any) -> tuple[dict[str, Any], dict[str, Any]] | None:
+        if (config := self.releases.get(name)) is None:
+            return None
+        return config, self.sampler | {"guidance": self.default_guidance(config)}
+
+    def other_settings(self, folder: Path) -> dict[str, Any]:
+        """What the network's `Settings` need to know of the other parts of a pipeline."""
+        return {}
 
     def scheduler_changes(self, index: Mapping[str, Any]) -> dict[str, Any]:
         """What the pipeline with this `model_index.json` changes in its scheduler's config."""
@@ -78,7 +96,9 @@ class DiffusersFamily(ModelFamily):
     def recognises(self, folder: Path) -> bool:
         parts = hub.components(folder) if (folder / hub.INDEX).is_file() else {}
         wanted = _TELLING_PARTS.intersection(self.encoder_parts)
-        return self.has_denoiser(parts) and _TELLING_PARTS & parts.keys() == wanted
+        if not (self.has_denoiser(parts) and _TELLING_PARTS & parts.keys() == wanted):
+            return False
+        return not self.only_that_class or hub.pipeline_class(folder) == self.pipeline_class
 
     def read_release(self, name: str, folder: Path) -> Release:
         network = hub.part(folder, self.part)
@@ -96,12 +116,18 @@ class DiffusersFamily(ModelFamily):
         # Some keys default to minus infinity, which a run's strict JSON could not hold.
         scheduler |= {k: v for k, v in config["scheduler"].items() if v != -math.inf}
         scheduler |= self.scheduler_changes(reading.read_json(folder / hub.INDEX))
-        sampler = {"method": "scheduler", "guidance": self.guidance, "scheduler": scheduler}
+        config |= self.other_settings(folder)
+        guidance = self.default_guidance(config)
+        sampler = {"method": "scheduler", "guidance": guidance, "scheduler": scheduler}
         return Release(config, weights, sampler, has_encoders=bool(self.encoder_parts))
 
     def adapter_name(self, stored: str) -> str:
         """Rename a tensor of an exported adapter, which has diffusers' names."""
         return from_diffusers(stored.removeprefix(f"{self.part}."))
+
+    def lora_options(self, network: Any) -> dict[str, Any]:
+        """What the stock `load_lora_weights` passes to its `lora_state_dict`."""
+        return {}
 
     def text_pipeline(self, parts: Mapping[str, Any], **settings: Any) -> Any:
         """A stock pipeline of these parts alone, for its `encode_prompt`."""
@@ -127,4 +153,16 @@ class DiffusersFamily(ModelFamily):
 
     def stock_call(self, model: Any, sampling: StockSampling) -> tuple[list[str], list[str]]:
         """The source of a call to the stock pipeline: the lines before it, and its arguments."""
+        height, width = sampling.size
+        call = ['["a red apple"]', f"height={height}", f"width={width}"]
+        steps = self.steps_argument(model, sampling)
+        return [], [*call, steps, *self.guidance_arguments(model, sampling)]
+
+    def steps_argument(self, model: Any, sampling: StockSampling) -> str:
         raise NotImplementedError
+
+    def guidance_arguments(self, model: Any, sampling: StockSampling) -> list[str]:
+        call = [f"guidance_scale={sampling.guidance}"]
+        if sampling.negative_prompt is not None:
+            call.append(f"negative_prompt=[{sampling.negative_prompt!r}]")
+        return call

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -26,7 +27,6 @@ _CONFIG_KEYS = (
     *("r", "lora_alpha", "rank_pattern", "alpha_pattern"),
     *("target_modules", "use_rslora", "lora_bias"),
 )
-_TEXT_ENCODER = "text_encoder"
 
 
 class Layer(NamedTuple):
@@ -43,7 +43,7 @@ class LoraFile:
     path: Path
     layers: dict[str, Layer]  # of the denoiser, by name
     pipeline: Any  # the stock class that read it
-    text: dict[str, Tensor]  # its tensors for a text encoder,
+    text: dict[str, Tensor]  # its tensors for text encoders,
     settings: dict[str, Any]  # and what the stock loader needs beside them
 
     def merged(self, weights: Weights) -> Iterator[tuple[str, Tensor]]:
@@ -57,11 +57,12 @@ class LoraFile:
             yield name, tensor
 
     def adapt_text_encoder(self, parts: Mapping[str, Any]) -> None:
-        """Add the file's adapters to the text encoder among a pipeline's `parts`."""
+        """Add the file's adapters to the text encoders among a pipeline's `parts`."""
         with _explaining(self.path):
-            load, encoder = self.pipeline.load_lora_into_text_encoder, parts[_TEXT_ENCODER]
-            load(self.text, text_encoder=encoder, **self.settings)
-            _layers(encoder.eval(), len(self.text))
+            load = self.pipeline.load_lora_into_text_encoder
+            for part, count in Counter(map(_part_of, self.text)).items():
+                load(self.text, text_encoder=parts[part], prefix=part, **self.settings)
+                _layers(parts[part].eval(), count)
 
 
 def lora_path(given: str | os.PathLike[str]) -> Path:
@@ -86,13 +87,13 @@ def read_lora(path: Path, family: ModelFamily, config: Mapping[str, Any]) -> Lor
         for name, empty in module.named_parameters(recurse=False):
             setattr(module, name, nn.Parameter(torch.zeros(()).expand(empty.shape), False))
     with _explaining(path):
-        state, *alphas, _ = pipeline.lora_state_dict(stored, return_lora_metadata=True)
+        options = family.lora_options(network) | {"return_lora_metadata": True}
+        state, *alphas, _ = pipeline.lora_state_dict(stored, **options)
         settings = {"network_alphas": next(iter(alphas), None), "metadata": _metadata(path)}
         settings |= {"adapter_name": "default", "low_cpu_mem_usage": True}
-        own = {k: v for k, v in state.items() if k.startswith(f"{family.part}.")}
-        text = {k: v for k, v in state.items() if k.startswith(f"{_TEXT_ENCODER}.")}
-        if not hasattr(pipeline, "load_lora_into_text_encoder"):
-            text = {}
+        own = {k: v for k, v in state.items() if _part_of(k) == family.part}
+        encoders = [p for p in pipeline._lora_loadable_modules if p.startswith("text_encoder")]
+        text = {k: v for k, v in state.items() if _part_of(k) in encoders}
         if other := sorted(state.keys() - own.keys() - text.keys()):
             raise ValueError(f"{family.pipeline_class} has no place for its tensor {other[0]}.")
         if own:
@@ -100,6 +101,10 @@ def read_lora(path: Path, family: ModelFamily, config: Mapping[str, Any]) -> Lor
         elif not text:
             raise ValueError("it holds no adapter for this model.")
         return LoraFile(path, _layers(network, len(own)), pipeline, text, settings)
+
+
+def _part_of(name: str) -> str:
+    return name.partition(".")[0]
 
 
 def _check_kind(path: Path, stored: Mapping[str, Tensor]) -> None:

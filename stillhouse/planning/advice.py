@@ -77,10 +77,10 @@ def _parameters(plan: Forecast) -> Iterator[str]:
         )
         shards = f"sharded over {plan.shards[name]} GPUs" * (plan.shards[name] > 1)
         notes = ", ".join(filter(None, [trained, shards]))
-        yield f"  {name:<12}{count(role.parameters):>10}  {notes}".rstrip()
+        yield f"  {name:<14}{count(role.parameters):>10}  {notes}".rstrip()
     for name, each in plan.meta_setup.encoders.items():
         where = "on the host; on the GPU only to read new prompts" if each.on_host else "on the GPU"
-        yield f"  {name:<12}{count(each.parameters):>10}  frozen, {in_bytes(each.nbytes)} {where}"
+        yield f"  {name:<14}{count(each.parameters):>10}  frozen, {in_bytes(each.nbytes)} {where}"
 
 
 def _with(argv: Sequence[str], settings: Sequence[str], plan: Forecast) -> Forecast:

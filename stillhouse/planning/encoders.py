@@ -8,7 +8,7 @@ from ..base.links import PRETRAINED, Link
 from ..models.encoders import RESIDENT_BYTES
 from .releases import at_hand, released_card
 
-TEXT, VAE = "text encoder", "VAE"
+VAE = "VAE"
 
 _TEXT_PARAMETERS = {  # of the encoder alone, which is stored in float32
     "google-t5/t5-small": 35_330_816,
@@ -35,7 +35,8 @@ def encoders_of(
             found[VAE] = Encoder(count, 4 * count)
         else:
             nbytes = count * (2 if half_text else width)
-            found[TEXT] = Encoder(count, nbytes, offload and nbytes > RESIDENT_BYTES)
+            name = part.replace("_", " ")
+            found[name] = Encoder(count, nbytes, offload and nbytes > RESIDENT_BYTES)
     return found
 
 
@@ -50,7 +51,7 @@ def _stored(link: Link | str) -> dict[str, tuple[int, int]]:
     folder = Path(link.copy) if link.copy and Path(link.copy).is_dir() else at_hand(name)
     if not (folder / hub.INDEX).is_file():
         return {"text_encoder": _in_files(folder)}
-    parts = hub.components(folder).keys() & {"text_encoder", "vae"}
+    parts = (name for name in hub.components(folder) if name.startswith(("text_encoder", "vae")))
     return {part: _in_files(folder / part) for part in sorted(parts) if (folder / part).is_dir()}
 
 

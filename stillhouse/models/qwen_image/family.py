@@ -1,6 +1,6 @@
 """The family `qwen_image`: diffusers' QwenImagePipeline."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,12 +8,15 @@ from torch import Tensor
 
 from ...base.condition import Condition
 from ...base.extras import need
-from ..adapted import arguments
-from ..diffusers_family import DiffusersFamily, StockSampling
+from ..diffusers_family import StockSampling
 from ..family import register_family
+from ..flow_family import FlowFamily
 from ..wan.autoencoder import WanAutoencoder
 
 _MAX_TOKENS = 512
+_RELEASES: dict[str, dict[str, Any]] = {  # diffusers' defaults
+    "Qwen/Qwen-Image": {"network": {}, "scheduler": {}}
+}
 
 
 class QwenAutoencoder(WanAutoencoder):
@@ -56,42 +59,25 @@ def _toy_pipeline() -> Any:
 
 
 @register_family("qwen_image")
-class QwenImageFamily(DiffusersFamily):
+class QwenImageFamily(FlowFamily):
     network, denoiser_class = "QwenImage", "QwenImageTransformer2DModel"
     pipeline_class = "QwenImagePipeline"
     guidance = 4.0
     Autoencoder = QwenAutoencoder
     empty_prompt = " "
+    releases = _RELEASES
     published_encoders = (("text_encoder", 8_292_166_656, 2), ("vae", 126_892_531, 4))
-
-    def dummy_size(self, config: Mapping[str, Any]) -> tuple[int, ...]:
-        return tuple(config.get("size") or (32, 32))  # a release names no size
 
     def toys(self) -> dict[str, Callable[[], Any]]:
         return {"toy-qwen-image": _toy_pipeline}
-
-    def published(self, name: str, model: Any) -> tuple[dict[str, Any], dict[str, Any]] | None:
-        config: dict[str, Any] = {"network": {}, "scheduler": {}}  # diffusers' defaults
-        return (config, self.sampler) if name == "Qwen/Qwen-Image" else None
 
     def encode_prompt(self, parts: dict[str, Any], prompt: str, device: torch.device) -> Condition:
         pipeline = self.text_pipeline(parts)
         text, _ = pipeline.encode_prompt(prompt, device, max_sequence_length=_MAX_TOKENS)
         return Condition.of_text(text)
 
-    def stock_scheduler(self, config: Mapping[str, Any], sampling: StockSampling) -> Any:
-        kind = need("diffusers").FlowMatchEulerDiscreteScheduler
-        if sampling.on_released_levels:
-            return kind(**arguments(kind, config["scheduler"]))
-        return kind(stochastic_sampling=sampling.stochastic)
-
-    def stock_call(self, model: Any, sampling: StockSampling) -> tuple[list[str], list[str]]:
-        (height, width), levels = sampling.size, sampling.levels
-        steps = f"sigmas={[round(level, 8) for level in levels]}"
-        if sampling.on_released_levels:
-            steps = f"num_inference_steps={sampling.steps}"
-        call = ['["a red apple"]', f"height={height}", f"width={width}", steps]
-        call.append(f"true_cfg_scale={sampling.guidance}")
+    def guidance_arguments(self, model: Any, sampling: StockSampling) -> list[str]:
+        call = [f"true_cfg_scale={sampling.guidance}"]
         if sampling.guidance != 1:
             call.append(f"negative_prompt=[{sampling.negative_prompt or self.empty_prompt!r}]")
-        return [], call
+        return call

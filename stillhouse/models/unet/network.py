@@ -28,6 +28,7 @@ class VPDenoiser(Denoiser):
     sigmas: Tensor  # [T], of each timestep
 
     lora_targets = ("to_q", "to_k", "to_v", "to_out.0")
+    addition_embed_type: str | None = None  # that its config must have
 
     def adapt(self, settings: AdaptedConfig) -> None:
         config = self.config
@@ -38,7 +39,9 @@ class VPDenoiser(Denoiser):
             raise ValueError(f"it predicts {self.ddim.config.prediction_type!r}, not noise or v.")
         if config.in_channels != config.out_channels:
             raise ValueError("its input and output channels differ (inpainting, or a variance).")
-        for key in ("num_class_embeds", "class_embed_type", "addition_embed_type"):
+        if (added := config.get("addition_embed_type")) != self.addition_embed_type:
+            raise ValueError(f"its addition_embed_type is {added!r}, which its pipeline lacks.")
+        for key in ("num_class_embeds", "class_embed_type"):
             if config.get(key):
                 raise ValueError(f"its {key} is set, and no such condition is supported.")
         if config.get("time_cond_proj_dim") or config.time_embedding_type == "learned":

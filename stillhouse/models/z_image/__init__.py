@@ -1,0 +1,1 @@
+"""Z-Image, base and Turbo."""
