@@ -14,7 +14,11 @@ RECIPES = [
     ),
     *("recipe=dmd_wan_14b_teacher", "recipe=self_forcing_wan_14b_teacher"),
     *("recipe=dmd_wan_14b", "recipe=dmd_wan_lora"),
-    *("recipe=flow_qwen_image", "recipe=dmd_qwen_image"),
+    *(
+        f"recipe={solver}_{family}"
+        for family in ("qwen_image", "flux", "sd3", "sdxl", "sana", "z_image")
+        for solver in ("flow", "dmd")
+    ),
     *("solver=musicgen model=lm/small", "solver=audiogen model=lm/medium"),
     *(
         f"solver=musicgen model=lm/{size} fsdp.use=true optim.optimizer=adamw optim.lr=1e-4"

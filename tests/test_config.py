@@ -189,6 +189,7 @@ def test_every_recipe_file_is_for_a_pair_or_stands_alone(recipe):
         assert sig(*pair, f"recipe={recipe}") == sig(*pair)
     elif recipe not in (
         "job",
+        "large_images",
         "none",
         "wan",
         "compression_seanet",
