@@ -14,6 +14,7 @@ RECIPES = [
     ),
     *("recipe=dmd_wan_14b_teacher", "recipe=self_forcing_wan_14b_teacher"),
     *("recipe=dmd_wan_14b", "recipe=dmd_wan_lora"),
+    *("recipe=flow_wan_14b_720p", "recipe=dmd_wan_14b_720p"),
     *("recipe=flow_qwen_image", "recipe=dmd_qwen_image"),
     *("solver=musicgen model=lm/small", "solver=audiogen model=lm/medium"),
     *(

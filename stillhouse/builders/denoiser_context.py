@@ -33,6 +33,7 @@ from ..modalities.comparison import Comparison
 from ..models.base import Denoiser
 from ..models.family import FAMILIES
 from ..models.lora_files import lora_path, read_lora
+from ..models.sequence import SequenceGroup
 from ..models.sparse import ramped
 from ..sampling.generator import Generator
 from ..sampling.samplers import FewStepSampler, Sampler
@@ -70,8 +71,9 @@ class DenoiserContext(BuildContext[DenoiserRun]):
             lora = replace(lora, rank=rank, alpha=lora.alpha or initial.scale * rank)
         for saved in {saved.weights: saved for saved in self.named.values()}.values():
             warn_of_stray_loras(saved, "To train on from one, set lora.init=FILE.", self._lora_file)
+        group = SequenceGroup(world.rank % cfg.parallel.sequence, cfg.parallel.sequence)
         self.networks: NetworkBuilder[Denoiser] = NetworkBuilder(
-            cfg, world.device, self.mesh(), lora, lora.roles, initial=initial
+            cfg, world.device, self.mesh(), lora, lora.roles, initial=initial, sequence=group
         )
         self.frozen: dict[str, Denoiser] = {}  # by role, those that stay throughout training
         self._trained: tuple[str, ModelSource, Learner[Denoiser]] | None = None

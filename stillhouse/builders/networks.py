@@ -19,6 +19,7 @@ from ..models.base import Denoiser, Network
 from ..models.critic import Critic
 from ..models.family import FAMILIES
 from ..models.lora import Lora, base_parameters, initial_adapters
+from ..models.sequence import SequenceGroup, share_samples
 from ..models.weights import Weights, completed, fill, materialise
 from .initial_lora import InitialLora
 
@@ -57,6 +58,7 @@ class NetworkBuilder(Generic[N]):
     adapted: Collection[str] | None  # the roles that get them; None: all that train
     shared: dict[str, dict[str, Tensor]] = field(default_factory=dict)  # frozen weights, by file
     initial: InitialLora | None = None  # of the model that the run is for
+    sequence: SequenceGroup = field(default_factory=SequenceGroup)
 
     def lora(self, role: str, model: N) -> Lora | None:
         cfg = self.adapters
@@ -92,6 +94,7 @@ class NetworkBuilder(Generic[N]):
 
     def _adapted(self, role: str | None, source: ModelSource) -> N:
         model: N = FAMILIES[source.family].empty(source.config)
+        share_samples(model, self.sequence, source.family)
         if role is None:
             model.requires_grad_(False)
         elif lora := self.lora(role, model):

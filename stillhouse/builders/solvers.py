@@ -19,6 +19,7 @@ from .audio.tts import SpeechContext
 from .context import STARTS, BuildContext, Pins, TrainingSetup
 from .denoiser_context import DenoiserContext
 from .kernels import set_up_kernels, set_up_noise, warn_of_unused_kernels
+from .layout import sequence_size
 
 logger = logging.getLogger(__name__)
 
@@ -68,4 +69,5 @@ def get_solver(cfg: Node) -> Solver:
             f"{key}=auto needs `dora run`, which trains it. Here, set {key} to a finished "
             f"solver={solver} run."
         )
+    sequence_size(run, 1, given=True)
     return assemble(run, World(pick_device(run.device)), run.solver).solver

@@ -88,6 +88,7 @@ offload:  # what waits in the host's memory between its uses; no number changes
   activations: false  # the blocks' inputs, which activation_checkpointing keeps
 
 parallel:
+  sequence: 1  # ranks that share each sample of a Wan model; it must divide the model's heads
   timeout_s: 3600  # how long a process waits for the others
 
 kernels:

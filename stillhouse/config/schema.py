@@ -124,6 +124,7 @@ class OffloadConfig:
 @dataclass(frozen=True)
 class ParallelConfig:
     timeout_s: Positive
+    sequence: Count
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The processes of a run, and how they agree."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
 import torch
@@ -9,6 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ..base.rng import CPU
+from ..models.sequence import connect_neighbours
 
 T = TypeVar("T")
 
@@ -49,6 +50,11 @@ class World:
     @property
     def is_main(self) -> bool:
         return self.rank == 0
+
+    def sharing_samples(self, size: int) -> "World":
+        """The same ranks, in groups of `size` that share each sample. Every rank must call it."""
+        connect_neighbours(size)
+        return replace(self, sequence_size=size)
 
     def sum_(self, tensors: Sequence[Tensor]) -> None:
         """Replace each tensor by its sum over the ranks, in a few large messages."""

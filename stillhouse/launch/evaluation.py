@@ -15,6 +15,7 @@ from ..base.links import SIG
 from ..base.once import remembering
 from ..base.schema import flatten, plain
 from ..builders.context import TrainingSetup, fingerprint
+from ..builders.layout import sequence_size
 from ..builders.solvers import assemble, context_of
 from ..cards.references import path_of, resolve, resolve_pinned
 from ..cards.saved import SavedModel
@@ -56,6 +57,7 @@ def evaluate(reference: str, argv: Sequence[str], step: int | None) -> Result | 
     # As one that resumes, it takes its model from the checkpoint, and needs no earlier start.
     cfg, name = replace(run.cfg, resume_from=str(saved.weights)), f"{run.cfg.solver} {folder.name}"
     with joined(cfg, files.outputs_dir() / "cache") as world, hub.pinning(record.commits_of(then)):
+        world = world.sharing_samples(sequence_size(cfg, world.size, given=True))
         logger.info("Scoring step %d of %s.", saved.card.step, folder)
         with remembering():
             _check_teacher(cfg, then)

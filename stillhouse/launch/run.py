@@ -80,7 +80,8 @@ class Job:
         name = f"{run.cfg.solver} {xp.sig}"
         with self._holding(xp, wait):
             logger.info("Run %s in %s", name, xp.folder)
-            run = fitted(run, self.world.data_size)
+            run = fitted(run, self.world.size)
+            world = self.world.sharing_samples(run.cfg.parallel.sequence)
             for key, switch in unused_keys(run).items():
                 logger.warning("%s has no effect while %s.", key, switch)
             started = self.world.on_main(lambda: bool(saved_steps(xp.folder)))
@@ -94,9 +95,9 @@ class Job:
             if then := self.world.on_main(lambda: _earlier_record(run.cfg, xp.folder)):
                 run, earlier = record.as_begun(run, then), record.commits_of(then)
             with remembering(), hub.pinning(earlier) as commits:
-                parts = self._assemble(run, name, xp.folder, commits, then)
+                parts = self._assemble(run, world, name, xp.folder, commits, then)
                 card = self.world.on_main(lambda: _reconcile(run, parts, xp.folder, commits))
-            logger.info("%s", setting_in_words(run.cfg, self.world))
+            logger.info("%s", setting_in_words(run.cfg, world))
             for model, commit in commits.items():
                 logger.info("%s is pinned to its commit %s.", model, commit)
             timetable = get_timetable(run.cfg, name)
@@ -106,7 +107,7 @@ class Job:
                     parts.data,
                     card,
                     timetable,
-                    self.world,
+                    world,
                     self.interrupts,
                     trackers,
                     RunReport(xp.folder),
@@ -124,6 +125,7 @@ class Job:
     def _assemble(
         self,
         run: Composed,
+        world: World,
         name: str,
         folder: Path,
         commits: dict[str, str],
@@ -141,13 +143,13 @@ class Job:
             find_source(cfg)
         for key, parent in parents.items():
             if not self.world.on_main((xps[key].folder / DONE).exists):
-                _check_layout(key, parent, self.world.data_size)
+                _check_layout(key, parent, world.size)
         commits |= self.world.on_main(partial(_downloaded, cfg, pins, commits))
         for key, parent in parents.items():
             check_size(key, parent)
             xp = xps[key]
             if not self.world.on_main((xp.folder / DONE).exists):
-                assemble(cfg, self.world, name)  # any mistake shows now, not after the parent
+                assemble(cfg, world, name)  # any mistake shows now, not after the parent
                 logger.info("%s=auto is the run %s, which comes first.", key, xp.sig)
                 self.train(parent, wait=True)
             else:
@@ -155,7 +157,7 @@ class Job:
                 self.world.on_main(lambda: check_finished(parent, xp.folder))  # noqa: B023
             found: dict[str, Any] = {key: SIG + xp.sig}
             cfg = replace(cfg, **found)
-        parts = assemble(cfg, self.world, name, pins)
+        parts = assemble(cfg, world, name, pins)
         _warn_of_small_settings(run, parts)
         if not xps:
             _check_model_overrides(run, parts, then.config if then else {})

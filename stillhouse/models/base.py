@@ -1,6 +1,6 @@
 """All that solvers and samplers know about a network."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
@@ -11,6 +11,18 @@ from .causal import Causality
 from .weights import Weights
 
 Takes = Literal["classes", "text", "nothing"]  # as its condition
+
+
+class Features(list[Tensor]):
+    """A list for `features=` that names the ones to be read. A network may leave others empty."""
+
+    def __init__(self, read: Collection[int]) -> None:
+        super().__init__()
+        self.read = read
+
+
+def is_read(features: list[Tensor], number: int) -> bool:
+    return not isinstance(features, Features) or number in features.read
 
 
 class Network(nn.Module):

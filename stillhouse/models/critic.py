@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ..base.condition import Condition
 from ..base.errors import UserError
-from .base import Denoiser
+from .base import Denoiser, Features
 
 _TAPS = 3
 _HIDDEN = 128
@@ -56,6 +56,6 @@ class Critic(nn.Module):
         """The velocity, and the head's logits [B], from one pass."""
         if self.head is None:
             return self.denoiser(x, sigma, cond), None
-        features: list[Tensor] = []
+        features = Features(self.head.taps)
         velocity = self.denoiser(x, sigma, cond, features=features)
         return velocity, self.head(features)

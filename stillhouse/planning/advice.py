@@ -5,13 +5,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..base.errors import UserError
-from ..builders.layout import fitted
+from ..builders.layout import batch_shares, fitted, with_sequence_fitted
 from ..config.compose import compose
 from .forecast import GB, GPUS_PER_NODE, Forecast, batch_size_of
 
 USABLE = 0.9  # of a GPU's memory; the rest is for CUDA and fragments
 _MOST_GPUS = 1024
 _SELECTIVE = "activation_checkpointing=selective"
+
+
+class _IfEnough(list[str]):
+    """Settings to suggest only if the run then fits, since stronger ones of their kind follow."""
 
 
 def count(number: float) -> str:
@@ -28,8 +32,8 @@ def in_bytes(number: float) -> str:
 
 def laid_out(argv: Sequence[str], gpus: int) -> list[str]:
     """The overrides without which some micro-batch of these GPUs would be empty."""
-    cfg: Any = compose(argv).cfg
-    ranks, size = 1 if cfg.dataset.replicate else gpus, batch_size_of(cfg)
+    cfg: Any = with_sequence_fitted(compose(argv), gpus).cfg
+    ranks, size = batch_shares(cfg, gpus), batch_size_of(cfg)
     needed = [f"dataset.batch_size={ranks}"] if size < ranks else []
     most = max(size // ranks, 1)
     return needed + ([f"optim.accumulate={most}"] if cfg.optim.accumulate > most else [])
@@ -41,9 +45,12 @@ def describe(argv: Sequence[str], gpus: int, memory_gb: float) -> Iterator[str]:
         raise UserError(f"--gpu-memory must be a number of GB, not {memory_gb}.")
     if needed := laid_out(argv, gpus):
         yield f"On {gpus} GPUs it needs {' '.join(needed)}, which this plan assumes."
-    plan = Forecast(fitted(compose(argv := [*argv, *needed]), gpus), gpus, memory_gb)
+    fitted(run := compose(argv := [*argv, *needed]), gpus)  # for its refusals
+    plan = Forecast(run, gpus, memory_gb)
+    group = plan.cfg.parallel.sequence
     yield (
-        f"solver={plan.cfg.solver} on {gpus} GPU(s) of {memory_gb:g} GB. Each takes "
+        f"solver={plan.cfg.solver} on {gpus} GPU(s) of {memory_gb:g} GB. "
+        f"Each {f'group of {group} ' * (group > 1)}takes "
         f"{plan.per_gpu} sample(s) of {plan.meta_setup.sample}, {plan.micro_batch} at a time."
     )
     yield from _parameters(plan)
@@ -93,7 +100,7 @@ def _remedies(argv: Sequence[str], plan: Forecast, room: float) -> Iterator[str]
         note = "  (changes the result)" * (candidates is _changing)
         for settings in candidates(plan):
             tried = _with(argv, settings, plan)
-            if settings == [_SELECTIVE] and tried.memory.peak > room:
+            if isinstance(settings, _IfEnough) and tried.memory.peak > room:
                 continue  # the next setting takes its place
             peaks = zip(plan.peaks, tried.peaks, strict=True)
             if any(old > room and new < max(0.98 * old, room) for old, new in peaks):
@@ -128,14 +135,14 @@ def _on_more_gpus(argv: Sequence[str], plan: Forecast, room: float) -> Forecast 
 def _harmless(plan: Forecast) -> Iterator[list[str]]:
     cfg = plan.cfg
     if plan.micro_batch > 1:
-        ranks = 1 if cfg.dataset.replicate else plan.gpus
-        yield [f"optim.accumulate={batch_size_of(cfg) // ranks}"]
+        yield [f"optim.accumulate={batch_size_of(cfg) // batch_shares(cfg, plan.gpus)}"]
     if not (cfg.activation_checkpointing or plan.is_sparse):
-        yield [_SELECTIVE]
+        yield _IfEnough([_SELECTIVE])
     if cfg.activation_checkpointing is not True:
         yield ["activation_checkpointing=true"]
     if cfg.optim.optimizer != "dadam":
         yield from ([setting] for setting in _sharding(plan))
+    yield from _sequence_parallel(plan)
     if plan.memory.ema:
         yield ["optim.ema.device=cpu"]
     if not cfg.offload.activations:
@@ -144,6 +151,15 @@ def _harmless(plan: Forecast) -> Iterator[list[str]]:
         yield ["offload.optimizer=true"]
     if not cfg.offload.frozen and "teacher" in plan.roles:
         yield ["offload.frozen=true"]
+
+
+def _sequence_parallel(plan: Forecast) -> Iterator[list[str]]:
+    """Yield ever larger groups to share each sample, with one sample in each micro-batch."""
+    cfg, sizes = plan.cfg, plan.sequence_sizes
+    for size in (n for n in sizes if n > cfg.parallel.sequence):
+        shares = 1 if cfg.dataset.replicate else plan.gpus // size
+        settings = [f"parallel.sequence={size}", f"optim.accumulate={batch_size_of(cfg) // shares}"]
+        yield settings if size == sizes[-1] else _IfEnough(settings)
 
 
 def _changing(plan: Forecast) -> Iterator[list[str]]:

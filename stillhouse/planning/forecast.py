@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..base.errors import UserError
+from ..builders.layout import batch_shares, with_sequence_fitted
 from ..builders.optim import DADAM_UNSHARDED, check_offload
 from ..config.audio_schema import AudioRun
 from ..config.compose import Composed
@@ -18,6 +19,7 @@ from ..config.schema import FSDPConfig, OffloadConfig
 from ..engine.sharding import Layout
 from ..engine.transforms import autocast_layers
 from ..models.base import Network
+from ..models.sequence import sequence_sizes
 from .trace import Trace, blocks_of, slots
 
 GB = 1e9
@@ -58,7 +60,7 @@ class Forecast:
     def __init__(
         self, run: Composed, gpus: int, memory_gb: float = 80, like: "Forecast | None" = None
     ) -> None:
-        cfg: Any = run.cfg
+        cfg: Any = (run := with_sequence_fitted(run, gpus)).cfg
         self.cfg, self.gpus, batch_size = cfg, gpus, batch_size_of(cfg)
         self.memory_gb, node = memory_gb, gpus if gpus % GPUS_PER_NODE else GPUS_PER_NODE
         layout = Layout(gpus, node, memory_gb * GB, cfg.fsdp.shard_size if cfg.fsdp.use else 1)
@@ -67,7 +69,7 @@ class Forecast:
         sharded = 1 not in (gpus, layout.shard_size)
         if sharded and cfg.optim.optimizer == "dadam" and hasattr(cfg, "lora"):
             raise UserError(DADAM_UNSHARDED)
-        self.per_gpu = batch_size if cfg.dataset.replicate else math.ceil(batch_size / gpus)
+        self.per_gpu = math.ceil(batch_size / batch_shares(cfg, gpus))
         self.micro_batch = math.ceil(self.per_gpu / cfg.optim.accumulate)
         self._taken = self.micro_batch * (passes := min(cfg.optim.accumulate, 2))
         dataset = replace(cfg.dataset, batch_size=self._taken)
@@ -99,6 +101,12 @@ class Forecast:
     @property
     def is_sparse(self) -> bool:
         return any(getattr(m, "sparsity", None) is not None for m in self._modules.values())
+
+    @property
+    def sequence_sizes(self) -> list[int]:
+        """The values of `parallel.sequence` that all roles take, on the GPUs of one node."""
+        sizes = (n for n in range(1, GPUS_PER_NODE + 1) if self.gpus % n == 0)
+        return [n for n in sizes if all(n in sequence_sizes(m) for m in self._modules.values())]
 
     @property
     def can_offload_optimizers(self) -> bool:
@@ -217,7 +225,8 @@ class Forecast:
             else usual
         )
         taken = (usual + longest) / 2 + (fullest - usual) / interval
-        samples = batch_size_of(self.cfg) * (self.gpus if self.cfg.dataset.replicate else 1)
+        # Counted once for each GPU that works on them.
+        samples = batch_size_of(self.cfg) * self.gpus // batch_shares(self.cfg, self.gpus)
         return float(samples * (taken / self._taken + self._trace.loading.flops / self.per_gpu))
 
 

@@ -1,6 +1,6 @@
 """One block of Wan, on diffusers' layers, whose own pass takes no mask, cache or offset."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from torch.nn.attention.flex_attention import BlockMask
 from ..attention import SparseTiles, attention
 from ..causal import KV
 from ..dit.network import modulated_norm
+from ..sequence import SequenceGroup
 from ..sparse import Grid
 from .gelu import gelu
 
@@ -28,6 +29,12 @@ class Pattern:
     mask: BlockMask | None = None  # the same, for FlexAttention
     cached: bool = False
     sparsity: Tensor | None = None  # as a float, each value of a ramp would compile anew
+    group: SequenceGroup = field(default_factory=SequenceGroup)
+
+    def over_all_tokens(self, *tensors: Tensor) -> list[Tensor]:
+        """Turn this rank's tokens of each [B, L, heads, D] into its heads of all tokens."""
+        frames, rows, columns = self.grid
+        return self.group.to_heads(tensors, frames, rows * columns)
 
 
 def rope_parts(width: int) -> tuple[int, int, int]:
@@ -95,8 +102,10 @@ class Block(WanTransformerBlock):  # type: ignore[misc]
             shift1, scale1, gate1 = (t[: len(x)] for t in (shift1, scale1, gate1))
         normed = modulated_norm(x, shift1, scale1, eps).to(dtype)
         if text is None:
-            return x, (_keys_and_values(self.attn1, normed),)
+            k, v = pattern.over_all_tokens(*_keys_and_values(self.attn1, normed))
+            return x, ((k, v),)
         attended, own = self._among_frames(normed, pattern, past)
+        attended = pattern.group.to_tokens(attended, pattern.grid[0])
         x = torch.addcmul(x, gate1, self.attn1.to_out[0](attended.reshape(x.shape)))
         x = torch.cat([x, x]) if shared else x
 
@@ -112,15 +121,18 @@ class Block(WanTransformerBlock):  # type: ignore[misc]
         return x, tuple((k.detach(), v.detach()) for k, v in kept)
 
     def _among_frames(self, x: Tensor, pattern: Pattern, past: tuple[KV, ...]) -> tuple[Tensor, KV]:
-        layer, tokens = self.attn1, x.shape[2]
-        q = _heads(layer, layer.to_q(x), layer.norm_q)
-        k, v = own = _keys_and_values(layer, x)
+        layer, tokens = self.attn1, pattern.grid[1] * pattern.grid[2]
+        q, k, v, *gate = pattern.over_all_tokens(
+            _heads(layer, layer.to_q(x), layer.norm_q),
+            *_keys_and_values(layer, x),
+            *([] if pattern.sparsity is None else [_heads(layer, self.to_gate_compress(x))]),
+        )
+        own = k, v
         if past:
             k, v = (torch.cat(parts, dim=1) for parts in zip(*past, own, strict=True))
         q, k = _rotated(q, pattern.rope[-q.shape[1] :]), _rotated(k, pattern.rope)
         if pattern.sparsity is not None:
-            gate = _heads(layer, self.to_gate_compress(x))
-            return attention(q, k, v, SparseTiles(pattern.grid, pattern.sparsity, gate)), own
+            return attention(q, k, v, SparseTiles(pattern.grid, pattern.sparsity, *gate)), own
         if not pattern.seen:
             return attention(q, k, v, pattern.mask), own
         # The block-causal mask, a chunk at a time: what it hides is never computed.

@@ -6,7 +6,7 @@ The parameters are those of diffusers' class. Sparse attention adds a gate to ea
 import functools
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -21,10 +21,11 @@ from ...base.constants import constant
 from ...base.rng import send
 from ...base.schema import Count, Decay
 from ..adapted import arguments
-from ..base import Denoiser
+from ..base import Denoiser, is_read
 from ..causal import KV, Causality, KVCache, TextCache
 from ..dit.network import modulated_norm
 from ..flex import span_mask, trains_by_flex
+from ..sequence import SequenceParallel
 from .block import Block, Pattern, rope_parts, rope_table
 
 logger = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ class WanConfig:
             )
 
 
-class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
+class Wan(SequenceParallel, Denoiser, WanTransformer3DModel):  # type: ignore[misc]
     config: Any
     blocks: nn.ModuleList
     condition_embedder: Any
@@ -75,6 +76,7 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
         self.patch = self.size_multiple = c.patch_size[1]
         self.width, self.depth = c.num_attention_heads * c.attention_head_dim, c.num_layers
         self.feature_width, self.feature_count = self.width, self.depth
+        self.heads = c.num_attention_heads
         self.text_width, self.text_length = c.text_dim, settings.text_length
         self.causal, self.sparsity = settings.causal, settings.sparsity
         for block in self.blocks:
@@ -143,7 +145,8 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
         embedder = self.condition_embedder
         patches = self.patch_embedding
         x = rearrange(x.to(dtype), "b c f (h p) (w q) -> b f (h w) (c p q)", p=p, q=p)
-        x = F.linear(x, patches.weight.flatten(1), patches.bias).float()
+        group, tokens = self.sequence, x.shape[2]
+        x = F.linear(group.split(x), patches.weight.flatten(1), patches.bias).float()
         waves = embedder.timesteps_proj(1000 * sigma.float().flatten())
         time = embedder.time_embedder(waves.to(dtype)).view(len(x), -1, 1, self.width)
         times = embedder.time_proj(F.silu(time)).view(len(x), -1, 6, self.width).float()
@@ -153,6 +156,7 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
             (frames, height // p, width // p),
         )
         pattern, past = self._pattern(grid, video, sparsity, x.device)
+        pattern = replace(pattern, group=group)
         texts: Sequence[Tensor | KV | None] | None = cache.text if cache else None
         if texts is None or torch.is_grad_enabled():
             texts = [embedder.text_embedder(self._padded(cond["text"]).to(dtype))] * self.depth
@@ -163,7 +167,8 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
             x, pairs = block(x, times, text, pattern, seen)
             kept.append(pairs if commit else pairs[-1:] if cache else ())
             if features is not None:
-                features.append(x.flatten(1, 2))
+                read = is_read(features, i)
+                features.append((group.gather(x, tokens) if read else x[:, :0]).flatten(1, 2))
         if video and commit and self.causal:
             video.commit([pairs[0] for pairs in kept], frames, self.causal)
         if not predict:
@@ -173,8 +178,8 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
 
         shift, scale = (self.scale_shift_table + time.float()).chunk(2, dim=2)
         out: Tensor = self.proj_out(modulated_norm(x, shift, scale, self.config.eps).to(dtype))
-        out = rearrange(out, "b f (h w) (p q c) -> b c f (h p) (w q)", h=height // p, p=p, q=p)
-        return out.float()
+        out = group.gather(out.float(), tokens)
+        return rearrange(out, "b f (h w) (p q c) -> b c f (h p) (w q)", h=height // p, p=p, q=p)
 
     def under_two_conditions(self, x: Tensor, sigma: Tensor, both: Condition) -> Tensor:
         """Share the first block's self-attention, which comes before any text."""
