@@ -18,6 +18,13 @@ def _recurrent(x: Tensor, from_input: Tensor, from_state: Tensor, *_: Any) -> in
     return 2 * x[..., 0].numel() * (from_input.numel() + from_state.numel())
 
 
+def _convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, *others: Any) -> int:
+    """Each gradient costs a forward pass. torch's own count for the weights ignores groups."""
+    transposed, wanted = others[4], others[7]
+    places = (x if transposed else grad).numel() // len(weight)
+    return 2 * places * weight.numel() * sum(map(bool, wanted[:2]))
+
+
 # What torch's own table lacks. A backward pass of attention computes the scores again.
 _OURS: dict[Any, Callable[..., int]] = {
     aten._scaled_dot_product_flash_attention_for_cpu: lambda *a: _attention(
@@ -26,6 +33,7 @@ _OURS: dict[Any, Callable[..., int]] = {
     aten._scaled_dot_product_flash_attention_for_cpu_backward: lambda *a: (
         _attention(a[1], a[2], a[7]) * 5 // 2
     ),
+    aten.convolution_backward: _convolution_backward,
     aten.mkldnn_rnn_layer: _recurrent,
     aten.mkldnn_rnn_layer_backward: lambda *a: 2 * _recurrent(*a),
 }

@@ -81,6 +81,12 @@ def test_those_of_models_of_codes_too(codec, text_encoder):
     assert_foretold(["solver=tts", *common, "dataset.train.num_samples=200"])
 
 
+@pytest.mark.parametrize("kind", [torch.nn.Conv2d, torch.nn.ConvTranspose2d])
+def test_a_grouped_convolutions_backward_pass_costs_two_forward_ones(kind):
+    layer, x = kind(8, 16, 3, groups=8), torch.rand(2, 8, 9, 9, requires_grad=True)
+    assert flops(lambda: layer(x).sum().backward()) == 3 * flops(lambda: layer(x))
+
+
 PARAMETERS = {"wan/1.3b": "1.4B", "wan/14b": "14.3B", "qwen_image": "20.4B", "lm/large": "3.3B"}
 PARAMETERS |= {"lm/medium": "1.8B", "lm/small": "420.4M", "qwen3": "612.8M", "24khz": "14.7M"}
 PARAMETERS |= {"flux": "11.9B", "sd3": "8.1B", "sdxl": "2.6B", "sana": "1.6B", "z_image": "6.2B"}
@@ -98,7 +104,8 @@ def test_every_published_recipe_has_a_plan(overrides):
 
 def test_no_published_recipe_is_left_out():
     chosen = {compose(overrides.split()).recipe for overrides in RECIPES}
-    large = r"_(wan\w*|\w+_image|flux|sd3|sdxl|sana|qwen3|lm|unet)$|^compression_seanet$|^\w+n_pretrained$"
+    large = r"_(wan\w*|\w+_image|flux|sd3|sdxl|sana|qwen3|lm|unet)$"
+    large += r"|^compression_seanet$|^\w+n_pretrained$"
     assert {name for name in options("recipe") if re.search(large, name)} <= chosen
 
 
