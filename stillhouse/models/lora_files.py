@@ -1,7 +1,9 @@
 """LoRA files from elsewhere, read by diffusers' loaders, which know their formats and scales."""
 
 import json
+import logging
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -21,12 +23,15 @@ from .diffusers_family import DiffusersFamily
 from .family import ModelFamily
 from .weights import Weights, read_loose_weights
 
+logger = logging.getLogger(__name__)
+
 _METADATA = "lora_adapter_metadata"
 # Of peft's config, the keys that shape and scale an adapter. Some others name modules to import.
 _CONFIG_KEYS = (
     *("r", "lora_alpha", "rank_pattern", "alpha_pattern"),
     *("target_modules", "use_rslora", "lora_bias"),
 )
+_DROPPED = re.compile("unsupported|not support|not handle|filter out", re.IGNORECASE)
 
 
 class Layer(NamedTuple):
@@ -88,7 +93,8 @@ def read_lora(path: Path, family: ModelFamily, config: Mapping[str, Any]) -> Lor
             setattr(module, name, nn.Parameter(torch.zeros(()).expand(empty.shape), False))
     with _explaining(path):
         options = family.lora_options(network) | {"return_lora_metadata": True}
-        state, *alphas, _ = pipeline.lora_state_dict(stored, **options)
+        with _warning_of_dropped_tensors(path):
+            state, *alphas, _ = pipeline.lora_state_dict(stored, **options)
         settings = {"network_alphas": next(iter(alphas), None), "metadata": _metadata(path)}
         settings |= {"adapter_name": "default", "low_cpu_mem_usage": True}
         own = {k: v for k, v in state.items() if _part_of(k) == family.part}
@@ -145,6 +151,27 @@ def _layers(network: nn.Module, count: int) -> dict[str, Layer]:
     if count:
         raise ValueError(f"{count} of its tensors are for layers that this model lacks.")
     return layers
+
+
+@contextmanager
+def _warning_of_dropped_tensors(path: Path) -> Iterator[None]:
+    """Warn of the tensors that diffusers' converters drop, which they only mention in a log."""
+
+    def relay(record: logging.LogRecord) -> bool:
+        if _DROPPED.search(message := record.getMessage()):
+            reason = message.partition(". ")[0][:300]
+            logger.warning("diffusers leaves out a part of %s: %s.", path, reason)
+        return False
+
+    theirs = logging.getLogger("diffusers.loaders.lora_conversion_utils")
+    level = theirs.level
+    theirs.setLevel(logging.INFO)
+    theirs.addFilter(relay)
+    try:
+        yield
+    finally:
+        theirs.removeFilter(relay)
+        theirs.setLevel(level)
 
 
 @contextmanager

@@ -250,6 +250,15 @@ def test_a_lora_in_another_format_or_for_text_encoders(release, tmp_path, kind):
     assert gap(ours, theirs(pipe, APPLE, num_inference_steps=2)) < TOLERANCE < gap(ours, plain)
 
 
+def test_what_a_converter_drops_from_a_lora_is_named(release, tmp_path, caplog):
+    name = "lora_unet_double_blocks_0_img_attn_proj"  # in kohya's format
+    state = {f"{name}.lora_down.weight": (2, 16), f"{name}.lora_up.weight": (16, 2)}
+    state |= {f"{name}.alpha": (), "text_encoders.t5xxl.transformer.q.lora_down.weight": (2, 12)}
+    save_file({k: torch.rand(v) for k, v in state.items()}, path := tmp_path / "style.safetensors")
+    stillhouse.load(release("flux_dev"), lora=path)
+    assert "leaves out a part" in caplog.text and "T5" in caplog.text
+
+
 def z_image_original(state):
     names = {"to_out.0": "out", "norm_q": "q_norm", "norm_k": "k_norm"}
     names |= {"all_x_embedder.2-1": "x_embedder", "all_final_layer.2-1": "final_layer"}
