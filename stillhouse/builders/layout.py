@@ -34,7 +34,8 @@ def with_sequence_fitted(run: Composed, ranks: int) -> Composed:
 
     A group of P ranks has P times a rank's samples, so a recipe's `optim.accumulate` grows by P.
     """
-    cfg, accumulate = run.cfg, run.cfg.optim.accumulate
+    cfg: Any = run.cfg
+    accumulate = cfg.optim.accumulate
     size = sequence_size(cfg, ranks, "parallel.sequence" in run.overrides)
     if not ("optim.accumulate" in run.overrides or cfg.dataset.replicate):
         accumulate = max(min(accumulate * size, _batch_size(cfg)[1] * size // ranks), accumulate)

@@ -84,14 +84,14 @@ class SequenceGroup:
         """Trade heads back for tokens: [B, F T, H / P, D] -> [B, F T / P, H, D]."""
         if self.size == 1:
             return x
-        received = all_to_all(self._parts(x.unflatten(1, (frames, -1))))
+        received: Tensor = all_to_all(self._parts(x.unflatten(1, (frames, -1))))
         return rearrange(received, "p b f t h d -> b (f t) (p h) d")
 
     def _parts(self, x: Tensor) -> Tensor:
         """Pad and cut the tokens: [B, F, T, ...] -> [P, B, F, T / P, ...]."""
         if missing := -x.shape[2] % self.size:
             x = F.pad(x, (0, 0) * (x.ndim - 3) + (0, missing))
-        return x.unflatten(2, (self.size, -1)).movedim(2, 0)
+        return torch.unflatten(x, 2, (self.size, -1)).movedim(2, 0)
 
 
 def _joined(parts: Tensor, tokens: int) -> Tensor:
