@@ -22,13 +22,13 @@ ONE_UPDATE = [
     *("optim.max_updates=1", "optim.max_norm=0", "dataset.generate.num_samples=1"),
     *("dataset.valid.num_samples=3", "dataset.evaluate.num_samples=3"),
 ]
-DISTIL = ["teacher={}", "compare.teacher_steps=2"]
-DMD = [*DISTIL, "dmd.steps=[1000,500]", "dmd.guidance=2", "dmd.critic_optim.max_norm=0"]
+DMD = ["teacher={}", "compare.teacher_steps=2", "dmd.steps=[1000,500]", "dmd.guidance=2"]
+DMD += ["dmd.critic_optim.max_norm=0"]
 WORK = {
     "dense": ["solver=flow", "continue_from={}", "sampler.steps=2"],
     "sparse": ["solver=flow", "continue_from={}", "sampler.steps=2", "vsa.sparsity=0.5"],
     "gan": ["solver=dmd", *DMD, "dmd.gan.weight=1"],
-    "masked": ["solver=ode_init", *DISTIL, "causal.chunk_size=2", "ode_init.teacher_steps=4"],
+    "masked": ["solver=ode_init", "teacher={}", "causal.chunk_size=2", "ode_init.teacher_steps=4"],
     "cached": ["solver=self_forcing", *DMD, "student=null", "causal.chunk_size=1"],
 }
 WORK["masked"] += ["ode_init.trajectories=3"]
