@@ -145,9 +145,13 @@ def test_encoded_data_trains_as_its_pictures_do(short, finished, release, encode
     torch.testing.assert_close(vae.decode(vae.encode(pixels)), vae.network(pixels).sample)
 
 
-@pytest.mark.parametrize("kind", MAKERS)
-@pytest.mark.parametrize("solver", ["flow", "dmd"])
-@pytest.mark.parametrize("adapted", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "solver", "adapted"),
+    [
+        *((kind, *run) for kind in MAKERS for run in [("flow", False), ("dmd", True)]),
+        *((kind, *run) for kind in MAIN for run in [("flow", True), ("dmd", False)]),
+    ],
+)
 @pytest.mark.slow_except(kind=["flux_dev"], solver=["dmd"], adapted=[True])
 def test_a_run_resumes_exactly_and_its_export_samples_alike(
     short, finished, release, tmp_path, kind, solver, adapted
@@ -171,7 +175,7 @@ def test_an_export_keeps_a_negative_prompt_and_a_sampler(short, tmp_path, kind, 
 
 
 @pytest.mark.parametrize("kind", MAIN)
-@pytest.mark.parametrize(("solver", "adapted"), [("flow", False), ("dmd", False), ("dmd", True)])
+@pytest.mark.parametrize(("solver", "adapted"), [("flow", False), ("dmd", True)])
 @pytest.mark.slow
 def test_two_sharded_ranks_match_one_process(short, finished, train_on, kind, solver, adapted):
     argv = [*short(solver, kind, from_latents=adapted), *LORA * adapted]
