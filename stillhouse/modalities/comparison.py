@@ -57,7 +57,10 @@ class Comparison:
         """The generators by role. `undistilled` is the teacher, in the student's steps."""
         own = self.teacher.sampler
         assert isinstance(own, FlowSampler)
-        hurried = replace(own, method="euler", steps=self.student.sampler.steps, guidance=1.0)
+        # Embedded guidance costs no second pass, so the control keeps it.
+        embeds = self.teacher.model.embedded_guidance and self.teacher.negative is None
+        steps, guidance = self.student.sampler.steps, own.guidance if embeds else 1.0
+        hurried = replace(own, method="euler", steps=steps, guidance=guidance)
         return {
             "teacher": self.teacher,
             "undistilled": replace(self.teacher, sampler=hurried),

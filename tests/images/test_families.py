@@ -23,12 +23,17 @@ from test_weight_files import adapters, gap, kohya, ldm_name, write_lora
 from toys import exported_samples, stock_images, with_part, write_pictures
 
 import stillhouse
+from stillhouse.base.condition import Condition
 from stillhouse.base.errors import UserError
 from stillhouse.base.layout import DONE, step_folder
 from stillhouse.base.rng import CPU
+from stillhouse.builders.solvers import assemble
+from stillhouse.config.compose import compose
 from stillhouse.data.prepared import PreparedImages
+from stillhouse.engine.world import World
 from stillhouse.models.encoders import Encoders, link_to
 from stillhouse.planning.advice import describe
+from stillhouse.sampling.guidance import guided
 
 MAIN = ["flux_dev", "sd3.5", "sdxl", "sana", "z_image"]
 APPLE = ["a red apple"]
@@ -166,8 +171,27 @@ def test_a_run_resumes_exactly_and_its_export_samples_alike(
     assert not adapted or any(v.any() for k, v in weights(reference).items() if "lora_B" in k)
 
 
-@pytest.mark.parametrize("kind", ["flux_dev", "flux_schnell", "sdxl", "sana", "z_image"])
-@pytest.mark.parametrize("sampler", ["sampler.method=scheduler", "sampler.shift=2"])
+def test_a_flux_teacher_is_told_its_guidance_in_full_precision(short):
+    argv = [*short("dmd", "flux_dev", True), "dmd.guidance=2.01", "autocast=true"]
+    solver, told = assemble(compose(argv).cfg, World(), "test").solver, []
+    sinusoids = solver.teacher.time_text_embed.time_proj
+    sinusoids.register_forward_pre_hook(lambda _, given: told.append(given[0].tolist()))
+    cond = Condition.of_text(torch.rand(1, 4, 12)).replace(pooled=torch.rand(1, 16))
+    x, sigma = torch.rand(1, 2, 4, 4), torch.tensor([0.9013])
+    with torch.autocast("cpu"):
+        guided(solver.teacher, x, sigma, cond, solver.guidance, solver.negative)
+        solver.teacher(x, sigma, cond)
+    torch.testing.assert_close(told, [[901.3], [2010.0], [901.3], [3500.0]], rtol=1e-6, atol=0)
+    assert solver.comparison._generators()["undistilled"].sampler.guidance == 3.5
+
+
+@pytest.mark.parametrize(
+    ("kind", "sampler"),
+    [
+        *((kind, "sampler.method=scheduler") for kind in [*MAIN, "flux_schnell"]),
+        *((kind, "sampler.shift=2") for kind in ["flux_dev", "sana", "z_image"]),
+    ],
+)
 @pytest.mark.slow
 def test_an_export_keeps_a_negative_prompt_and_a_sampler(short, tmp_path, kind, sampler):
     run = train(*short("flow", kind, True), sampler, "negative_prompt=Dark", "sampler.guidance=2")

@@ -13,7 +13,7 @@ from ...base.errors import UserError
 from ..adapted import AdaptedConfig, tapping
 from ..flow_transformer import FlowTransformer
 
-_RELEASED_SIZE = (128, 128)  # 1024 pixels
+_RELEASED_SIDE = 128  # 1024 pixels
 _MAX_TOKENS = 512
 
 
@@ -26,7 +26,8 @@ class ZImage(FlowTransformer, ZImageTransformer2DModel):  # type: ignore[misc]
         config = self.config
         if config.siglip_feat_dim:
             raise ValueError("it reads pictures too, as Z-Image Omni does, which is not supported.")
-        self.shape = (config.in_channels, *(settings.size or _RELEASED_SIZE))
+        usual = [min(_RELEASED_SIDE, 2 * patches) for patches in config.axes_lens[1:]]
+        self.shape = (config.in_channels, *(settings.size or usual))
         self.text_width = config.cap_feat_dim
         # On the first axis of positions, a text begins at 1 and is padded. The image comes next.
         room = (config.axes_lens[0] - 2) // SEQ_MULTI_OF * SEQ_MULTI_OF
