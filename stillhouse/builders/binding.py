@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +14,8 @@ from ..base.schema import plain
 from ..cards.saved import SavedModel
 from ..config.denoiser_schema import DenoiserRun
 from ..data.batch import Dataset
+from ..data.buckets import Shape
+from ..data.skips import some_of
 from ..modalities.kinds import modality_of_shape
 from ..modalities.modality import DenoisedModality
 from ..models import empty_model
@@ -21,7 +24,7 @@ from ..models.encoders import Encoders, link_to
 from ..models.family import FAMILIES, DataSpec
 from ..pipelines.latent_space import LatentSpace
 from .networks import ModelSource
-from .videos import check_size, wished_shape
+from .sizes import usual_shape, wished_shape
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +35,7 @@ class DataModelBinding:
     cfg: DenoiserRun
     lead: SavedModel | None  # the first model that the config names; every role must be like it
     device: torch.device
+    splits: Collection[Dataset] = ()  # whose shapes the models must take too
 
     @cached_property
     def model(self) -> Denoiser:
@@ -44,15 +48,23 @@ class DataModelBinding:
                 f"A fresh {self.fresh.family} model makes {list(model.shape)} from {model.takes}, "
                 f"but this data needs {list(self.space.shape)} from {self.space.takes}."
             )
+        if problem := self._refused_buckets(model):
+            raise UserError(f"A fresh {self.fresh.family} model does not fit the data: {problem}.")
         return model
 
     @cached_property
     def modality(self) -> DenoisedModality:
         if self.data.has_samples:
             return modality_of_shape(self.data.shape)
-        if not (self.lead and self.model.makes_video):
-            raise UserError("This data has only prompts. Distil a video model: set teacher.")
-        return modality_of_shape(self.model.shape)
+        if not self.lead:
+            raise UserError("This data has only prompts. Distil a trained model: set teacher.")
+        modality, kind = modality_of_shape(self.model.shape), self.cfg.datasource.kind
+        if kind != modality.name and kind in ("images", "videos"):
+            raise UserError(
+                f"This data has only prompts, for {kind}, and {self.lead.reference} makes "
+                f"{modality.name}. Change dset, or the model."
+            )
+        return modality
 
     @cached_property
     def space(self) -> LatentSpace:
@@ -75,23 +87,23 @@ class DataModelBinding:
         encoders, fix = None, self.cfg.fix_prompts
         if link:
             encoders = Encoders(link, self.device, offload=True, text_dtype=dtype, fix_prompts=fix)
-        shape = self._shape(encoders)
-        return LatentSpace(shape, takes, encoders, self.device, self.modality.bounded)
+        shape, buckets = self._shapes(encoders)
+        return LatentSpace(shape, takes, encoders, self.device, self.modality.bounded, buckets)
 
-    def _shape(self, encoders: Encoders | None) -> tuple[int, ...]:
-        """The shape of a sample, as a model sees it."""
-        if self.lead and not self.data.has_samples:
-            return wished_shape(self.cfg, self.lead)
-        shape = tuple(self.data.shape)
-        if encoders and not self.data.latent:
-            shape = encoders.latent_shape(shape)
-        if len(shape) == 4:
-            if self.data.latent and not encoders:
-                logger.warning(
-                    "No VAE is known for these latents, so samples show them as they are."
-                )
-            check_size(self.cfg, shape, encoders.factor if encoders else 1)
-        return shape
+    def _shapes(self, encoders: Encoders | None) -> tuple[Shape, tuple[Shape, ...]]:
+        """The usual shape of a sample as a model sees it, and all shapes if there are several."""
+        data = self.data
+        if self.lead and not data.has_samples:
+            return wished_shape(self.cfg, self.lead), ()
+
+        def seen(shape: Shape) -> Shape:
+            return encoders.latent_shape(shape) if encoders and not data.latent else tuple(shape)
+
+        if len(data.shape) == 4 and data.latent and not encoders:
+            logger.warning("No VAE is known for these latents, so samples show them as they are.")
+        shapes = sorted({seen(s) for each in (data, *self.splits) for s in each.shapes})
+        usual = usual_shape(self.cfg, data, seen, encoders.factor if encoders else 1)
+        return usual, tuple(shapes) * (len(shapes) > 1)
 
     @property
     def fps(self) -> float | None:
@@ -111,7 +123,8 @@ class DataModelBinding:
         if space.takes == "text" and space.encoders and not text_width:
             text_width = space.encoders.text_width
         classes = len(self.data.classes) if space.takes == "classes" else 0
-        config = family.configure(self.cfg.model, DataSpec(space.shape, classes, text_width))
+        spec = DataSpec(space.shape, classes, text_width, space.buckets)
+        config = family.configure(self.cfg.model, spec)
         try:  # as its card will give it back
             return ModelSource(family.name, json.loads(json.dumps(config)))
         except TypeError as error:
@@ -137,11 +150,30 @@ class DataModelBinding:
         was_causal = plain(model.causal) if model.causal else {}
         return ModelSource(family.name, config, saved, was_causal=was_causal)
 
+    def _refused_buckets(self, model: Denoiser) -> str | None:
+        buckets, multiple = self.space.buckets, model.size_multiple
+        if buckets and not multiple:
+            return (
+                f"it runs at {list(model.shape)} alone, and the data has {len(buckets)} shapes. "
+                "Prepare it without --buckets"
+            )
+        if odd := [list(s) for s in buckets if multiple and any(n % multiple for n in s[-2:])]:
+            remedy = "a --size that has larger steps"
+            if self.space.encoders and self.space.encoders.has_vae:
+                remedy = "--encode and this model"
+            return (
+                f"its sides are multiples of {multiple}, and the data has the buckets "
+                f"{some_of(odd)}. Prepare it with {remedy}"
+            )
+        return None
+
     def _misfit(self, saved: SavedModel, model: Denoiser) -> str | None:
         data, theirs, shape = self.data, saved.card.encoders, self.space.shape
         multiple = model.size_multiple
         alike = shape[0] == model.shape[0] and len(shape) == len(model.shape)
         resizes = multiple and alike and not any(n % multiple for n in shape[1:][-2:])
+        if alike and (problem := self._refused_buckets(model)):
+            return problem
         if tuple(model.shape) != shape and not resizes:
             sides = f" (or any multiples of {multiple})" if multiple else ""
             return f"it has the shape {list(model.shape)}{sides}, and the data {list(shape)}"

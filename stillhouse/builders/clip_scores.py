@@ -21,7 +21,8 @@ def with_clip_scores(
     evaluator: Evaluator, cfg: DenoiserRun, train: Dataset, ranks: int
 ) -> Evaluator:
     """Add what the run's clips allow, and limit the clips that a score on motion generates."""
-    large, splits = math.prod(evaluator.space.shape) > _LARGE_VALUES, dict(evaluator.splits)
+    large = max(map(math.prod, evaluator.space.shapes)) > _LARGE_VALUES
+    splits = dict(evaluator.splits)
     batched = {  # no rank is idle, and none holds more than one large clip
         name: Split(splits[name].examples, ranks if large else max(splits[name].batch_size, ranks))
         for name in _STAGES

@@ -12,7 +12,7 @@ from ..base.errors import UserError
 from ..base.links import Link
 from ..cards.saved import SavedModel
 from ..config.data_kinds import DATA_KINDS, DataKind, Datasets
-from ..config.denoiser_schema import DenoiserRun
+from ..config.denoiser_schema import DenoiserRun, DistillationRun
 from ..config.schema import SPLITS
 from ..data.batch import FORM, Dataset, fixed_order
 from ..data.digits import read_digits
@@ -24,8 +24,11 @@ from ..data.moving_digits import MovingDigits
 from ..data.parquet import ParquetPairs
 from ..data.prepared import Index, PreparedImages, is_prepared, read_index, split_folder
 from ..data.prepared_videos import VideoIndex
+from ..data.prompts import SUFFIXES as PROMPT_LISTS
+from ..data.prompts import PromptList
 from ..metrics.motion import MotionScorer
-from .videos import read_videos, wished_shape, with_clips_held_out
+from .sizes import wished_shape
+from .videos import read_videos, with_clips_held_out
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +39,8 @@ _ENOUGH_TO_HOLD_OUT = 3000
 _HELD_OUT_FOR = {"valid": "valid", "evaluate": "test"}  # the split of a source that serves each
 _DUMMY_TOKENS = 77
 _TEXT = ("model.text_encoder",)
-_VIDEO_SIZE = ("dataset.height", "dataset.width", "dataset.latent_frames")
+_SIZE = ("dataset.height", "dataset.width")
+_VIDEO_SIZE = (*_SIZE, "dataset.latent_frames")
 
 
 def _kind(name: str, **traits: Any) -> Callable[[Splits], Splits]:
@@ -52,7 +56,8 @@ def get_datasets(cfg: DenoiserRun, lead: SavedModel | None = None) -> Datasets:
     datasets = cfg.data_kind.splits(cfg, lead)
     for name in ("train", "valid", "evaluate"):
         datasets[name] = datasets[name].spread(getattr(cfg.dataset, name).num_samples)
-        if len(datasets[name]) < 2 and name != "train" and cfg.score.features:
+        scored = cfg.score.features and (datasets[name].has_samples or against_teacher(cfg))
+        if len(datasets[name]) < 2 and name != "train" and scored:
             raise UserError(
                 f"The {name} split needs at least 2 examples, but has {len(datasets[name])}. Check "
                 f"datasource.{name} and dataset.{name}.num_samples, or set score.features=null."
@@ -60,12 +65,18 @@ def get_datasets(cfg: DenoiserRun, lead: SavedModel | None = None) -> Datasets:
     for name, examples in datasets.items():
         for what in FORM:
             theirs, ours = getattr(examples, what), getattr(datasets["train"], what)
-            if theirs != ours:
+            bucketed = what == "shape" and (examples.buckets or datasets["train"].buckets)
+            if theirs[:1] != ours[:1] if bucketed else theirs != ours:
                 raise UserError(
                     f"The {name} split has {what}={theirs}, but the training data {ours}. Check "
                     f"datasource.{name}."
                 )
     return datasets
+
+
+def against_teacher(cfg: DenoiserRun) -> bool:
+    """Whether a run is scored against its teacher's samples, in place of the data's."""
+    return isinstance(cfg, DistillationRun) and cfg.compare.against == "teacher"
 
 
 def _built_in(cfg: DenoiserRun, examples: Dataset) -> Datasets:
@@ -154,10 +165,15 @@ def _fashion_mnist(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
     }
 
 
-@_kind("images", keys=_TEXT, downloads=functools.partial(_prepared_downloads, Index))
+@_kind("images", keys=(*_TEXT, *_SIZE), downloads=functools.partial(_prepared_downloads, Index))
 def _images(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
-    datasets = _from_paths(cfg, PreparedImages)
-    everything = datasets["train"]
+    def read(path: Path) -> Dataset:
+        is_list = path.is_file() and path.suffix.lower() in PROMPT_LISTS
+        return PromptList(path) if is_list else PreparedImages(path)
+
+    datasets = _from_paths(cfg, read)
+    if not (everything := datasets["train"]).has_samples:
+        return datasets
     if datasets["valid"] is everything and len(everything) >= _ENOUGH_TO_HOLD_OUT:
         order, count = fixed_order(len(everything)), len(everything) // _HELD_OUT
         held = everything.subset(order[:count].tolist())

@@ -24,10 +24,12 @@ from ..config.denoiser_schema import DenoiserRun
 from ..config.schema import AUTO, OptimizerConfig
 from ..config.solvers import auto_parents, plugins_of
 from ..data.batch import Dataset, View
+from ..engine.batch_padding import pad_batches
+from ..engine.bucket_stream import BucketStream
 from ..engine.learner import Learner
 from ..engine.solver import Solver
 from ..engine.stream import Stream
-from ..engine.transforms import ramp_sparsity
+from ..engine.transforms import allow_variants, ramp_sparsity
 from ..engine.world import World
 from ..modalities.comparison import Comparison
 from ..models.base import Denoiser
@@ -56,7 +58,8 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         super().__init__(cfg, world, name, pins)
         cfg, lead = self.cfg, next(iter(self.named.values()), None)
         self.device, self.datasets = world.device, self.splits(lead)
-        self.binding = DataModelBinding(self.datasets["train"], cfg, lead, world.device)
+        splits = self.datasets.values()
+        self.binding = DataModelBinding(self.datasets["train"], cfg, lead, world.device, splits)
         self.space = self.binding.space
         self._sources = {key: self.binding.saved(key, saved) for key, saved in self.named.items()}
         self.evaluator = get_evaluator(cfg, self.datasets, self.binding, world.data_size)
@@ -184,6 +187,10 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         if train is None:
             self.prompts.load(learner.module)
         stream = self._stream(train or self.datasets["train"])
+        if self.cfg.compile and isinstance(stream, BucketStream):
+            allow_variants(len(self.space.shapes))
+            for module in {*(each.module for each in self.learners), *self.frozen.values()}:
+                pad_batches(module, stream.padding)
         return TrainingSetup(solver, stream, card, self.datasets, {"base": base})
 
     def _check_learners(self, solver: Solver) -> tuple[str, ModelSource, Learner[Denoiser]]:
@@ -247,7 +254,8 @@ class DenoiserContext(BuildContext[DenoiserRun]):
 
     def require_samples(self, what: str) -> None:
         if not self.datasets["train"].has_samples:
-            raise UserError(f"{what} needs videos, and this data has only prompts.")
+            wanted = self.binding.modality.name
+            raise UserError(f"{what} needs {wanted}, and this data has only prompts.")
 
     def guidance(self, key: str, given: float | None, *roles: str) -> float:
         """The value of the config's `key`. Null means that of the first of `roles` with a card."""
@@ -264,10 +272,11 @@ class DenoiserContext(BuildContext[DenoiserRun]):
     def _stream(self, train: Dataset) -> Stream:
         cfg = self.cfg
         if cfg.dataset.fixed_noise:
-            if self.space.shape != train.shape or cfg.data_kind.brings_noise:
+            if self.space.shape not in train.shapes or cfg.data_kind.brings_noise:
                 raise UserError("dataset.fixed_noise needs clean data in the model's own space.")
             train = View(train, torch.arange(len(train)), fixed_noise=True)
-        return Stream(
+        mixed = train.buckets and len(train.buckets.members()) > 1
+        return (BucketStream if mixed else Stream)(
             train,
             cfg.dataset.batch_size,
             cfg.seed,

@@ -1,9 +1,11 @@
 """The evaluator that scores and previews a denoiser's samples."""
 
 import functools
+import logging
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..base import hub
@@ -20,6 +22,9 @@ from ..modalities.evaluator import Evaluator, Preview, Scorer, Split
 from ..models.encoders import loading
 from .binding import DataModelBinding
 from .clip_scores import with_clip_scores
+from .datasets import against_teacher
+
+logger = logging.getLogger(__name__)
 
 
 def get_evaluator(
@@ -47,10 +52,19 @@ def _scorer(cfg: DenoiserRun, binding: DataModelBinding) -> Scorer | None:
         return None
     if cfg.score.features == "pixels" and isinstance(train, LabelledImages):
         return PixelScorer(train)
-    if not train.has_samples and getattr(getattr(cfg, "compare", None), "against", "") != "teacher":
-        raise UserError(
-            "This data has only prompts, so nothing to score against. Set score.features=null."
+    if not (train.has_samples or against_teacher(cfg)):
+        if cfg.data_kind.holds_out_clips or cfg.execute_only in ("valid", "evaluate"):
+            raise UserError(
+                "This data has only prompts, so nothing to score against. Set score.features=null, "
+                "or for a student compare.against=teacher."
+            )
+        logger.warning(
+            "The data has only prompts, so there is no score, and the last checkpoint is the "
+            "result. compare.against=teacher scores a student on its teacher's samples."
         )
+        return None
+    if cfg.score.features == "pixels" and space.buckets:
+        return FeatureScorer(lambda x: F.interpolate(x, space.shape[1:], mode="area").flatten(1))
     if cfg.score.features == "pixels":
         return (cfg.data_kind.pixel_scorer or binding.modality.pixel_scorer)()
     if cfg.score.features == "motion":

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar
 
 import torch
@@ -12,6 +13,7 @@ from ..base.condition import Condition
 from ..base.schema import Count, NonNegative, Positive
 from ..config.denoiser_schema import TaughtRun
 from ..config.solvers import register_solver
+from ..data.buckets import Buckets
 from ..data.trajectories import FORMAT_VERSION, Trajectories
 from ..preparing.trajectories import Tracer
 from ..sampling.causal import CausalSampler
@@ -79,12 +81,15 @@ def build(cfg: ODEInitRun, ctx: DenoiserContext) -> TrainingSetup:
     tracer, device = _tracer(cfg, ctx, ctx.source("teacher")), ctx.device
     student = ctx.trained_model("student", source, cfg.optim.total_updates)
     sampler = CausalSampler("stochastic", cfg.ode_init.sigmas)
-    chunks = causality.chunks(ctx.space.shape[1])
+    chunk_of = {
+        frames: torch.tensor([n for n, chunk in enumerate(causality.chunks(frames)) for _ in chunk])
+        for _, frames, *_ in ctx.space.shapes
+    }
     solver = ODEInitSolver(
         student=student,
         generator=ctx.generator(student.module, sampler),
         sigmas=torch.tensor(sampler.sigmas, device=device),
-        chunk_of=torch.tensor([n for n, chunk in enumerate(chunks) for _ in chunk], device=device),
+        chunk_of={frames: numbers.to(device) for frames, numbers in chunk_of.items()},
         prepare=tracer,
         teacher=tracer.teacher,
         evaluator=ctx.evaluator,
@@ -98,6 +103,10 @@ def _tracer(cfg: ODEInitRun, ctx: DenoiserContext, teacher: ModelSource) -> Trac
     own, train = cfg.ode_init, ctx.datasets["train"]
     prompts, count = train.spread(own.trajectories), own.trajectories or len(train)
     guidance = ctx.guidance("ode_init.guidance", own.guidance, "teacher")
+    sources, buckets = [row % len(prompts) for row in range(count)], None
+    if ctx.space.buckets:  # each has its example's shape, and those of one shape are neighbours
+        sources.sort(key=partial(ctx.space.shape_of, prompts))
+        buckets = Buckets.of([ctx.space.shape_of(prompts, index) for index in sources])
     key = ctx.world.on_main(
         lambda: (
             {
@@ -113,13 +122,14 @@ def _tracer(cfg: ODEInitRun, ctx: DenoiserContext, teacher: ModelSource) -> Trac
             }
             | ({"text_encoder_dtype": cfg.text_encoder_dtype} if cfg.text_encoder_dtype else {})
             | ({"fix_prompts": True} if ctx.prompts.fixed else {})
+            | ({"shapes": buckets.shapes} if buckets else {})
         )
     )
     name = hashlib.sha256(repr(key).encode()).hexdigest()[:20]
     folder = files.outputs_dir() / "cache" / f"trajectories_v{FORMAT_VERSION}_{name}"
 
     def conditions(rows: range) -> Condition:
-        return ctx.space.conditions(prompts, prompts.read([row % len(prompts) for row in rows]))
+        return ctx.space.conditions(prompts, prompts.read([sources[row] for row in rows]))
 
     def frozen() -> Generator:
         networks = replace(ctx.networks, shared={})  # which keeps no hold on its weights
@@ -130,7 +140,7 @@ def _tracer(cfg: ODEInitRun, ctx: DenoiserContext, teacher: ModelSource) -> Trac
             ctx.space.encoders.unload_text_encoder()
 
     batch_size = own.batch_size or ctx.world.data_size
-    cache = Trajectories(folder, count)
+    cache = Trajectories(folder, count, buckets)
     return Tracer(
         cache, frozen, conditions, own.levels, own.sigmas, guidance, batch_size, release, key
     )

@@ -44,7 +44,8 @@ class SelfForcingRun(DMDRun):
 @register_solver("self_forcing", SelfForcingRun)
 def build(cfg: SelfForcingRun, ctx: DenoiserContext) -> TrainingSetup:
     own, (source, causality) = cfg.self_forcing, causal_student(cfg.causal, ctx)
-    if own.start_gradient_frame > (last := causality.chunks(ctx.space.shape[1])[-1]).start:
+    last = causality.chunks(min(shape[1] for shape in ctx.space.shapes))[-1]
+    if own.start_gradient_frame > last.start:
         raise UserError(
             f"self_forcing.start_gradient_frame={own.start_gradient_frame} leaves none of the "
             f"{last.stop} latent frames to train: the last chunk begins at frame {last.start}."

@@ -1,9 +1,7 @@
-"""Reading a run's videos, the clips that it holds out, and the size that it trains at."""
+"""Reading a run's videos, and the clips that it holds out."""
 
-import logging
 from pathlib import Path
 
-from ..base.errors import UserError
 from ..cards.saved import SavedModel
 from ..config.data_kinds import Datasets
 from ..config.denoiser_schema import DenoiserRun
@@ -13,9 +11,6 @@ from ..data.parquet_rows import parquet_files
 from ..data.prepared import is_prepared, read_index
 from ..data.prepared_videos import PreparedVideos, VideoIndex
 from ..data.prompts import PromptList
-from ..pipelines.sizes import sized
-
-logger = logging.getLogger(__name__)
 
 ENOUGH_CLIPS = 8  # to hold some out
 _ONE_IN, _FEWEST, _MOST = 10, 2, 64  # held-out clips
@@ -49,27 +44,3 @@ def with_clips_held_out(datasets: Datasets) -> Datasets:
     )
     scored = {name: held for name in ("valid", "evaluate") if datasets[name] is clips}
     return datasets | scored | {"train": rest}
-
-
-def wished_shape(cfg: DenoiserRun, lead: SavedModel) -> tuple[int, ...]:
-    """The shape for data that has none: the model's, unless the config gives a size."""
-    wish, model = cfg.dataset, lead.empty()
-    try:
-        channels, frames, *size = sized(
-            model.shape, model.size_multiple, lead.encoders, wish.height, wish.width
-        )
-    except UserError as error:
-        raise UserError(f"dataset.{error}") from None
-    return channels, wish.latent_frames or frames, *size
-
-
-def check_size(cfg: DenoiserRun, shape: tuple[int, ...], factor: int) -> None:
-    """Refuse a size in the config that is not the data's: training resizes no clip."""
-    for name, side in zip(("height", "width"), shape[2:], strict=True):
-        if (wish := getattr(cfg.dataset, name)) not in (None, side * factor):
-            raise UserError(
-                f"dataset.{name}={wish}, but the data's {name} is {side * factor}. Leave it out, "
-                "or prepare the clips at that size."
-            )
-    if (cfg.dataset.latent_frames or 0) > shape[1]:
-        logger.warning("Training on %d latent frames, as the clips have no more.", shape[1])

@@ -150,6 +150,13 @@ def prepare(
     size: Annotated[
         int | None, typer.Option(min=1, help="In pixels. Default: --encode's, or else 32.")
     ] = None,
+    buckets: Annotated[
+        bool,
+        typer.Option(
+            "--buckets",
+            help="Keep aspect ratios at the area of --size, and lengths up to --frames.",
+        ),
+    ] = False,
     pad: Annotated[bool, typer.Option("--pad", help="Pad, and do not crop.")] = False,
     labels: Annotated[
         Literal["captions", "classes", "none"] | None, typer.Option(help="Default: what is there.")
@@ -159,8 +166,8 @@ def prepare(
         typer.Option("--encode", "--codec", help="The model whose latents or tokens to store."),
     ] = None,
     device: str = "auto",
-    height: Annotated[int | None, typer.Option(min=1, help="Videos. Default: as --size.")] = None,
-    width: Annotated[int | None, typer.Option(min=1, help="Videos. Default: as --size.")] = None,
+    height: Annotated[int | None, typer.Option(min=1, help="Default: as --size.")] = None,
+    width: Annotated[int | None, typer.Option(min=1, help="Default: as --size.")] = None,
     frames: Annotated[
         int | None, typer.Option(min=1, help="Videos. Default: --encode's, or else 9.")
     ] = None,
@@ -190,10 +197,12 @@ def prepare(
     choices = Choices(labels, captions, file_column, text_column)
     options = VideoOptions(height, width, frames, fps, negative_prompt, part)
     if kind == "videos":
-        return write_videos(source, out, size, pad, choices, encode, device, options)
+        return write_videos(source, out, size, pad, choices, encode, device, options, buckets)
     unused = options._asdict()
-    if kind != "images":
-        unused |= {"size": size, "pad": pad or None}
+    if kind == "images":
+        del unused["height"], unused["width"]
+    else:
+        unused |= {"size": size, "pad": pad or None, "buckets": buckets or None}
     if kind == "speech":
         unused |= {"labels": labels}
     if kind == "audio":
@@ -205,7 +214,9 @@ def prepare(
         return write_audio(source, out, choices)
     if kind == "speech":
         return write_speech(source, out, choices, encode, device)
-    write_images(source, out, size, pad, choices, encode, device)
+    write_images(
+        source, out, (height or size, width or size), pad, choices, encode, device, buckets
+    )
 
 
 @app.command()

@@ -12,9 +12,13 @@ from torch import Tensor
 from ..base.condition import Condition
 from ..base.links import Link
 from ..base.once import once
+from .buckets import Buckets
 
 FORM = ("has_samples", "shape", "classes", "latent", "captioned", "text_width")  # of `Dataset`
 _HASHED = 256  # examples, for the default fingerprint
+# The `rows` of a micro-batch that repeats the first sample only to keep its rank in step with the
+# others. Its loss counts for nothing. It is known by identity.
+FILLER = range(1)
 
 
 class Rows(NamedTuple):
@@ -42,7 +46,8 @@ class Batch:
 class Dataset:
     """A dataset that can be pickled for loader workers, and read many examples at a time."""
 
-    shape: tuple[int, ...]
+    shape: tuple[int, ...]  # with buckets, the commonest
+    buckets: Buckets | None = None  # if the shapes differ; the examples of one read must share one
     endless = False  # its indices go on past its length, to new examples
     has_samples = True  # if not, `x` is empty, and only the conditions count
     latent = False  # `x` is in a model's own space, and not pixels in [-1, 1]
@@ -62,6 +67,13 @@ class Dataset:
     def draw(self, indices: list[int], keys: Sequence[object]) -> Rows:
         """Read examples for training. Each key picks one of an example's several captions."""
         return self.read(indices)
+
+    @property
+    def shapes(self) -> tuple[tuple[int, ...], ...]:
+        return self.buckets.shapes if self.buckets else (self.shape,)
+
+    def shape_of(self, index: int) -> tuple[int, ...]:
+        return self.buckets[index] if self.buckets else self.shape
 
     def report(self, skipped: Mapping[str, str]) -> None:
         """Log a batch's `skipped` files, in the process that has the run's log."""
@@ -131,6 +143,7 @@ class View(Dataset):
         self.source, self.indices, self.fixed_noise = source, indices, fixed_noise
         for name in (*FORM, "encoders", "negative_prompt", "fps"):
             setattr(self, name, getattr(source, name))
+        self.buckets = source.buckets and source.buckets.subset(indices.numpy())
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -144,7 +157,7 @@ class View(Dataset):
         if not self.fixed_noise:
             return rows
         generators = [torch.Generator().manual_seed(index) for index in chosen]
-        noise = torch.stack([torch.randn(self.shape, generator=g) for g in generators])
+        noise = torch.stack([torch.randn(rows.x.shape[1:], generator=g) for g in generators])
         sigma = torch.stack([torch.rand((), generator=g) for g in generators])
         return rows._replace(noise=noise, sigma=sigma)
 

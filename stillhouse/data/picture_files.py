@@ -1,6 +1,7 @@
-"""A picture file as a square of sRGB pixels."""
+"""A picture file as sRGB pixels of a given size."""
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from .buckets import Sides, nearest_sides
 from .picture_colours import Conversion, to_srgb
 
 MAX_PIXELS = 120_000_000  # "100 megapixel" cameras give up to 108
@@ -17,13 +19,17 @@ _STRIP_PIXELS = 1 << 20
 
 
 class Picture(NamedTuple):
-    pixels: Tensor  # uint8 [3, size, size]
+    pixels: Tensor  # uint8 [3, height, width]
     cropped: float  # the share of its area that was cut away
+    zoom: float  # above 1 if it was enlarged
 
 
-def read_picture(path: Path, size: int, pad: bool, enlarge: bool = True) -> Picture:
+def read_picture(
+    path: Path, size: int | Sequence[Sides], pad: bool, enlarge: bool = True
+) -> Picture:
     """Read a picture in sRGB: upright, on white, and centre-cropped or padded with white.
 
+    `size` is a square's side, or the heights and widths of which it gets the nearest in shape.
     Without `enlarge`, the square is at most as large as the picture's shorter side.
     Raises ValueError if it is too large or its colours cannot be converted, and Pillow's own
     errors if it cannot be decoded.
@@ -33,14 +39,17 @@ def read_picture(path: Path, size: int, pad: bool, enlarge: bool = True) -> Pict
             image = _upright_rgb(path)
     except Image.DecompressionBombError:
         raise ValueError(TOO_LARGE) from None
-    side = size if enlarge else min(size, *image.size)
-    square = (side, side)
-    cropped = 0.0 if pad else cropped_share(image.size, square)
+    if isinstance(size, int):
+        side = size if enlarge else min(size, *image.size)
+        size = [(side, side)]
+    height, width = nearest_sides((image.height, image.width), size)
+    cropped = 0.0 if pad else cropped_share(image.size, (width, height))
+    zoom = (min if pad else max)(height / image.height, width / image.width)
     if pad:
-        image = ImageOps.pad(image, square, Image.Resampling.LANCZOS, "white")
+        image = ImageOps.pad(image, (width, height), Image.Resampling.LANCZOS, "white")
     else:
-        image = ImageOps.fit(image, square, Image.Resampling.LANCZOS)
-    return Picture(torch.from_numpy(np.array(image)).permute(2, 0, 1), cropped)
+        image = ImageOps.fit(image, (width, height), Image.Resampling.LANCZOS)
+    return Picture(torch.from_numpy(np.array(image)).permute(2, 0, 1), cropped, zoom)
 
 
 def cropped_share(sides: tuple[int, int], to: tuple[int, int]) -> float:

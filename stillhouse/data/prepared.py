@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -19,12 +19,14 @@ from ..base.rng import seed_from
 from ..base.schema import Count, Natural, parse
 from ..base.tensors import write_tensors
 from .batch import Dataset, Rows
+from .buckets import Buckets, Shape
 from .conditions import read_condition
 from .shards import open_shard
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+ONE_SHAPE_VERSION = 2  # is written for squares, and for clips of one shape
 INDEX = "dataset.json"
 NULL = "null.safetensors"  # `text`, the embedded empty prompt; for videos, perhaps `negative`
 
@@ -36,7 +38,8 @@ class Index:
     format_version: int = FORMAT_VERSION
     kind: Literal["images"] = "images"
     source: str | None = None  # in version 1, a fingerprint of the files and their captions
-    size: Count  # in pixels
+    size: Count | tuple[Count, Count] | None  # a square's side, or height and width; None: prompts
+    buckets: tuple[tuple[Count, Count], ...] = ()  # the heights and widths that pictures may get
     pad: bool
     labels: Labels
     classes: tuple[str, ...]
@@ -56,6 +59,7 @@ class ShardMetadata(NamedTuple):
     skipped: list[str]  # a message for each file that could not be read
     next: int  # the place in the source where the next shard begins
     others: dict[str, list[str]] | None = None  # the further captions of some rows, by number
+    sizes: list[list[int]] | None = None  # with buckets, each row's in pixels
 
     def choice(self, row: int, key: object) -> tuple[int, str]:
         """Draw one of a row's captions, with its number. With no `key`, it is the first."""
@@ -85,7 +89,7 @@ def read_index(folder: Path, schema: type[T]) -> T:
 
 
 def shard_path(folder: Path, number: int) -> Path:
-    """A shard's file. It holds `pixels` or `latents`, perhaps `labels`, and any `text.ROW`."""
+    """A shard's file. It holds the samples, perhaps `labels`, and any `text.ROW`."""
     return folder / f"shard_{number:06d}.safetensors"
 
 
@@ -99,7 +103,8 @@ def text_key(row: int, choice: int) -> str:
 
 
 def write_shard(path: Path, tensors: dict[str, Tensor], metadata: ShardMetadata) -> None:
-    notes = {key: value for key, value in metadata._asdict().items() if value or key != "others"}
+    optional = ShardMetadata._field_defaults
+    notes = {k: value for k, value in metadata._asdict().items() if value or k not in optional}
     write_tensors(tensors, path, {"notes": json.dumps(notes)})  # several keys would have no order
 
 
@@ -124,10 +129,28 @@ class PreparedShards(Dataset):
                 f"{folder} is unfinished: it lacks {len(missing)} files, such as {missing[0]}. "
                 "Run the same `stillhouse prepare` again, for any --part."
             )
-        counts = [len(read_metadata(path).captions) for path in self.paths]
+        counts, sizes = [], list[Shape]()
+        for metadata in map(read_metadata, self.paths):
+            counts.append(len(metadata.captions))
+            sizes += map(tuple, metadata.sizes or ())
         self.starts = [0, *itertools.accumulate(counts)]
         if not len(self):
             raise UserError(f"{folder} holds nothing: all of its files were skipped.")
+        self._measure(Buckets.of(sizes) if sizes else None)
+
+    def _measure(self, sizes: Buckets | None) -> None:
+        """Read the shapes as they are stored, from an example of each size in pixels."""
+
+        def shape(index: int) -> Shape:
+            path, row = self._place(index)
+            with open_shard(path) as shard:
+                return tuple(self._sample(shard, row).shape)
+
+        self.shape = shape(0) if self.has_samples else ()
+        if sizes:  # clips that are cut to one length may share a shape
+            stored = Buckets.of([shape(int(own[0])) for own in sizes.members().values()])
+            self.buckets = stored.subset(sizes.numbers)
+            self.shape = self.buckets.commonest()
 
     def __len__(self) -> int:
         return self.starts[-1]
@@ -175,18 +198,23 @@ class PreparedShards(Dataset):
 
 
 class PreparedImages(PreparedShards):
+    """Prepared pictures. A shard holds `pixels` or `latents`, or with buckets `picture.ROW`."""
+
     def __init__(self, folder: Path) -> None:
         self.index = index = read_index(folder, Index)
         if index.format_version == 1 and index.count is None:
             raise UserError(f"{folder} is unfinished. Run the same `stillhouse prepare` again.")
+        self.has_samples = bool(index.size)
         super().__init__(
             folder, index.shards or -(-(index.count or 0) // index.shard_rows), index.encoders
         )
         self.classes, self.captioned = index.classes, index.labels == "captions" and not self.latent
-        x, cond = self.read([0])[:2]
-        self.shape = tuple(x.shape[1:])
+        cond = self.read([0]).cond
         self.text_width = cond["text"].shape[-1] if isinstance(cond, Condition) else 0
 
     def _sample(self, shard: Any, row: int) -> Tensor:
-        sample: Tensor = shard.get_slice("latents" if self.latent else "pixels")[row]
-        return sample
+        if not self.has_samples:
+            return torch.empty(0)
+        if self.index.buckets:
+            return cast(Tensor, shard.get_tensor(f"picture.{row}"))
+        return cast(Tensor, shard.get_slice("latents" if self.latent else "pixels")[row])

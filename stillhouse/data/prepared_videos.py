@@ -13,9 +13,7 @@ from torch import Tensor
 from ..base.condition import Condition
 from ..base.links import Link
 from ..base.schema import Count, Positive
-from .prepared import PreparedShards, read_index
-
-FORMAT_VERSION = 2
+from .prepared import FORMAT_VERSION, PreparedShards, read_index
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +22,8 @@ class VideoIndex:
     kind: Literal["videos"] = "videos"
     source: str | None = None  # in version 1, a fingerprint of the files and their captions
     size: tuple[Count, Count, Count] | None  # frames, height and width; None for prompts alone
+    buckets: tuple[tuple[Count, Count], ...] = ()  # the heights and widths that clips may get,
+    lengths: tuple[Count, ...] = ()  # and their numbers of frames
     fps: Positive | None
     pad: bool
     encoders: Link | None  # if set, the shards hold latents and embedded texts
@@ -40,11 +40,10 @@ class PreparedVideos(PreparedShards):
     def __init__(self, folder: Path, frames: int | None = None) -> None:
         """Open a folder. Clips are cut to their first `frames`, be those latents or pixels."""
         self.index, self._frames = read_index(folder, VideoIndex), frames
+        self.has_samples = bool(self.index.size)
         super().__init__(folder, self.index.shards, self.index.encoders)
         self.fps, self.negative_prompt = self.index.fps, self.index.negative_prompt
-        self.has_samples, self.captioned = bool(self.index.size), not self.latent
-        x, cond = self.read([0])[:2]
-        self.shape = tuple(x.shape[1:]) if self.has_samples else ()
+        self.captioned, cond = not self.latent, self.read([0]).cond
         self.text_width = cond["text"].shape[-1] if isinstance(cond, Condition) else 0
 
     def _sample(self, shard: Any, row: int) -> Tensor:

@@ -10,6 +10,7 @@ from ..base import files
 from ..base.condition import Condition
 from ..base.tensors import write_tensors
 from .batch import Dataset, Rows
+from .buckets import Buckets
 from .conditions import read_condition, tensors_of
 from .shards import open_shard
 
@@ -22,8 +23,9 @@ class Trajectories(Dataset):
 
     latent = True
 
-    def __init__(self, folder: Path, count: int) -> None:
-        self.folder, self.count = folder, count
+    def __init__(self, folder: Path, count: int, buckets: Buckets | None = None) -> None:
+        """Open a cache. `buckets` has the shapes of the clean samples, in sorted order."""
+        self.folder, self.count, self.buckets = folder, count, buckets
 
     def __len__(self) -> int:
         return self.count
@@ -35,6 +37,13 @@ class Trajectories(Dataset):
                 states.append(file.get_tensor("states").clone())
                 texts.append(read_condition(file, "text"))
         return Rows(torch.stack(states), Condition.cat(texts))
+
+    def batches(self, size: int) -> list[range]:
+        """Cut the trajectories into batches of one shape, of at most `size`."""
+        spans = [range(self.count)]
+        if self.buckets:
+            spans = [range(own[0], own[-1] + 1) for own in self.buckets.members().values()]
+        return [span[start : start + size] for span in spans for start in range(0, len(span), size)]
 
     def missing(self) -> set[int]:
         names = {path.name for path in self.folder.glob("*")}

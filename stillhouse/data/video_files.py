@@ -1,6 +1,6 @@
 """A video file as a fixed number of RGB frames, at a fixed rate and size."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from ..base.extras import need
+from .buckets import Sides, nearest_sides
 from .picture_files import MAX_PIXELS, TOO_LARGE, cropped_share
 from .video_colours import check_colours, is_hdr, sdr_image
 
@@ -26,12 +27,23 @@ class Clip(NamedTuple):
     tone_mapped: bool  # it was HDR
 
 
-def read_clip(path: Path, frames: int, fps: float, size: tuple[int, int], pad: bool) -> Clip:
+def read_clip(
+    path: Path,
+    frames: int,
+    fps: float,
+    size: Sides,
+    pad: bool,
+    buckets: Sequence[Sides] = (),
+    lengths: Sequence[int] = (),
+) -> Clip:
     """Read the start of a video in SDR BT.709: upright, and centre-cropped or padded with black.
 
     Each frame is the one on screen at its time. A clip that ends too soon is slowed to fit, if it
     has enough frames for that. Raises ValueError if it has not, if its frames are too large, or if
     its colours cannot be converted.
+
+    With `buckets`, the nearest of them in shape takes the place of `size`. With `lengths`, a clip
+    that is too brief for `frames` gets the longest of them that it fills, or else the shortest.
     """
     wanted = np.arange(frames) / fps
     with _opened(path) as container:
@@ -52,6 +64,9 @@ def read_clip(path: Path, frames: int, fps: float, size: tuple[int, int], pad: b
             times.append(len(times) * period if reordered or frame.time is None else frame.time)
             if not images:
                 check_colours(frame, stream.codec_context.codec_tag)
+                if buckets:
+                    upright = _upright(frame, aspect, 2 * max(size))
+                    size = nearest_sides((upright.height, upright.width), buckets)
             image, tone_mapped = _upright(frame, aspect, 2 * max(size)), is_hdr(frame)
             fit = ImageOps.pad if pad else ImageOps.fit
             images.append(np.asarray(fit(image, size[::-1], Image.Resampling.BICUBIC)))
@@ -60,12 +75,17 @@ def read_clip(path: Path, frames: int, fps: float, size: tuple[int, int], pad: b
     if not images:
         raise ValueError("it has no frame that can be decoded")
     shown, trimmed_s = np.array(times) - times[0], 0.0
+    is_whole = claimed_s <= shown[-1] + period + _SLACK_S
+    if lengths and is_whole:
+        filled = (n for n in lengths if shown[-1] + period > wanted[n - 1] + 1e-3)
+        frames = max(filled, default=min(lengths))
+        wanted = wanted[:frames]
     if shown[-1] + period > wanted[-1] + 1e-3:
         # Containers round their times, often to the millisecond.
         chosen, slowed = np.searchsorted(shown, wanted + 1e-3, side="right") - 1, 1.0
         whole_s = claimed_s if is_stated else _end_s(path, period) - times[0]
         trimmed_s = max(round(whole_s - frames / fps, 3), 0.0)
-    elif claimed_s > shown[-1] + period + _SLACK_S:
+    elif not is_whole:
         raise ValueError(f"it is cut short, at {shown[-1] + period:.2f} s of {claimed_s:.2f} s")
     elif len(images) >= frames:
         chosen = np.linspace(0, len(images) - 1, frames).round().astype(int)

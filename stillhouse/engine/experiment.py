@@ -188,7 +188,7 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
         )
         end = min(epochs * timetable.updates_per_epoch, timetable.total_updates)
         lately, overall = (
-            Speedometer(self.step, self.data.batch_size, self.world.device) for _ in range(2)
+            Speedometer(self.step, self.data.mean_batch_size, self.world.device) for _ in range(2)
         )
         while self.step < end:
             self.interrupts.check()
@@ -206,6 +206,7 @@ class Experiment(flashy.BaseSolver):  # type: ignore[misc]
         rng = Rng(self.timetable.seed, "train", self.step, device=self.world.device)
         with self.profiler.watching(self.step):
             self.meter.add(own := self.solver.step(self.data, rng))
+        self.data.end_update()
         if "loss" not in own:
             raise UserError(
                 f"The metrics of a solver's step must include `loss`, not only {list(own)}."

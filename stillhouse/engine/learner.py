@@ -11,7 +11,7 @@ from torch.distributed.fsdp import FSDPModule
 from torch.optim import Optimizer
 
 from ..base.rng import Rng
-from ..data.batch import Batch
+from ..data.batch import FILLER, Batch
 from ..models.weights import whole
 from ..optim.ema import EMA
 from ..optim.muon import Muon
@@ -96,6 +96,8 @@ class Learner(Generic[M]):
                 self.module.set_requires_all_reduce(batch is batches[-1])
             with self.precision():
                 loss = loss_fn(batch, rng.at(batch.rows))
+            if batch.rows is FILLER:
+                loss = Loss.from_mean(loss.total, 0, loss.output, **loss.terms)
             loss.total.backward()
             sums.append(torch.stack([loss.total.detach(), *loss.terms.values()]).float())
             count += loss.count

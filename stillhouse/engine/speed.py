@@ -27,7 +27,7 @@ def peak_memory_gb(device: torch.device) -> float:
 class Speedometer:
     """Measures throughput. Read it after the metrics, which synchronise the device."""
 
-    def __init__(self, step: int, batch_size: int, device: torch.device) -> None:
+    def __init__(self, step: int, batch_size: float, device: torch.device) -> None:
         self.batch_size, self.device = batch_size, device
         self._step, self._began = step, time.monotonic()
 

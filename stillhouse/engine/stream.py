@@ -3,7 +3,7 @@
 import functools
 import itertools
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,7 @@ class Stream:
         shuffle: bool = True,
         encode: Callable[[Rows], Rows] = lambda rows: rows,
     ) -> None:
-        ranks = 1 if replicate else world.data_size
+        self.ranks = ranks = 1 if replicate else world.data_size
         if batch_size < ranks * accumulate:
             raise UserError(
                 f"dataset.batch_size={batch_size} leaves a micro-batch empty: with "
@@ -60,6 +60,13 @@ class Stream:
         self.position = 0  # samples handed out; workers may have read further
         self._loader: Iterator[Rows | UserError] | None = None
 
+    @property
+    def mean_batch_size(self) -> float:
+        return self.batch_size
+
+    def end_update(self) -> None:
+        """Note that the solver has finished with the last batch."""
+
     def __iter__(self) -> "Stream":
         return self
 
@@ -76,7 +83,11 @@ class Stream:
         return stored
 
     def _batches(self) -> list[Batch]:
-        rows: Rows = self._read()
+        starts = (own.start - self.rows.start for own in self.micro_batches)
+        return self._cut(self._read(), zip(self.micro_batches, starts, strict=True))
+
+    def _cut(self, rows: Rows, micro_batches: Iterable[tuple[range, int]]) -> list[Batch]:
+        """Encode `rows`, and cut out each micro-batch, given with its start among them."""
         if rows.skipped:
             self.examples.report(rows.skipped)
         rows = self.encode(rows)
@@ -85,8 +96,8 @@ class Stream:
         tensors = {"x": rows.x, "noise": rows.noise, "sigma": rows.sigma}
         sent = {name: send(t, self.device) for name, t in tensors.items() if t is not None}
         batches = []
-        for own in self.micro_batches:
-            part = slice(own.start - self.rows.start, own.stop - self.rows.start)
+        for own, start in micro_batches:
+            part = slice(start, start + len(own))
             batches.append(
                 Batch(cond=cond[part], rows=own, **{n: t[part] for n, t in sent.items()})
             )
@@ -129,7 +140,9 @@ class Stream:
             starts = itertools.count(self.position, self.batch_size)
             order = ([start + row for row in self.rows] for start in starts)
         uses = zip(order, itertools.count(self.position + self.rows.start, self.batch_size))
-        read = functools.partial(_drawn, self.examples, self.seed)
+        return self._reading(functools.partial(_drawn, self.examples, self.seed), uses)
+
+    def _reading(self, read: Callable[[Any], Rows], uses: Iterator[Any]) -> Iterator[Any]:
         if not self.num_workers:
             return map(read, uses)
         return self._in_workers(read, uses, pin=self.device.type == "cuda")

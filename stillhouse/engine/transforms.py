@@ -114,12 +114,19 @@ def _keep_self_attention(context: Any, operator: Any, *args: Any, **_: Any) -> C
     return CheckpointPolicy.PREFER_RECOMPUTE
 
 
+def allow_variants(shapes: int) -> None:
+    """Raise the compiler's limits for so many shapes. Beyond them, it would stop compiling."""
+    # Each role, with gradients or without, at each micro-batch size, is a variant of its own.
+    config = torch._dynamo.config
+    config.recompile_limit = max(config.recompile_limit, 32 * shapes)
+    config.accumulated_recompile_limit = max(config.accumulated_recompile_limit, 256 * shapes)
+
+
 def compile_blocks(blocks: Iterable[nn.Module]) -> None:
     """Compile each block. Blocks of one class share kernels, so depth adds no compile time."""
     from .onednn import OneDNNMatmulPass, onednn_is_quicker  # the compiler is slow to import
 
-    # Each role, with gradients or without, at each micro-batch size, is a variant of its own.
-    torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 32)
+    allow_variants(shapes=1)
     options: dict[str, Any] = {}
     if onednn_is_quicker():
         options["post_grad_custom_post_pass"] = OneDNNMatmulPass()

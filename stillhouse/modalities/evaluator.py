@@ -1,7 +1,7 @@
 """Scores and previews for any solver that samples from a denoiser."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal, Protocol
@@ -13,14 +13,18 @@ from ..base.condition import Condition
 from ..base.errors import UserError
 from ..base.finite import checked
 from ..data.batch import Dataset, no_labels
+from ..data.buckets import Buckets, Shape
 from ..data.images import class_labels
 from ..engine.solver import Scores, Stage
 from ..metrics.denoising import denoising_loss
 from ..pipelines.latent_space import LatentSpace
+from ..pipelines.pictures import on_canvas
 from ..reports.sample_metadata import SampleMetadata
 from ..sampling.generator import Generator
 
 Deferred = Generator | Callable[[], Generator]  # a teacher may be built only when it is shown
+# From some examples' indices, their rows for an `Rng`, and their one shape, to a result for each.
+PerShape = Callable[[list[int], range, Shape], Tensor]
 
 
 def built(generator: Deferred) -> Generator:
@@ -125,35 +129,40 @@ class Evaluator:
         if (split := self.held_out.get(stage.name)) is None:
             return {}
 
-        def losses(rows: range) -> Tensor:
-            x, cond, *_ = self.space.inputs(split.examples, split.examples.read(list(rows)))
+        def losses(indices: list[int], rows: range, shape: Shape) -> Tensor:
+            x, cond, *_ = self.space.inputs(split.examples, split.examples.read(indices))
             assert isinstance(cond, Condition)
             device, rng = stage.world.device, stage.rng.fork("loss").at(rows)
             return denoising_loss(generator, x.to(device), cond.to(device), rng)
 
-        return {"loss": float(stage.collect(losses, len(split.examples), split.batch_size).mean())}
+        return {"loss": float(self._collect(stage, losses, split).mean())}
 
     def features(self, stage: Stage, generator: Generator) -> Tensor:
         split, scorer = self.splits[stage.name], self.scorer
         assert scorer
 
-        def embedded(rows: range) -> Tensor:
-            cond = self.conditions(split.examples, list(rows)).to(stage.world.device)
-            return scorer.embed(self.space.decode(generator(cond, stage.rng.at(rows))))
+        def embedded(indices: list[int], rows: range, shape: Shape) -> Tensor:
+            cond = self.conditions(split.examples, indices).to(stage.world.device)
+            x = replace(generator, shape=shape)(cond, stage.rng.at(rows))
+            return scorer.embed(self.space.decode(x))
 
-        return stage.collect(embedded, len(split.examples), split.batch_size)
+        return self._collect(stage, embedded, split)
+
+    def _collect(self, stage: Stage, function: PerShape, split: Split) -> Tensor:
+        shapes = [self.space.shape_of(split.examples, i) for i in range(len(split.examples))]
+        return torch.stack(by_shape(stage, function, shapes, split.batch_size))
 
     def _real_features(self, stage: Stage, scorer: Scorer) -> Tensor:
         split = self.splits[stage.name]
         if stage.name not in self._real:
-            self._real[stage.name] = stage.collect(
-                lambda rows: scorer.embed(self.space.real(split.examples, list(rows))),
-                len(split.examples),
-                split.batch_size,
+            self._real[stage.name] = self._collect(
+                stage, lambda own, *_: scorer.embed(self.space.real(split.examples, own)), split
             )
         return self._real[stage.name]
 
     def conditions(self, examples: Dataset, indices: list[int]) -> Condition:
+        if len(set(map(examples.shape_of, indices))) > 1:
+            return Condition.cat([self.conditions(examples, [index]) for index in indices])
         return self.space.conditions(examples, examples.read(indices))
 
     def prompt_conditions(self, prompts: tuple[str, ...], examples: Dataset) -> Condition:
@@ -166,27 +175,52 @@ class Evaluator:
         raise NotImplementedError
 
     def panels(
-        self, stage: Stage, generators: Mapping[str, Deferred], cond: Condition
+        self,
+        stage: Stage,
+        generators: Mapping[str, Deferred],
+        cond: Condition,
+        shapes: Sequence[Shape] | None = None,
     ) -> tuple[dict[str, Tensor], SampleMetadata]:
-        """Each generator's decoded samples by their title, all from the same noise."""
+        """Each generator's decoded samples by their title, all from the same noise.
+
+        With `shapes`, each has its own, and all lie on white canvases of one size.
+        """
         panels, metadata, device = {}, SampleMetadata(), stage.world.device
 
-        def sample(role: str, generator: Generator, rows: range) -> Tensor:
+        def sample(
+            role: str, generator: Generator, indices: list[int], rows: range, shape: Shape
+        ) -> Tensor:
             with metadata.timing(role, len(rows), device, generator.sampler.steps):
-                x = generator(cond[rows.start : rows.stop].to(device), stage.rng.at(rows))
+                x = replace(generator, shape=shape)(cond[indices].to(device), stage.rng.at(rows))
             return self.space.decode(x)
 
         for role, generator in zip(generators, map(built, generators.values()), strict=True):
             title = f"{role}, {(steps := generator.sampler.steps)} step{'s' * (steps > 1)}"
-            panels[title] = stage.collect(
-                partial(sample, role, generator), len(cond), self.splits[stage.name].batch_size
-            )
+            own, size = shapes or [generator.shape] * len(cond), self.splits[stage.name].batch_size
+            panels[title] = on_canvas(by_shape(stage, partial(sample, role, generator), own, size))
         return panels, metadata
+
+
+def by_shape(
+    stage: Stage, function: PerShape, shapes: Sequence[Shape], batch_size: int
+) -> list[Tensor]:
+    """The result of `function` for each example, from batches of one shape on all ranks."""
+    results: dict[int, Tensor] = {}
+
+    def call(indices: list[int], shape: Shape, rows: range) -> Tensor:
+        places = range(len(results) + rows.start, len(results) + rows.stop)
+        return function(indices[rows.start : rows.stop], places, shape)
+
+    for shape, members in Buckets.of(shapes).members().items():
+        indices = members.tolist()
+        found = stage.collect(partial(call, indices, shape), len(indices), batch_size)
+        results.update(zip(indices, found, strict=True))
+    return [results[index] for index in range(len(shapes))]
 
 
 def labels_of(examples: Dataset, limit: int) -> Tensor:
     """The labels of the first `limit` examples."""
-    batches = torch.arange(min(limit, len(examples))).split(64)
+    batches = torch.arange(min(limit, len(examples))).split(1 if examples.buckets else 64)
     conds = (examples.read(batch.tolist()).cond for batch in batches)
     return torch.cat(
         [c["label"] if isinstance(c, Condition) else torch.as_tensor(c) for c in conds]

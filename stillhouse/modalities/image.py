@@ -12,7 +12,7 @@ from ..base.condition import Condition
 from ..data.batch import Dataset
 from ..engine.solver import Stage
 from ..pipelines.images import ImagePipeline
-from ..pipelines.pictures import row_name, side_by_side, tile, write_png
+from ..pipelines.pictures import on_canvas, row_name, side_by_side, tile, write_png
 from .evaluator import Deferred, Evaluator, labels_of
 from .modality import DenoisedModality
 
@@ -27,10 +27,15 @@ class ImageEvaluator(Evaluator):
         names, cond, real = self._rows(examples)
         columns = math.ceil(self.shown.count / len(names))
         cond = cond[[row for row in range(len(cond)) for _ in range(columns)]]
-        panels, metadata = self.panels(stage, generators, cond)
+        shapes = None
+        if self.space.buckets and real:  # those of the real examples, in turn
+            known = [[self.space.shape_of(examples, index) for index in row] for row in real]
+            known = [row or [self.space.shape] for row in known]
+            shapes = [row[column % len(row)] for row in known for column in range(columns)]
+        panels, metadata = self.panels(stage, generators, cond, shapes)
 
         def write() -> Path:
-            shown = self.shown.show_real and any(real)
+            shown = self.shown.show_real and examples.has_samples and any(real)
             first = {"real": self._real_panel(examples, real)} if shown else {}
             short = [row_name(name, row) for row, name in enumerate(names, start=1)]
             metadata.write(stem, names)
@@ -56,13 +61,10 @@ class ImageEvaluator(Evaluator):
         return examples.captions(first), self.conditions(examples, first), [[i] for i in first]
 
     def _real_panel(self, examples: Dataset, rows: list[list[int]]) -> Tensor:
-        images = [self.space.real(examples, row).cpu() if row else None for row in rows]
-        widest = max((row for row in images if row is not None), key=len)
-        panel = torch.ones(len(rows), *widest.shape)
-        for place, row in zip(panel, images, strict=True):
-            if row is not None:
-                place[: len(row)] = row
-        return panel.flatten(0, 1)
+        images = [[self.space.real(examples, [index])[0].cpu() for index in row] for row in rows]
+        widest = max(images, key=len)
+        blanks = [torch.ones_like(widest[0])] * len(widest)
+        return on_canvas([image for row in images for image in (row + blanks)[: len(widest)]])
 
 
 class Images(DenoisedModality):

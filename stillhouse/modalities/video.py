@@ -124,6 +124,12 @@ class VideoEvaluator(ImageEvaluator):
                 encoders.unload_text_encoder()
             return self._prompted, conds
         first = list(range(min(self.shown.count, len(examples))))
+        if self.space.buckets:
+            shapes = [self.space.shape_of(examples, index) for index in first]
+            if self.shown.frames:
+                shapes = [(*self._usual_shape[:2], *shape[2:]) for shape in shapes]
+            shots = list(map(Shot, examples.captions(first), shapes))
+            return shots, [self.conditions(examples, [index]) for index in first]
         cond = self.conditions(examples, first)
         shots = [Shot(caption, self._usual_shape) for caption in examples.captions(first)]
         return shots, [cond[row : row + 1] for row in first]

@@ -1,5 +1,6 @@
 """Model families: all that the rest of the code asks about an architecture."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -40,6 +41,15 @@ class DataSpec:
     shape: tuple[int, ...]  # of one sample
     num_classes: int = 0
     text_width: int = 0
+    buckets: tuple[tuple[int, ...], ...] = ()  # all the shapes, if there are several
+
+    @property
+    def tile(self) -> tuple[int, ...]:
+        """A shape that a square patch tiles only if it tiles every sample."""
+        if not self.buckets:
+            return self.shape
+        common = math.gcd(*(side for shape in self.buckets for side in shape[-2:]))
+        return *self.shape[:-2], common, common
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,18 @@ class LatentSpace:
     encoders: Encoders | None
     device: torch.device
     bounded: bool = True  # decoded samples lie in [-1, 1]
+    buckets: tuple[tuple[int, ...], ...] = ()  # if there are several shapes, all; `shape` is usual
+
+    @property
+    def shapes(self) -> tuple[tuple[int, ...], ...]:
+        return self.buckets or (self.shape,)
+
+    def shape_of(self, examples: Dataset, index: int) -> tuple[int, ...]:
+        """The shape of an example, as the model sees it."""
+        if not self.buckets:
+            return self.shape
+        shape = examples.shape_of(index)
+        return self.encoders.latent_shape(shape) if self.encoders and not examples.latent else shape
 
     def inputs(self, examples: Dataset, rows: Rows) -> Rows:
         """Encode a batch. Data that has only prompts gets zeros, which give the samples' shape."""

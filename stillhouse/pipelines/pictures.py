@@ -34,6 +34,16 @@ def tile(images: Tensor, columns: int, gap: int = 0, zoom: int = 1) -> Image.Ima
     return Image.fromarray(grid.to(torch.uint8).squeeze(2).numpy())
 
 
+def on_canvas(samples: Sequence[Tensor]) -> Tensor:
+    """Stack samples, each in the middle of a white canvas that is large enough for all."""
+    size = [max(sides) for sides in zip(*(x.shape for x in samples), strict=True)]
+    canvases = samples[0].new_ones(len(samples), *size)
+    for canvas, x in zip(canvases, samples, strict=True):
+        spans = zip(size, x.shape, strict=True)
+        canvas[tuple(slice((whole - own) // 2, (whole + own) // 2) for whole, own in spans)] = x
+    return canvases
+
+
 def row_name(caption: str, row: int) -> str:
     """Shorten a caption, or give its row's number if the font lacks its letters."""
     font, short = ImageFont.load_default(TEXT), " ".join(caption.split())

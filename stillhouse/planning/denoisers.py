@@ -1,8 +1,11 @@
 """The solvers of denoisers, from their own builders, with no weights and no data."""
 
+import math
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from ..base.errors import UserError
@@ -17,7 +20,10 @@ from ..config.denoiser_schema import DenoiserRun, DistillationRun
 from ..config.schema import SPLITS
 from ..config.solvers import SOLVERS
 from ..data.batch import Dataset
+from ..data.buckets import Buckets
 from ..data.dummy import Dummy
+from ..data.prepared import PreparedImages, is_prepared
+from ..data.prepared_videos import PreparedVideos
 from ..engine.solver import Solver
 from ..engine.world import World
 from ..pipelines.sizes import check_side
@@ -28,6 +34,8 @@ from .releases import released_card, text_width
 
 _EXAMPLES = 1024
 _CAPTION_TOKENS = 16
+_PUBLISHED_TIME_FACTOR = 4
+_PREPARED = {"images": PreparedImages, "videos": PreparedVideos}
 
 
 class _MetaContext(DenoiserContext):
@@ -50,12 +58,16 @@ class _MetaContext(DenoiserContext):
             return dict.fromkeys(SPLITS, dummy_for(lead, _EXAMPLES, self._shape, tokens))
         data = get_datasets(cfg)["train"]
         if not data.has_samples:
-            raise UserError("This data has only prompts. Distil a video model: set teacher.")
+            raise UserError("This data has only prompts. Distil a trained model: set teacher.")
         width, length, self.encoders = data.text_width, _CAPTION_TOKENS, data.encoders
         if not width and (data.captioned or len(data.shape) == 4):
             width, self.encoders = text_width(cfg.model.text_encoder), cfg.model.text_encoder
         length = min(length, getattr(cfg.model, "text_length", None) or length)
-        return dict.fromkeys(SPLITS, Dummy(_EXAMPLES, data.shape, data.classes, width, length))
+        largest = max(data.shapes, key=math.prod)
+        dummy = Dummy(_EXAMPLES, largest, data.classes, width, length)
+        if data.buckets:  # the model must take them all, and every example is of the largest
+            dummy.buckets = Buckets(data.shapes, np.full(_EXAMPLES, data.shapes.index(largest)))
+        return dict.fromkeys(SPLITS, dummy)
 
     def assemble(
         self, solver: Solver, sampler: Sampler, train: Dataset | None = None
@@ -71,20 +83,43 @@ def _unencoded(card: Any) -> Any:
 
 
 def _shape_for(cfg: DenoiserRun, lead: SavedModel) -> tuple[int, ...]:
-    """The shape of a sample: the model's own, unless the config gives another."""
+    """The shape of a sample: the prepared data's largest, the config's, or the model's own."""
     model, wish = lead.empty(), cfg.dataset
     if not model.makes_video:
         if cfg.data_kind.synthetic:
             return dummy_shape(cfg, lead)
-        return model.shape[0], *(wish.latent_size or model.shape[1:])
-    *shape, rows, columns = model.shape
-    encoders = lead.encoders
-    published = lead.card.family.published_vae_factor if released_card(lead.card.name) else 1
+        if cfg.datasource.kind != "images":
+            return model.shape[0], *(wish.latent_size or model.shape[1:])
+    channels, *frames, rows, columns = model.shape
+    encoders, released = lead.encoders, released_card(lead.card.name)
+    published = lead.card.family.published_vae_factor if released else 1
     factor = encoders.factor if encoders else published
+    if data := _prepared(cfg):
+        time_factor = _PUBLISHED_TIME_FACTOR if released else 1
+        time_factor = encoders.time_factor if encoders else time_factor
+        per_frame, per_side = (1, 1) if data.latent else (time_factor, factor)
+        shapes = [
+            (
+                channels,
+                *(min((n - 1) // per_frame + 1, wish.latent_frames or n) for n in shape[1:-2]),
+                *(side // per_side for side in shape[-2:]),
+            )
+            for shape in data.shapes
+        ]
+        return max(shapes, key=math.prod)
     height, width = wish.height or rows * factor, wish.width or columns * factor
     for name, side in (("dataset.height", height), ("dataset.width", width)):
         check_side(name, side, factor * (model.size_multiple or 1))
-    return shape[0], wish.latent_frames or shape[1], height // factor, width // factor
+    return channels, *(wish.latent_frames or n for n in frames), height // factor, width // factor
+
+
+def _prepared(cfg: DenoiserRun) -> Dataset | None:
+    """The run's prepared pictures or clips, if they are here: a plan needs no data."""
+    folder, kind = Path(cfg.datasource.train or "").expanduser(), cfg.datasource.kind
+    if not (kind in _PREPARED and cfg.datasource.train and is_prepared(folder)):
+        return None
+    data: Dataset = _PREPARED[kind](folder)
+    return data if data.has_samples else None
 
 
 def meta_denoisers(cfg: DenoiserRun, world: World, mode: FakeTensorMode | None) -> MetaSetup:

@@ -15,6 +15,7 @@ T = TypeVar("T")
 SKIPPED = "skipped.txt"
 RECORD = "sources.json"
 _GROWING = ("format_version", "source", "count", "shards", "held_out", "classes")  # no settings
+_OPTIONAL = ("buckets", "lengths")  # which version 2 does not know
 
 
 def claim(out: Path, source: Path, index: T, own: Sequence[str]) -> T | None:
@@ -53,7 +54,8 @@ def _same(then: object, now: object) -> bool:
 
 def write_index(folder: Path, index: Any) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    files.write_json(folder / INDEX, plain(index))
+    content = {k: v for k, v in plain(index).items() if v or k not in _OPTIONAL}
+    files.write_json(folder / INDEX, content)
 
 
 def clear_partial(path: Path) -> None:

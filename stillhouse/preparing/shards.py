@@ -1,6 +1,7 @@
 """Writing pictures or clips a shard at a time, so that a kill loses at most one shard."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from ..base.tensors import write_tensors
+from ..data.buckets import Shape
 from ..data.conditions import tensors_of
 from ..data.prepared import (
     INDEX,
@@ -46,6 +48,7 @@ class Prepared:
     counts: dict[str, int]  # of each split
     skipped: int  # files that could not be read
     new: int  # files that this job encoded
+    buckets: dict[Shape, list[str]]  # the files of each size, in all splits
 
     @property
     def kept(self) -> int:
@@ -127,6 +130,7 @@ class ShardWriter:
         (part, parts), shards = self.part, plan.shards()
         self._total = sum(len(names) for (_, n), names in shards.items() if n % parts == part)
         counts, ends, new = dict.fromkeys(plan.counts, 0), dict.fromkeys(plan.counts, 0), 0
+        buckets = defaultdict(list)
         for (split, number), names in shards.items():
             ends[split] += len(names)
             if number % parts != part:
@@ -134,8 +138,12 @@ class ShardWriter:
             path, done = shard_path(split_folder(self.out, split), number), self._done
             clear_partial(path)
             if not path.exists():
-                new += self._write_shard(path, [self._files[name] for name in names], ends[split])
-            counts[split] += len(read_metadata(path).captions)
+                media = [self._files[name] for name in names]
+                new += self._write_shard(path, media, ends[split], bool(index.buckets))
+            counts[split] += len((metadata := read_metadata(path)).captions)
+            kept = (name for name in names if name not in self.found.skips.reasons)
+            for size, name in zip(metadata.sizes or (), kept, strict=False):
+                buckets[tuple(size)].append(name)
             self._done = done + len(names)
             self.progress(self._done, self._total)
         if parts == 1 and not counts["train"]:
@@ -147,10 +155,10 @@ class ShardWriter:
                 earlier.unlink()
             self.found.skips.report(self.out / listing)
             self._write_empty_prompt(plan, index)
-        return Prepared(index, counts, self._total - sum(counts.values()), new)
+        return Prepared(index, counts, self._total - sum(counts.values()), new, dict(buckets))
 
-    def _write_shard(self, path: Path, media: Sequence[MediaFile], end: int) -> int:
-        kept, skipped = list[MediaFile](), list[str]()
+    def _write_shard(self, path: Path, media: Sequence[MediaFile], end: int, sized: bool) -> int:
+        kept, skipped, sizes = list[MediaFile](), list[str](), list[list[int]]()
 
         def readable() -> Pixels:
             for file in media:
@@ -160,6 +168,7 @@ class ShardWriter:
                     skipped.append(skip_line(file.name, self.found.skips.reasons[file.name]))
                 else:
                     kept.append(file)
+                    sizes.append(list(pixels.shape[1:]))
                     yield file, pixels
 
         tensors = self.pack(readable()) if self.read else {}
@@ -169,7 +178,8 @@ class ShardWriter:
                 assert self.encoders
                 tensors |= tensors_of(self.encoders.embed_one(text), text_key(row, choice))
         others = {str(row): list(file.texts[1:]) for row, file in enumerate(kept) if file.texts[1:]}
-        write_shard(path, tensors, ShardMetadata([f.text for f in kept], skipped, end, others))
+        texts = [file.text for file in kept]
+        write_shard(path, tensors, ShardMetadata(texts, skipped, end, others, sizes * sized))
         return len(kept)
 
     def _write_empty_prompt(self, plan: Plan, index: Any) -> None:
@@ -190,6 +200,12 @@ class ShardWriter:
             (split_folder(self.out, split) / INDEX).unlink()
         (self.out / RECORD).unlink()
         (self.out / INDEX).unlink()
+
+
+def each_apart(noun: str, encoders: Encoders | None, rows: Pixels) -> dict[str, Tensor]:
+    """Pack a shard with a tensor `NOUN.ROW` for each sample, so that their shapes may differ."""
+    xs = (encoders.encode(x[None] * (2 / 255) - 1)[0] if encoders else x for _, x in rows)
+    return {f"{noun}.{row}": x.cpu().contiguous() for row, x in enumerate(xs)}
 
 
 def report_cropping(cropped: dict[str, float], noun: str) -> None:

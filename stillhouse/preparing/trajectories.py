@@ -38,16 +38,15 @@ class Tracer:
         """Fill the cache on all ranks. Whole batches are made again, so a resume changes no bit."""
         cache, world, size = self.cache, stage.world, self.batch_size
         missing = world.on_main(cache.missing)
-        if starts := sorted({index - index % size for index in missing}):
+        if batches := [batch for batch in cache.batches(size) if not missing.isdisjoint(batch)]:
             logger.info(
                 "Tracing %d of %d trajectories in %s", len(missing), len(cache), cache.folder
             )
             teacher, last_line = self.teacher(), time.monotonic()
-            for done, start in enumerate(starts, start=1):
-                batch = range(len(cache))[start : start + size]
+            for done, batch in enumerate(batches, start=1):
                 stage.share(partial(self._trace, teacher, batch, world.device), len(batch), size)
                 if time.monotonic() > last_line + _LINE_EVERY_S:
-                    logger.info("Traced %d of %d batches.", done, len(starts))
+                    logger.info("Traced %d of %d batches.", done, len(batches))
                     last_line = time.monotonic()
         self.release()
         if world.is_main and (missing or not (cache.folder / MARKER).exists()):
@@ -58,7 +57,8 @@ class Tracer:
     ) -> None:
         rows = batch[part.start : part.stop]
         cond = self.conditions(rows).to(device)
-        x, states = Rng("trajectory", rows=rows, device=device).normal(*teacher.shape), []
+        shape = self.cache.buckets[rows.start] if self.cache.buckets else teacher.shape
+        x, states = Rng("trajectory", rows=rows, device=device).normal(*shape), []
         for sigma, following in pairwise(self.levels):
             if sigma in self.kept:
                 states.append(x)

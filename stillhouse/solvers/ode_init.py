@@ -3,7 +3,7 @@
 From states along the teacher's trajectories, the student learns to jump to where they end.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,7 +26,7 @@ class ODEInitSolver:
     student: Learner[Denoiser]
     generator: Generator  # of the student
     sigmas: Tensor  # of the cached states, and of the student's steps
-    chunk_of: Tensor  # [F], the number of each frame's chunk
+    chunk_of: Mapping[int, Tensor]  # for clips of F frames, the number of each one's chunk, [F]
     prepare: Callable[[Stage], None]  # fills the cache
     teacher: Callable[[], Generator]  # built only to be shown
     evaluator: Evaluator
@@ -45,7 +45,8 @@ class ODEInitSolver:
     def loss(self, batch: Batch, rng: Rng) -> Loss:
         """Regress on the end of `batch.x` [B, K + 1, C, F, H, W]. Each chunk draws a state."""
         states, end = batch.x[:, :-1], batch.x[:, -1]
-        k = (rng.uniform(len(self.chunk_of))[:, self.chunk_of] * len(self.sigmas)).long()  # [B, F]
+        chunk_of = self.chunk_of[end.shape[2]]
+        k = (rng.uniform(len(chunk_of))[:, chunk_of] * len(self.sigmas)).long()  # [B, F]
         x = torch.take_along_dim(states, k[:, None, None, :, None, None], dim=1)[:, 0]
         sigma = self.sigmas[k]
         estimate = x - sigma[:, None, :, None, None] * self.student.module(x, sigma, batch.cond)

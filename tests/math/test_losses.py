@@ -63,7 +63,9 @@ def consistency_solver(student, ema, teacher, levels, guidance):
 
 
 def ode_init_solver(student, sigmas, chunk_of):
-    return ODEInitSolver(learner_of(student), None, sigmas, chunk_of, None, None, None)
+    return ODEInitSolver(
+        learner_of(student), None, sigmas, {len(chunk_of): chunk_of}, None, None, None
+    )
 
 
 def diffusion_solver(model, even_weights):

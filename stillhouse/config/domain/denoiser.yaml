@@ -40,8 +40,8 @@ dataset:
   shuffle: true
   fixed_noise: false  # each index always has the same noise and sigma, for aligning losses
   latent_size: null  # [height, width] for dummy and parquet; null infers it
-  height: null  # in pixels, for prompts alone or dummy videos; null: the model's own
-  width: null
+  height: null  # in pixels, for prompts alone or dummy videos; null: the model's own.
+  width: null  # With buckets, the two choose the card's size; null: the commonest
   latent_frames: null  # longer clips are cut to this; null: the data's, or else the model's
   timestep_scale: null  # 1 or 1000, for parquet; null infers it
   allow_missing_text: false  # for latents: a file with no text_embed trains on zeros

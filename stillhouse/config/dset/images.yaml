@@ -1,5 +1,5 @@
 # @package _global_
-# datasource.train names a folder from `stillhouse prepare images`.
+# datasource.train names a folder from `stillhouse prepare images`, or a list of prompts.
 defaults:
   - override /model: dit/small
 

@@ -2,6 +2,8 @@
 
 Departures from the paper: it predicts a velocity and no variance, and its positions are learned.
 A caption takes the place of a class as the mean of its token embeddings.
+A model of several shapes takes its positions from the middle of one large table, as Stable
+Diffusion 3 does (Esser et al., 2024, arXiv:2403.03206).
 """
 
 import math
@@ -32,6 +34,7 @@ class DiTConfig:
     heads: Count
     num_classes: Natural = 0
     text_width: Natural = 0
+    canvas: tuple[Count, Count] | None = None  # the size that has positions; if set, any size runs
 
     def __post_init__(self) -> None:
         height, width = self.image_size
@@ -80,7 +83,8 @@ class DiT(Denoiser):
         super().__init__()
         self.config = config
         self.shape = (config.channels, *config.image_size)
-        self.grid = (config.image_size[0] // config.patch, config.image_size[1] // config.patch)
+        self.grid = tuple(side // config.patch for side in config.canvas or config.image_size)
+        self.size_multiple = config.patch if config.canvas else None
         self.feature_width = width = config.width
         self.feature_count, self.text_width = config.depth, config.text_width
         self.num_classes = config.num_classes
@@ -116,19 +120,32 @@ class DiT(Denoiser):
         pooled = F.rms_norm(total, total.shape[-1:], eps=1e-6)
         return cast(Tensor, self.text(pooled.to(self.positions.dtype)) + self.classes.weight)
 
+    def positions_of(self, rows: int, columns: int) -> Tensor:
+        """The positions [rows * columns, D] of a grid. One beyond the table's stretches it."""
+        if (rows, columns) == self.grid:
+            return self.positions
+        table = self.positions.unflatten(0, self.grid)
+        height, width = max(rows, self.grid[0]), max(columns, self.grid[1])
+        if (height, width) != self.grid:
+            planes = F.interpolate(table.permute(2, 0, 1)[None], (height, width), mode="bilinear")
+            table = planes[0].permute(1, 2, 0)
+        top, left = (height - rows) // 2, (width - columns) // 2
+        return table[top : top + rows, left : left + columns].flatten(0, 1)
+
     def forward(
         self, x: Tensor, sigma: Tensor, cond: Condition, *, features: list[Tensor] | None = None
     ) -> Tensor:
         p, dtype = self.config.patch, self.positions.dtype
         c = F.silu(self.time(time_features(sigma).to(dtype)) + self.embed(cond))[:, None]
         tokens = rearrange(x.to(dtype), "b c (h p) (w q) -> b (h w) (c p q)", p=p, q=p)
-        tokens = self.patches(tokens) + self.positions
+        rows, columns = (side // p for side in x.shape[2:])
+        tokens = self.patches(tokens) + self.positions_of(rows, columns)
         for block in self.blocks:
             tokens = block(tokens, c)
             if features is not None:
                 features.append(tokens)
         out: Tensor = self.head(modulated_norm(tokens, *self.modulation(c).chunk(2, dim=-1)))
-        out = rearrange(out, "b (h w) (c p q) -> b c (h p) (w q)", h=self.grid[0], p=p, q=p)
+        out = rearrange(out, "b (h w) (c p q) -> b c (h p) (w q)", h=rows, p=p, q=p)
         return out.float()
 
 

@@ -39,7 +39,7 @@ class WanFamily(DiffusersFamily):
     published_encoders = (("text_encoder", 5_680_910_336, 4), ("vae", 126_892_531, 4))
 
     def configure(self, model: TransformerConfig, data: DataSpec) -> dict[str, Any]:
-        (channels, *size), patch = data.shape, model.patch_for(data.shape)
+        (channels, *size), patch = data.shape, model.patch_for(data.tile)
         if patch not in (fitting := tilings(data.shape)):
             raise UserError(f"model.patch={patch} does not tile {size[1:]}; use one of {fitting}.")
         if model.width % (2 * model.heads):
