@@ -26,6 +26,9 @@ def _tensors(folder):
         for split in data.index.held_out:  # from version 2 on, which also has several captions
             texts += type(data)(folder / split).captions([0]) + data.draw([0] * 9, range(9)).cond
         return data.read([0, 1]).x, torch.tensor(list("".join(texts).encode()))
+    if name in ("bucketed_images", "bucketed_videos"):
+        data = (PreparedImages if name == "bucketed_images" else PreparedVideos)(folder)
+        return [torch.tensor(data.shapes), *(data.read([row]).x for row in range(len(data)))]
     if name == "prepared_audio":
         cfg = {"datasource": {"train": str(folder)}, "sample_rate": 1000}
         return [next(iter(get_audio_datasets(cfg)["valid"]))]

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import torch
 from clips import write_clips
+from PIL import Image
 from safetensors.torch import load_file, save_file
 from sounds import sine, write_sound
 from stored.opening import EXPORTS, RUN, opened
@@ -100,6 +101,15 @@ def write_data(codec):
     paths.finish({})
 
 
+def write_buckets():
+    pictures, clips = Path("mixed pictures"), write_clips(Path("mixed clips"), 2)
+    pictures.mkdir()
+    for n, size in enumerate([(9, 9), (30, 10), (5, 20)]):
+        Image.linear_gradient("L").resize(size).save(pictures / f"{n}.png")
+    command("prepare", "images", pictures, "bucketed_images", "--buckets", "--size", 8)
+    command("prepare", "videos", clips, "bucketed_videos", "--buckets", "--size", 6, "--frames", 2)
+
+
 def nameless(member):
     member.uname = member.gname = ""
     return member
@@ -110,8 +120,10 @@ if __name__ == "__main__":
     os.chdir(scratch := tempfile.mkdtemp())
     os.environ["STILLHOUSE_DIR"] = "outputs"
     write_data(write_models())
+    write_buckets()
     expected = {}
-    patterns = sys.argv[2:] or ("run", "pruned_run", "export_*", "prepared_*", "caches")
+    everything = ("run", "pruned_run", "export_*", "prepared_*", "bucketed_*", "caches")
+    patterns = sys.argv[2:] or everything
     for path in (p for pattern in patterns for p in Path().glob(pattern)):
         with tarfile.open(target / f"{path}.tar.xz", "w:xz") as archive:
             archive.add(path, filter=nameless)
