@@ -40,7 +40,7 @@ def _padded_pass(
         return value[[start + row % size for start in starts for row in range(full)]]
 
     def real(output: Tensor) -> Tensor:
-        return output.unflatten(0, (len(output) // full, full))[:, :size].flatten(0, 1)
+        return output.reshape(len(output) // full, full, *output.shape[1:])[:, :size].flatten(0, 1)
 
     own = {name: padded(value) for name, value in kwargs.items()}
     if (features := kwargs.get("features")) is not None:

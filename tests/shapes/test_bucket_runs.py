@@ -56,6 +56,12 @@ def test_sharded_ranks_that_accumulate_match_one_process(solver, kind, brief, fi
 
 
 @pytest.mark.slow
+def test_ranks_that_share_sequences_match_one_process(brief, finished, train_on):
+    whole = finished(*(argv := brief("dmd", "videos")))
+    assert_close_runs(train_on(4, *argv, "fsdp.use=true", "parallel.sequence=2"), whole)
+
+
+@pytest.mark.slow
 def test_three_replicas_match_one_process(brief, finished, train_on):
     assert_close_runs(train_on(3, *brief("flow", "images")), finished(*brief("flow", "images")))
 

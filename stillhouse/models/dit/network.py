@@ -124,7 +124,7 @@ class DiT(Denoiser):
         """The positions [rows * columns, D] of a grid. One beyond the table's stretches it."""
         if (rows, columns) == self.grid:
             return self.positions
-        table = self.positions.unflatten(0, self.grid)
+        table: Tensor = self.positions.unflatten(0, self.grid)
         height, width = max(rows, self.grid[0]), max(columns, self.grid[1])
         if (height, width) != self.grid:
             planes = F.interpolate(table.permute(2, 0, 1)[None], (height, width), mode="bilinear")
