@@ -9,6 +9,7 @@ HISTORY = "history.json"
 METRICS = "metrics.jsonl"
 SCORES = "scores.jsonl"  # evaluations after training
 RECORD = "run.json"
+RECORD_VERSION = 1
 ARGUMENTS = ".argv.json"  # Dora's, there from the moment that a run is submitted
 COUNTERS = "state.json"  # in a checkpoint
 DONE = ".done"  # there once the last stage is over

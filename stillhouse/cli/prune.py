@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from ..base import files
 from ..base.errors import UserError, nearest
 from ..base.layout import ARGUMENTS, CHECKPOINTS, RECORD, saved_steps, step_folder
 from ..base.links import SIG
@@ -23,9 +24,9 @@ _REFUSALS = {
 
 def prune_runs(references: Sequence[str], confirmed: bool) -> None:
     runs = list(dict.fromkeys(map(_run_of, references)))
-    folders = {*run_folders(), *runs}
     # A run may have been named by its path in another of Dora's folders.
-    folders.update(*(run_folders(parent) for parent in {run.parent for run in runs}))
+    parents = {(files.outputs_dir() / "xps").resolve(), *(run.parent for run in runs)}
+    folders = set(runs).union(*map(run_folders, parents))
     entries = map(read_entry, sorted(folders))
     waiting = [entry for entry in entries if entry.state not in ("finished", "evaluated")]
     freed = sum(_prune(run, waiting, confirmed) for run in runs)
@@ -67,8 +68,9 @@ def _prune(run: Path, waiting: list[Entry], confirmed: bool) -> int:
             if not _is_folder(state := checkpoint / TENSORS):
                 continue
             nbytes, name = size_of(state), state.relative_to(run)
-            if confirmed and not weights_are_sound(checkpoint):
-                print(f"{run.name}: left {name}, as the weights beside it are damaged.")
+            if not weights_are_sound(checkpoint):
+                verb = "left" if confirmed else "would leave"
+                print(f"{run.name}: {verb} {name}, as the weights beside it are damaged.")
                 continue
             if confirmed:
                 drop_state(checkpoint)

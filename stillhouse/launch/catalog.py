@@ -13,7 +13,7 @@ import yaml
 from ..base import files, reading
 from ..base.errors import UserError
 from ..base.evaluations import Evaluation, read_evaluations
-from ..base.layout import ARGUMENTS, CARD, DONE, METRICS, RECORD, saved_steps
+from ..base.layout import ARGUMENTS, CARD, DONE, METRICS, RECORD, RECORD_VERSION, saved_steps
 from .lock import RunLock
 
 # Parsing a whole card, with its types, would take longer than all else that is read of a run.
@@ -81,7 +81,7 @@ def read_entry(folder: Path) -> Entry:
 
 def _read_record(entry: Entry) -> None:
     record = json.loads((entry.folder / RECORD).read_bytes())
-    reading.check_version(entry.folder / RECORD, record, supported=1)
+    reading.check_version(entry.folder / RECORD, record, RECORD_VERSION)
     entry.config, entry.settings = dict(record["config"]), dict(record.get("settings", {}))
     entry.best_by = record.get("best_by")
     entry.parents = [pin["reference"] for key, pin in record["parents"].items() if "." not in key]

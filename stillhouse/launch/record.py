@@ -10,7 +10,7 @@ from typing import Any
 from ..base import files, reading
 from ..base.errors import UserError
 from ..base.files import PACKAGE
-from ..base.layout import RECORD
+from ..base.layout import RECORD, RECORD_VERSION
 from ..base.links import PRETRAINED
 from ..base.schema import flatten, parse, plain
 from ..cards.card import Parent
@@ -20,14 +20,13 @@ from ..config.solvers import defaults_of
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
 # Keys whose default is not how the code behaved without them, each with the value that is.
 _BEFORE = {"score.held_out": False, "final_checkpoint": "last", "fix_prompts": False}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
-    format_version: int = FORMAT_VERSION
+    format_version: int = RECORD_VERSION
     config: dict[str, Any]  # by dotted key
     data: str  # its fingerprint; empty where `execute_only` has loaded one split
     parents: dict[str, Parent]
@@ -44,7 +43,7 @@ class Record:
 
 def read_record(run: Path) -> Record:
     data = reading.read_json(run / RECORD)
-    reading.check_version(run / RECORD, data, FORMAT_VERSION)
+    reading.check_version(run / RECORD, data, RECORD_VERSION)
     return parse(Record, data, f"{RECORD}:")
 
 

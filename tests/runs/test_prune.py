@@ -118,7 +118,10 @@ def test_a_run_that_only_scored_a_model_lists_its_scores_and_holds_nothing_back(
 def test_state_stays_where_it_is_the_only_sound_copy_of_the_weights(run, prune):
     (last_checkpoint(run) / "model.safetensors").write_bytes(b"cut")
     (run / "checkpoints/.step_90.partial/state").mkdir(parents=True)
-    assert "weights beside it are damaged" in prune(run, "--yes")
+    promised, done = prune(run).splitlines(), prune(run, "--yes")
+    assert "weights beside it are damaged" in done
+    kept = [p.replace("would delete", "deleted").replace("would leave", "left") for p in promised]
+    assert kept[:-1] == done.splitlines()[:-1]
     assert [path.parent for path in run.glob("checkpoints/*/state")] == [last_checkpoint(run)]
 
 
