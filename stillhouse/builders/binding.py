@@ -165,6 +165,12 @@ class DataModelBinding:
                 f"its sides are multiples of {multiple}, and the data has the buckets "
                 f"{some_of(odd)}. Prepare it with {remedy}"
             )
+        most = model.max_sides
+        if large := [list(s) for s in buckets if most and (s[-2] > most[0] or s[-1] > most[1])]:
+            return (
+                f"it has positions for sides of up to {most}, and the data has the buckets "
+                f"{some_of(large)}. Prepare it with a smaller --size"
+            )
         return None
 
     def _misfit(self, saved: SavedModel, model: Denoiser) -> str | None:

@@ -59,6 +59,7 @@ class Denoiser(Network):
 
     shape: tuple[int, ...]  # of a sample, unless a call asks for another
     size_multiple: int | None = None  # it runs at such heights and widths; None: at `shape` alone
+    max_sides: Sequence[int] | None = None  # the largest height and width that it has positions for
     num_classes = 0  # if set, it takes `label`, whose value `num_classes` means "no class"
     text_width = 0  # if set, it takes `text` and `text_mask`
     text_length: int | None = None  # the most tokens that it reads

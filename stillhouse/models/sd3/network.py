@@ -36,6 +36,8 @@ class SD3(FlowTransformer, SD3Transformer2DModel):  # type: ignore[misc]
             raise ValueError("its input and output channels differ, as for inpainting.")
         self.shape = (config.in_channels, *(settings.size or [config.sample_size] * 2))
         self.size_multiple = config.patch_size
+        if config.pos_embed_max_size:
+            self.max_sides = [config.pos_embed_max_size * config.patch_size] * 2
         self.text_width = settings.text_width or config.joint_attention_dim
         self.other_conditions = {"pooled": (config.pooled_projection_dim,)}
         self.feature_width, self.feature_count = self.inner_dim, config.num_layers

@@ -27,6 +27,7 @@ class ZImage(FlowTransformer, ZImageTransformer2DModel):  # type: ignore[misc]
         if config.siglip_feat_dim:
             raise ValueError("it reads pictures too, as Z-Image Omni does, which is not supported.")
         self.shape = (config.in_channels, *(settings.size or _RELEASED_SIZE))
+        self.max_sides = [count * self.size_multiple for count in config.axes_lens[1:]]
         self.text_width = config.cap_feat_dim
         # On the first axis of positions, a text begins at 1 and is padded. The image comes next.
         room = (config.axes_lens[0] - 2) // SEQ_MULTI_OF * SEQ_MULTI_OF
