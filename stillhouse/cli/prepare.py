@@ -42,7 +42,7 @@ def write_images(
         _, prompts_only = found = media_or_prompts(source, PICTURES, out, choices)
         if prompts_only and any((*size, pad, buckets, choices.labels)):
             raise _no_size(source, PICTURES.noun)
-        encoders, multiple = None, None
+        encoders, multiple = None, 1
         if encode:
             saved, encoders = _encoding(encode, device, video=False)
             model = saved.empty()
@@ -50,7 +50,7 @@ def write_images(
             height, width = (given or own for given, own in zip(size, usual, strict=True))
             if buckets or height != width:
                 sized(model.shape, model.size_multiple, encoders, height, width)
-            multiple = _side_multiple(saved, encoders) if buckets else None
+            multiple = _side_multiple(saved, encoders) if buckets else 1
         sides = height or _CPU_SIZE, width or _CPU_SIZE
         kinds = bucket_sides(sides, multiple) if buckets else ()
         with showing_progress("Preparing", "prompts" if prompts_only else "pictures") as progress:
@@ -98,7 +98,7 @@ def write_videos(
         _, prompts_only = found = media_or_prompts(source, VIDEOS, out, choices)
         if prompts_only and any((height, width, frames, fps, pad, buckets, choices.labels)):
             raise _no_size(source, VIDEOS.noun)
-        encoders, multiple = None, None
+        encoders, multiple = None, 1
         if encode:
             saved, encoders = _encoding(encode, device, video=True)
             model = saved.empty()
@@ -106,7 +106,7 @@ def write_videos(
             height, width = (side * encoders.factor for side in latent[1:])
             frames = encoders.pixel_frames(latent[0])
             fps = fps or saved.card.fps or DEFAULT_FPS
-            multiple = _side_multiple(saved, encoders) if buckets else None
+            multiple = _side_multiple(saved, encoders) if buckets else 1
         shape = (frames or _CPU_FRAMES, height or _CPU_SIZE, width or _CPU_SIZE)
         fps, time_factor = fps or _CPU_FPS, encoders.time_factor if encoders else None
         with showing_progress("Preparing", "prompts" if prompts_only else "clips") as progress:

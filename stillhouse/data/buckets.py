@@ -47,16 +47,15 @@ class Buckets:
         )
 
 
-def bucket_sides(size: Sides, multiple: int | None = None) -> tuple[Sides, ...]:
+def bucket_sides(size: Sides, multiple: int = 1) -> tuple[Sides, ...]:
     """The heights and widths of the buckets with about the area of `size`, which is one of them.
 
-    Each side is a multiple of `multiple`. With none, it is a power of two that is fine enough to
-    keep the ratios, and as coarse as most VAEs and patches of such a size need.
+    Each side is a multiple of `multiple`, and of a power of two that is fine enough to keep the
+    ratios and as coarse as most VAEs and patches of such a size need.
     """
     area = math.prod(size)
-    if multiple is None:
-        eighth = 2 ** int(math.log2(max(math.sqrt(area) / 8, 1)))
-        multiple = math.gcd(*size, min(max(eighth, 4), 64))
+    eighth = 2 ** int(math.log2(max(math.sqrt(area) / 8, 1)))
+    multiple = math.lcm(multiple, math.gcd(*size, min(max(eighth, 4), 64)))
 
     def around(side: float) -> set[int]:
         return {multiple * max(rounded(side / multiple), 1) for rounded in (math.floor, math.ceil)}

@@ -35,8 +35,13 @@ def tile(images: Tensor, columns: int, gap: int = 0, zoom: int = 1) -> Image.Ima
 
 
 def on_canvas(samples: Sequence[Tensor]) -> Tensor:
-    """Stack samples, each in the middle of a white canvas that is large enough for all."""
-    size = [max(sides) for sides in zip(*(x.shape for x in samples), strict=True)]
+    """Stack samples, or if their shapes differ, put each in the middle of a white square.
+
+    A report finds the cells of a sheet by its white gaps, and tries squares first.
+    """
+    if len({x.shape for x in samples}) == 1:
+        return torch.stack(list(samples))
+    size = [*samples[0].shape[:-2], *[max(side for x in samples for side in x.shape[-2:])] * 2]
     canvases = samples[0].new_ones(len(samples), *size)
     for canvas, x in zip(canvases, samples, strict=True):
         spans = zip(size, x.shape, strict=True)

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from clips import read_mp4
@@ -25,8 +26,10 @@ from stillhouse.base.errors import UserError
 from stillhouse.base.layout import step_folder
 from stillhouse.config.compose import compose
 from stillhouse.data.prepared import PreparedImages
+from stillhouse.pipelines.pictures import on_canvas, side_by_side
 from stillhouse.planning.forecast import Forecast
 from stillhouse.reports.runs import Run
+from stillhouse.reports.sheets import cut
 
 RUNS = [
     *(("flow", "images"), ("dmd", "images"), ("consistency", "images"), ("flow", "videos")),
@@ -158,6 +161,13 @@ def test_the_largest_bucket_decides_a_plan(solver, brief):
     assert forecast.meta_setup.sample == "3x9x12x20 values"
     cut = Forecast(compose([*brief(solver, "videos"), "dataset.latent_frames=5"]), gpus=1)
     assert cut.meta_setup.sample == "3x5x16x16 values"
+
+
+def test_a_sheet_of_mixed_shapes_can_be_cut_into_its_samples():
+    samples = [-torch.ones(3, *size) for size in [(28, 36), (32, 32), (24, 44), (28, 36)]]
+    sheet = np.asarray(side_by_side({"model": on_canvas(samples)}, ["a", "b"]))
+    dark = cut(sheet[None], 2, ["model"])["model"].reshape(4, -1, 3).max(axis=2) == 0
+    assert dark.sum(axis=1).tolist() == [x[0].numel() for x in samples]
 
 
 @pytest.mark.slow
