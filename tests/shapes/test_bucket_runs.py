@@ -147,6 +147,14 @@ def test_the_config_may_choose_the_cards_size(brief):
         train(*argv, "dataset.height=20")
 
 
+@pytest.mark.slow
+def test_a_causal_students_card_has_the_longest_clips(brief, clips, tmp_path):
+    source = shutil.copytree(clips, tmp_path / "in", ignore=shutil.ignore_patterns("[1-4].*"))
+    command("prepare", "videos", source, tmp_path / "data", "--buckets", "--size", 16)
+    argv = [*brief("self_forcing", "videos"), f"datasource.train={tmp_path}/data"]
+    assert card(train(*argv, "optim.max_updates=1"))["model_config"]["size"] == [9, 12, 20]
+
+
 def test_a_model_of_one_shape_is_refused(brief, pictures, bucketed, tmp_path):
     command("prepare", "images", pictures, tmp_path / "one", "--height", 12, "--width", 20)
     run = train(*brief("flow", "images"), f"datasource.train={tmp_path}/one", "optim.max_updates=1")
