@@ -9,6 +9,7 @@ import torch
 
 from ..base.condition import Condition
 from ..base.errors import UserError
+from ..base.first_frame import FirstFrame
 from ..base.schema import plain
 from ..cards.saved import SavedModel
 from ..config.denoiser_schema import DenoiserRun
@@ -75,8 +76,26 @@ class DataModelBinding:
         encoders, fix = None, self.cfg.fix_prompts
         if link:
             encoders = Encoders(link, self.device, offload=True, text_dtype=dtype, fix_prompts=fix)
-        shape = self._shape(encoders)
-        return LatentSpace(shape, takes, encoders, self.device, self.modality.bounded)
+        shape, first = self._shape(encoders), self._first_frame()
+        return LatentSpace(shape, takes, encoders, self.device, self.modality.bounded, first)
+
+    def _first_frame(self) -> FirstFrame | None:
+        """How the run's models take each clip's first frame. None: they train without."""
+        wanted, has_clips = self.cfg.first_frame, self.data.has_samples
+        if not self.lead:
+            return FirstFrame(as_channels=True) if wanted else None
+        way, name = self.model.first_frame, self.lead.reference
+        if wanted and not way:
+            raise UserError(f"first_frame=true, but {name} takes no picture. Leave it out.")
+        needed = bool(way and way.as_channels)
+        if needed and wanted is False:
+            raise UserError(f"first_frame=false, but {name} needs a picture. Leave it out.")
+        if (needed or wanted) and not has_clips:
+            raise UserError(
+                f"{name} starts from each clip's first frame, and this data has only prompts. "
+                "Give it videos."
+            )
+        return way if has_clips and wanted is not False else None
 
     def _shape(self, encoders: Encoders | None) -> tuple[int, ...]:
         """The shape of a sample, as a model sees it."""
@@ -112,6 +131,9 @@ class DataModelBinding:
             text_width = space.encoders.text_width
         classes = len(self.data.classes) if space.takes == "classes" else 0
         config = family.configure(self.cfg.model, DataSpec(space.shape, classes, text_width))
+        if space.first_frame:
+            time_factor = space.encoders.time_factor if space.encoders else 1
+            config = family.with_first_frame(config, time_factor)
         try:  # as its card will give it back
             return ModelSource(family.name, json.loads(json.dumps(config)))
         except TypeError as error:
@@ -149,6 +171,8 @@ class DataModelBinding:
             return (
                 f"it takes {model.takes} as its condition, and the other roles {self.space.takes}"
             )
+        if model.first_frame != self.model.first_frame:
+            return "it takes a first frame in another way than the other roles, or only one takes it"
         if model.takes == "classes" and saved.card.classes != data.classes:
             return (
                 f"it has the classes {list(saved.card.classes)}, and the data {list(data.classes)}"

@@ -20,7 +20,7 @@ from ..data.dummy import Dummy
 from ..data.idx import DEBIAN_FOLDER, read_fashion_mnist
 from ..data.images import LabelledImages
 from ..data.latents import LatentFiles
-from ..data.moving_digits import MovingDigits
+from ..data.moving_digits import MovingDigits, UnnamedDigits
 from ..data.parquet import ParquetPairs
 from ..data.prepared import Index, PreparedImages, is_prepared, read_index, split_folder
 from ..data.prepared_videos import VideoIndex
@@ -34,6 +34,7 @@ Splits = Callable[[DenoiserRun, SavedModel | None], Datasets]
 _HELD_OUT = 12  # one training image in this many validates, unless datasource.valid is set
 _ENOUGH_TO_HOLD_OUT = 3000
 _HELD_OUT_FOR = {"valid": "valid", "evaluate": "test"}  # the split of a source that serves each
+_HELD_OUT_DIGITS = (100, 300)  # of 1,797: where those that validate end, and those that evaluate
 _DUMMY_TOKENS = 77
 _TEXT = ("model.text_encoder",)
 _VIDEO_SIZE = ("dataset.height", "dataset.width", "dataset.latent_frames")
@@ -201,16 +202,28 @@ def _parquet(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
     return _from_paths(cfg, lambda path: ParquetPairs(path, size, scale))
 
 
-@_kind(
-    "moving_digits",
+_digit_clips = functools.partial(
+    _kind,
     keys=_TEXT,
     pixel_scorer=MotionScorer,
     in_one_sheet=True,
     downloads=lambda cfg, fresh: [cfg.model.text_encoder] * fresh,
 )
+
+
+@_digit_clips("moving_digits")
 def _moving_digits(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
     clips = MovingDigits()
     return _built_in(cfg, clips) | {"generate": clips.subset(fixed_order(len(clips)).tolist())}
+
+
+@_digit_clips("moving_digits_i2v")
+def _unnamed_digits(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
+    """Whole digits are held out, so that no scored picture was trained on at any offset."""
+    clips = UnnamedDigits()
+    parts = fixed_order(len(clips.digits)).tensor_split(_HELD_OUT_DIGITS)
+    valid, test, train = map(clips.of_digits, parts)
+    return _built_in(cfg, test) | {"train": train, "valid": valid}
 
 
 @_kind(

@@ -38,6 +38,7 @@ def get_evaluator(
         in_one_sheet=cfg.data_kind.in_one_sheet,
     )
     evaluator = binding.modality.Evaluator(_scorer(cfg, binding), binding.space, splits, preview)
+    evaluator.shuffled_control = bool(binding.space.first_frame) and cfg.score.features == "pixels"
     return with_clip_scores(evaluator, cfg, datasets["train"], ranks)
 
 

@@ -84,12 +84,16 @@ class DenoiserRun(RunConfig):
 
     DOMAIN: ClassVar[str] = "denoiser"
     MODEL: ClassVar[str] = "dit/tiny"
-    INHERITED: ClassVar[tuple[str, ...]] = ("model", "model.*", "score.held_out", *_READING_KEYS)
+    INHERITED: ClassVar[tuple[str, ...]] = (
+        *("model", "model.*", "score.held_out", "first_frame"),
+        *_READING_KEYS,
+    )
     ROLES: ClassVar[tuple[str, ...]] = ("model",)  # that train
     CAUSAL: ClassVar[bool] = False  # the trained model is
 
     negative_prompt: str | None
     fix_prompts: bool
+    first_frame: bool | None
     text_encoder_dtype: Literal["bfloat16"] | None
     model: ModelConfig
     lora: RolesLoraConfig

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .batch import Dataset, Rows
+from .batch import Dataset, Rows, fixed_order
 from .digits import read_digits
 
 CANVAS, DIGIT, FRAMES, SPEED = 12, 8, 6, 2  # in pixels, and pixels a frame
@@ -40,6 +40,21 @@ class MovingDigits(Dataset):
 
     def fingerprint(self) -> str:
         return f"moving {self.digits.fingerprint()}"
+
+
+class UnnamedDigits(MovingDigits):
+    """The same clips and labels, with captions that give the direction alone."""
+
+    classes = tuple(f"a digit moving {way}" for _ in _NAMES for way in DIRECTIONS)
+
+    def of_digits(self, digits: Tensor) -> Dataset:
+        """All the clips of some handwritten digits, by their indices, in a fixed random order."""
+        each = len(DIRECTIONS) * PLACES
+        clips = (digits[:, None] * each + torch.arange(each)).flatten()
+        return self.subset(clips[fixed_order(len(clips))].tolist())
+
+    def fingerprint(self) -> str:
+        return f"unnamed {super().fingerprint()}"
 
 
 def rolled(frames: Tensor, shifts: Tensor) -> Tensor:

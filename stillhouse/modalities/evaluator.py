@@ -9,10 +9,11 @@ from typing import Literal, Protocol
 import torch
 from torch import Tensor
 
+from ..base import first_frame
 from ..base.condition import Condition
 from ..base.errors import UserError
 from ..base.finite import checked
-from ..data.batch import Dataset, no_labels
+from ..data.batch import Dataset, no_labels, partners
 from ..data.images import class_labels
 from ..engine.solver import Scores, Stage
 from ..metrics.denoising import denoising_loss
@@ -67,6 +68,7 @@ class Evaluator:
     shown: Preview
     held_out: Mapping[str, Split] = field(default_factory=dict)  # by stage, for a loss
     chooser: Literal["scorer", "loss"] | None = "scorer"  # of the best checkpoint
+    shuffled_control: bool = False  # `evaluate` also scores clips from others' first frames
     _real: dict[str, Tensor] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -102,8 +104,8 @@ class Evaluator:
         if (scorer := self.scorer) is None:
             return loss
 
-        def sample_and_score() -> Scores:
-            fake = checked(self.features(stage, generator))
+        def sample_and_score(shuffled: bool = False) -> Scores:
+            fake = checked(self.features(stage, generator, shuffled))
             real = checked(reference(stage)) if reference else self._real_features(stage, scorer)
             return stage.world.on_main(lambda: score(fake, real))
 
@@ -118,6 +120,9 @@ class Evaluator:
         scores = stage.scored(sample_and_score)
         if baseline:  # the reference's own scores come once, with the model's
             return {f"{baseline}/{k}": value for k, value in scores.items() if "/" not in k}
+        if self.shuffled_control and stage.name == "evaluate":
+            control = stage.scored(partial(sample_and_score, shuffled=True))
+            scores |= {f"shuffled/{k}": value for k, value in control.items() if "/" not in k}
         return loss | scores
 
     def _loss(self, stage: Stage, generator: Generator) -> Scores:
@@ -133,12 +138,18 @@ class Evaluator:
 
         return {"loss": float(stage.collect(losses, len(split.examples), split.batch_size).mean())}
 
-    def features(self, stage: Stage, generator: Generator) -> Tensor:
+    def features(self, stage: Stage, generator: Generator, shuffled: bool = False) -> Tensor:
+        """Embed a sample for each example. If `shuffled`, it starts from another's first frame."""
         split, scorer = self.splits[stage.name], self.scorer
         assert scorer
+        other = partners(len(split.examples)) if shuffled else {}
 
         def embedded(rows: range) -> Tensor:
-            cond = self.conditions(split.examples, list(rows)).to(stage.world.device)
+            cond = self.conditions(split.examples, list(rows))
+            if shuffled:
+                theirs = self.conditions(split.examples, [other[row] for row in rows])
+                cond = cond.replace(**first_frame.tensors_in(theirs))
+            cond = cond.to(stage.world.device)
             return scorer.embed(self.space.decode(generator(cond, stage.rng.at(rows))))
 
         return stage.collect(embedded, len(split.examples), split.batch_size)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from ..base import first_frame as picture
 from ..base.condition import Condition
 from .causal import Causality
 from .weights import Weights
@@ -55,6 +56,7 @@ class Denoiser(Network):
     caches_text = False  # if set, `forward` takes a `TextCache` as `cache=`
     feature_count = 0  # the features that `forward` can give,
     feature_width = 0  # and their width
+    first_frame: picture.FirstFrame | None = None  # if set, its clips can start from a picture
     causal: Causality | None = None
     sparsity: float | None = None  # of its attention; if set, `forward` takes `sparsity=` too
     step_options: Mapping[str, Any] = {}  # that the stock pipeline offers a scheduler's `step`
@@ -83,8 +85,11 @@ class Denoiser(Network):
         return velocities
 
     def unconditional(self, cond: Condition) -> Condition:
-        """The condition that means "none", for each row of `cond`: "no class", or else zeros."""
-        none = cond.map(torch.zeros_like)
+        """The condition that means "none", for each row of `cond`: "no class", or else zeros.
+
+        A picture to start from stays.
+        """
+        none = cond.map(torch.zeros_like).replace(**picture.tensors_in(cond))
         return none.replace(label=none["label"] + self.num_classes) if self.num_classes else none
 
     def guide(self, with_cond: Tensor, without: Tensor, w: float) -> Tensor:
@@ -102,6 +107,10 @@ class Denoiser(Network):
     def start(self, noise: Tensor, sigma: float) -> Tensor:
         """The point at `sigma` that stands for pure noise."""
         return noise
+
+    def finish(self, x: Tensor, cond: Condition) -> Tensor:
+        """Put into a scheduler's result any part of the sample that `cond` gives."""
+        return x
 
     def later_noise(self, noise: Tensor) -> Tensor:
         """Reorder a sampler's second or later draw of noise as the stock pipeline would use it."""

@@ -124,6 +124,13 @@ class ModelFamily:
         """The config of the same weights, with sparse attention."""
         raise UserError(f"vsa.sparsity applies to Wan models alone, not to a {self.name} model.")
 
+    def with_first_frame(self, config: dict[str, Any], time_factor: int) -> dict[str, Any]:
+        """The config of a fresh network that takes a first frame as further channels.
+
+        `time_factor` is the number of frames to a latent frame.
+        """
+        raise UserError(f"first_frame=true needs a Wan model and videos, not a {self.name} model.")
+
     def dummy_size(self, config: Mapping[str, Any]) -> tuple[int, ...] | None:
         """The height and width of `dset=dummy`, if they are not the network's own."""
         return None

@@ -7,10 +7,12 @@ from torch import Tensor
 
 from ..base.condition import Condition
 from ..base.finite import checked
+from ..base.first_frame import EMBEDS, LATENTS, FirstFrame
 from ..base.rng import send
 from ..data.batch import Dataset, Rows
 from ..models.base import Takes
 from ..models.encoders import Encoders
+from .first_frames import encode_first_frames
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class LatentSpace:
     encoders: Encoders | None
     device: torch.device
     bounded: bool = True  # decoded samples lie in [-1, 1]
+    first_frame: FirstFrame | None = None  # if set, each clip's is a part of its condition
 
     def inputs(self, examples: Dataset, rows: Rows) -> Rows:
         """Encode a batch. Data that has only prompts gets zeros, which give the samples' shape."""
@@ -33,7 +36,33 @@ class LatentSpace:
         return rows._replace(x=x, cond=self.conditions(examples, rows))
 
     def conditions(self, examples: Dataset, rows: Rows) -> Condition:
-        """The conditions of some rows. To a model of text, a class is its name."""
+        """The conditions of some rows, with their first frames if the model takes those."""
+        cond, way = self._descriptions(examples, rows), self.first_frame
+        if way is None or not self.lacks_first_frames(cond):
+            return cond
+        if examples.latent and not way.as_channels:  # a causal VAE encodes the first frame alone
+            return cond.replace(**{LATENTS: rows.x[:, :, :1]})
+        frames = (rows.x.shape if examples.latent else self._encoded_shape(rows.x))[-3]
+        pixels = self.first_frames(examples, rows)
+        return cond.replace(**encode_first_frames(way, self.encoders, pixels, frames))
+
+    def lacks_first_frames(self, cond: Condition) -> bool:
+        """Whether a stored condition lacks something that the model takes from a first frame."""
+        way = self.first_frame
+        return bool(way and (LATENTS not in cond or (way.embed_width and EMBEDS not in cond)))
+
+    def first_frames(self, examples: Dataset, rows: Rows) -> Tensor:
+        """The first frames of some clips, [B, C, H, W]. Stored latents are decoded."""
+        first = send(rows.x[:, :, :1], self.device)
+        if examples.latent and self.encoders and self.encoders.vae:
+            first = self.decode(first)
+        return first[:, :, 0]
+
+    def _encoded_shape(self, x: Tensor) -> tuple[int, ...]:
+        return self.encoders.latent_shape(x.shape[1:]) if self.encoders else tuple(x.shape[1:])
+
+    def _descriptions(self, examples: Dataset, rows: Rows) -> Condition:
+        """The classes or texts of some rows. To a model of text, a class is its name."""
         cond = rows.cond
         if isinstance(cond, Condition):
             return cond

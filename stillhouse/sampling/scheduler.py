@@ -50,16 +50,16 @@ class SchedulerSampler:
         takes = inspect.signature(scheduler.step).parameters
         options = {key: value for key, value in model.step_options.items() if key in takes}
         guides = self.guidance != 1
-        cond = with_negative(model, cond, negative) if guides else cond
+        both = with_negative(model, cond, negative) if guides else cond
         x: Tensor = rng.normal(*shape) * getattr(scheduler, "init_noise_sigma", 1.0)
         for t in scheduler.timesteps:
-            output = model.stock_output(scale(x, t), t.expand(len(x)), cond)
+            output = model.stock_output(scale(x, t), t.expand(len(x)), both)
             if guides:
                 with_cond, without = output.chunk(2)
                 output = model.guide(with_cond, without, self.guidance)
             with self._explaining(), noise, torch.autocast(x.device.type, enabled=False):
                 x = scheduler.step(output, t, x, **options, return_dict=False)[0]
-        return x
+        return model.finish(x, cond)
 
     def prepared(self, model: Denoiser, shape: tuple[int, ...], device: torch.device = CPU) -> Any:
         """Build the scheduler, with its timesteps for a sample of `shape`, or refuse it by name."""

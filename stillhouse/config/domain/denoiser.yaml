@@ -2,6 +2,7 @@
 # The keys that the solvers of denoisers share.
 negative_prompt: null  # what guidance steers away from; null: the data's, a parent's, or none
 fix_prompts: true  # pass prompts through ftfy where the model's pipeline does, as Wan's does
+first_frame: null  # condition on each clip's, for image-to-video; null: if the model takes one
 text_encoder_dtype: null  # as it is stored; or bfloat16, which halves a float32 one
 
 model:  # the `model` group adds its family's own keys

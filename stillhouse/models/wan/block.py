@@ -83,6 +83,7 @@ class Block(WanTransformerBlock):  # type: ignore[misc]
         text: Tensor | KV | None,
         pattern: Pattern,
         past: tuple[KV, ...] = (),
+        image: Tensor | None = None,
     ) -> tuple[Tensor, tuple[KV, ...]]:
         """Transform `x` [B, F, tokens, D] in float32, under `time` [B, F or 1, 6, D].
 
@@ -103,7 +104,11 @@ class Block(WanTransformerBlock):  # type: ignore[misc]
         cross = self.attn2
         text = _keys_and_values(cross, text) if isinstance(text, Tensor) else text
         q = _heads(cross, cross.to_q(self.norm2(x).to(dtype)), cross.norm_q)
-        x = x + cross.to_out[0](attention(q, *text).reshape(x.shape))
+        read = attention(q, *text)
+        if image is not None and cross.add_k_proj is not None:  # CLIP's tokens, in Wan 2.1 I2V
+            keys = _heads(cross, cross.add_k_proj(image), cross.norm_added_k)
+            read = read + attention(q, keys, _heads(cross, cross.add_v_proj(image)))
+        x = x + cross.to_out[0](read.reshape(x.shape))
 
         up, _, down = self.ffn.net
         hidden = gelu(up.proj(modulated_norm(x, shift2, scale2, eps).to(dtype)))

@@ -76,6 +76,11 @@ class WanFamily(DiffusersFamily):
     def with_sparsity(self, config: dict[str, Any], sparsity: float) -> dict[str, Any]:
         return config | {"sparsity": sparsity}
 
+    def with_first_frame(self, config: dict[str, Any], time_factor: int) -> dict[str, Any]:
+        network = config["network"]
+        channels = 2 * network["out_channels"] + time_factor  # the mask has one for each frame
+        return config | {"network": network | {"in_channels": channels}}
+
     def read_release(self, name: str, folder: Path) -> Release:
         release = super().read_release(name, folder)
         if reading.read_json(folder / "vae" / "config.json").get("patch_size"):

@@ -1,4 +1,4 @@
-"""Wan 2.1's transformer (arXiv:2503.20314), on videos [B, C, F, H, W]: dense, sparse or causal.
+"""Wan's transformer (arXiv:2503.20314), on videos [B, C, F, H, W]: dense, sparse or causal.
 
 The parameters are those of diffusers' class. Sparse attention adds a gate to each block.
 """
@@ -18,6 +18,7 @@ from torch.nn.attention.flex_attention import BlockMask
 
 from ...base.condition import Condition
 from ...base.constants import constant
+from ...base.first_frame import EMBEDS, LATENTS
 from ...base.rng import send
 from ...base.schema import Count, Decay
 from ..adapted import arguments
@@ -26,6 +27,7 @@ from ..causal import KV, Causality, KVCache, TextCache
 from ..dit.network import modulated_norm
 from ..flex import span_mask, trains_by_flex
 from .block import Block, Pattern, rope_parts, rope_table
+from .first_frame import clean_first, first_frame_of, velocity_to, with_channels, with_first
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +44,7 @@ class WanConfig:
     text_length: Count = 512  # there is no mask, so the padding's length changes the output
     causal: Causality | None = None
     sparsity: Decay | None = None
+    expand_timesteps: bool = False  # as in TI2V: a picture may take the place of the first frame
 
     def __post_init__(self) -> None:
         if self.causal and self.sparsity is not None:
@@ -67,11 +70,10 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
     def __init__(self, settings: WanConfig) -> None:
         WanTransformer3DModel.__init__(self, **arguments(WanTransformer3DModel, settings.network))
         c = self.config
-        if c.image_dim or c.added_kv_proj_dim or c.in_channels != (c.out_channels or c.in_channels):
-            raise ValueError("it starts from an image, and only text-to-video is supported.")
+        self.first_frame = first_frame_of(c, settings.expand_timesteps)
         if c.patch_size[0] != 1 or c.patch_size[1] != c.patch_size[2] or c.attention_head_dim % 2:
             raise ValueError("it needs square patches of one frame, and heads of an even width.")
-        self.shape = (c.in_channels, *(settings.size or _RELEASED_SIZE))
+        self.shape = (c.out_channels or c.in_channels, *(settings.size or _RELEASED_SIZE))
         self.patch = self.size_multiple = c.patch_size[1]
         self.width, self.depth = c.num_attention_heads * c.attention_head_dim, c.num_layers
         self.feature_width, self.feature_count = self.width, self.depth
@@ -141,7 +143,12 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
             raise ValueError(f"Patches of {p} do not tile {height}x{width}.")
         dtype = self.scale_shift_table.dtype
         embedder = self.condition_embedder
-        patches = self.patch_embedding
+        patches, known = self.patch_embedding, None
+        if self.first_frame and self.first_frame.as_channels:
+            x = with_channels(x, cond[LATENTS], self.config.in_channels)
+        elif self._replaces_first(cond):
+            known = velocity_to(cond[LATENTS], x, sigma)
+            x, sigma = with_first(x, cond[LATENTS]), clean_first(sigma, frames)
         x = rearrange(x.to(dtype), "b c f (h p) (w q) -> b f (h w) (c p q)", p=p, q=p)
         x = F.linear(x, patches.weight.flatten(1), patches.bias).float()
         waves = embedder.timesteps_proj(1000 * sigma.float().flatten())
@@ -154,13 +161,17 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
         )
         pattern, past = self._pattern(grid, video, sparsity, x.device)
         texts: Sequence[Tensor | KV | None] | None = cache.text if cache else None
+        image = embedder.image_embedder(cond[EMBEDS].to(dtype)) if self.config.image_dim else None
         if texts is None or torch.is_grad_enabled():
-            texts = [embedder.text_embedder(self._padded(cond["text"]).to(dtype))] * self.depth
+            words = embedder.text_embedder(self._padded(cond["text"]).to(dtype))
+            if image is not None and not self.config.added_kv_proj_dim:  # it has no keys of its own
+                words = torch.cat([image, words], dim=1)
+            texts = [words] * self.depth
         texts = texts if predict else [*texts[:-1], None]
         x, kept = x[: len(x) // 2] if doubled else x, list[tuple[KV, ...]]()
         for i, (block, text) in enumerate(zip(self.blocks, texts, strict=True)):
             seen = () if text is None else tuple(kvs[i] for kvs in past)
-            x, pairs = block(x, times, text, pattern, seen)
+            x, pairs = block(x, times, text, pattern, seen, image)
             kept.append(pairs if commit else pairs[-1:] if cache else ())
             if features is not None:
                 features.append(x.flatten(1, 2))
@@ -174,7 +185,13 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
         shift, scale = (self.scale_shift_table + time.float()).chunk(2, dim=2)
         out: Tensor = self.proj_out(modulated_norm(x, shift, scale, self.config.eps).to(dtype))
         out = rearrange(out, "b f (h w) (p q c) -> b c f (h p) (w q)", h=height // p, p=p, q=p)
-        return out.float()
+        return out.float() if known is None else with_first(out.float(), known)
+
+    def _replaces_first(self, cond: Condition) -> bool:
+        return bool(self.first_frame and not self.first_frame.as_channels and LATENTS in cond)
+
+    def finish(self, x: Tensor, cond: Condition) -> Tensor:
+        return with_first(x, cond[LATENTS]) if self._replaces_first(cond) else x
 
     def under_two_conditions(self, x: Tensor, sigma: Tensor, both: Condition) -> Tensor:
         """Share the first block's self-attention, which comes before any text."""
