@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 import yaml
 
-from . import files, reading
+from . import expert_files, files, reading
 from .errors import UserError
 from .extras import need
 from .layout import CARD
@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 INDEX = "model_index.json"  # marks a diffusers pipeline
 LORA_FILE = "pytorch_lora_weights.safetensors"
 OPTIONAL_PARTS = ("safety_checker", "feature_extractor", "image_encoder")
+_WEIGHTLESS = ("scheduler", "image_processor")
 _MESSAGE_LETTERS = 1000
 
 # In order of preference. `.bin` files are read with weights_only=True. huggingface_hub's
@@ -35,6 +36,7 @@ _WEIGHTS = [
 ]
 _VOCABULARIES = (["tokenizer.json"], ["vocab.json", "merges.txt"], ["vocab.txt"], ["spiece.model"])
 _SMALL = ["*.json", "*.txt", "*.model", "*.jinja", "*.md", "*.yaml", f"*{LORA_FILE}", "LICENSE*"]
+_SMALL += [expert_files.LORA_FILES["low"]]
 
 _pins: ContextVar[dict[str, str] | None] = ContextVar("pins", default=None)
 
@@ -160,7 +162,26 @@ def weight_files(folder: Path) -> list[Path]:
     return shards_of(path) if (path := weights_in(folder)) else []
 
 
+def files_by_prefix(path: Path) -> dict[str, list[Path]]:
+    """The files that a card's checkpoint stands for, by the prefix that their tensors' names get.
+
+    A pipeline's index stands for both experts, as does the second LoRA file of an export.
+    """
+    if path.name == expert_files.LORA_FILES["low"]:
+        return {f"{e}.": [path.with_name(name)] for e, name in expert_files.LORA_FILES.items()}
+    found = {}
+    for expert, name in expert_files.PARTS.items() if path.name == INDEX else ():
+        if (weights := weights_in(path.with_name(name))) is None:
+            raise UserError(f"Found no weights in {path.with_name(name)}.")
+        found[f"{expert}."] = _shards(weights)
+    return found or {"": _shards(path)}
+
+
 def shards_of(path: Path) -> list[Path]:
+    return [shard for own in files_by_prefix(path).values() for shard in own]
+
+
+def _shards(path: Path) -> list[Path]:
     if not path.name.endswith(".index.json"):
         return [path]
     names = reading.read_json(path).get("weight_map", {}).values()
@@ -215,7 +236,7 @@ def _is_complete(folder: Path) -> bool:
         here = part(folder, name)
         if name.startswith("tokenizer"):
             return has_vocabulary(here)
-        return any(here.glob("*config.json")) and (name == "scheduler" or has_weights(here))
+        return any(here.glob("*config.json")) and (name in _WEIGHTLESS or has_weights(here))
 
     if (folder / INDEX).exists():
         return all(whole(name) for name in components(folder) if name not in OPTIONAL_PARTS)

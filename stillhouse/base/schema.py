@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeVar
 
 import pydantic
-from pydantic import Field
+from pydantic import Discriminator, Field, Tag
 from pydantic_core import ErrorDetails
 
 from .errors import UserError, nearest, unknown
@@ -22,6 +22,11 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
+# A guidance scale, or one for the high-noise expert and one for the low-noise one.
+Guidance = Annotated[
+    Annotated[NonNegative, Tag("")] | Annotated[tuple[NonNegative, NonNegative], Tag("pair")],
+    Discriminator(lambda value: "pair" if isinstance(value, list | tuple) else ""),
+]
 
 _MAX_PROBLEMS = 4
 
@@ -81,7 +86,7 @@ def _adapter(schema: Any) -> pydantic.TypeAdapter[Any]:
 
 
 def _explain(schema: type, error: ErrorDetails, prefix: str) -> str:
-    key, value = prefix + ".".join(map(str, error["loc"])), error["input"]
+    key, value = prefix + ".".join(map(str, error["loc"])).rstrip("."), error["input"]
     match error["type"]:
         case "unexpected_keyword_argument" | "extra_forbidden":
             key = next(iter(flatten({key: value})))

@@ -77,7 +77,16 @@ class DataModelBinding:
         if link:
             encoders = Encoders(link, self.device, offload=True, text_dtype=dtype, fix_prompts=fix)
         shape, first = self._shape(encoders), self._first_frame()
-        return LatentSpace(shape, takes, encoders, self.device, self.modality.bounded, first)
+        space = LatentSpace(shape, takes, encoders, self.device, self.modality.bounded, first)
+        if first and first.as_channels and self.data.latent and encoders and encoders.has_vae:
+            stored = self.data.read([0]).cond
+            if not isinstance(stored, Condition) or space.lacks_first_frames(stored):
+                logger.warning(
+                    "This data was not encoded for this image-to-video model, so its first frames "
+                    "are decoded from its latents at every update. Preparing it with that model "
+                    "as --encode is quicker, and takes them from the clips themselves."
+                )
+        return space
 
     def _first_frame(self) -> FirstFrame | None:
         """How the run's models take each clip's first frame. None: they train without."""
@@ -172,7 +181,9 @@ class DataModelBinding:
                 f"it takes {model.takes} as its condition, and the other roles {self.space.takes}"
             )
         if model.first_frame != self.model.first_frame:
-            return "it takes a first frame in another way than the other roles, or only one takes it"
+            return (
+                "it takes a first frame in another way than the other roles, or only one takes it"
+            )
         if model.takes == "classes" and saved.card.classes != data.classes:
             return (
                 f"it has the classes {list(saved.card.classes)}, and the data {list(data.classes)}"

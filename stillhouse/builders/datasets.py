@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..base.errors import UserError
+from ..base.first_frame import EMBEDS, LATENTS
 from ..base.links import Link
 from ..cards.saved import SavedModel
 from ..config.data_kinds import DATA_KINDS, DataKind, Datasets
@@ -35,7 +36,7 @@ _HELD_OUT = 12  # one training image in this many validates, unless datasource.v
 _ENOUGH_TO_HOLD_OUT = 3000
 _HELD_OUT_FOR = {"valid": "valid", "evaluate": "test"}  # the split of a source that serves each
 _HELD_OUT_DIGITS = (100, 300)  # of 1,797: where those that validate end, and those that evaluate
-_DUMMY_TOKENS = 77
+_DUMMY_TOKENS, _CLIP_TOKENS = 77, 257
 _TEXT = ("model.text_encoder",)
 _VIDEO_SIZE = ("dataset.height", "dataset.width", "dataset.latent_frames")
 
@@ -187,7 +188,13 @@ def dummy_for(lead: SavedModel, count: int, shape: tuple[int, ...], tokens: int 
     """Noise with the conditions that a model takes. Its texts are `tokens` long, or else short."""
     model = lead.empty()
     tokens = tokens or min(model.text_length or _DUMMY_TOKENS, _DUMMY_TOKENS)
-    return Dummy(count, shape, lead.card.classes, model.text_width, tokens, model.other_conditions)
+    picture, way = {}, model.first_frame
+    if way and way.as_channels:
+        picture = {LATENTS: shape} | (
+            {EMBEDS: (_CLIP_TOKENS, way.embed_width)} if way.embed_width else {}
+        )
+    others = model.other_conditions
+    return Dummy(count, shape, lead.card.classes, model.text_width, tokens, others, picture)
 
 
 @_kind("latents", keys=("dataset.allow_missing_text",))

@@ -12,9 +12,10 @@ import torch
 
 from ..base import hub
 from ..base.errors import UserError
+from ..base.expert_files import EXPERTS, Expert
 from ..base.links import Link
 from ..base.rng import LARGE_VALUES
-from ..base.schema import parse, plain
+from ..base.schema import Guidance, parse, plain
 from ..cards.card import ModelCard, Parent
 from ..cards.guidance import warn_if_unguidable
 from ..cards.saved import SavedModel
@@ -31,10 +32,12 @@ from ..engine.transforms import ramp_sparsity
 from ..engine.world import World
 from ..modalities.comparison import Comparison
 from ..models.base import Denoiser
+from ..models.experts import TwoExperts
 from ..models.family import FAMILIES
 from ..models.lora_files import lora_path, read_lora
 from ..models.sparse import ramped
 from ..sampling.generator import Generator
+from ..sampling.guidance import with_second_scale
 from ..sampling.samplers import FewStepSampler, Sampler
 from .binding import DataModelBinding
 from .context import BuildContext, Pins, TrainingSetup
@@ -73,6 +76,7 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         self.networks: NetworkBuilder[Denoiser] = NetworkBuilder(
             cfg, world.device, self.mesh(), lora, lora.roles, initial=initial
         )
+        self.networks.maximum = world.maximum
         self.frozen: dict[str, Denoiser] = {}  # by role, those that stay throughout training
         self._trained: tuple[str, ModelSource, Learner[Denoiser]] | None = None
 
@@ -110,9 +114,12 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         if cfg.score.features == "dinov2":
             yield cfg.score.model
 
-    def model(self) -> Learner[Denoiser]:
-        """The model that the run is for: a fresh one, or that of `continue_from`."""
-        return self.trained_model("model", self.start(), self.cfg.optim.total_updates)
+    def model(self, expert: Expert | None = None) -> Learner[Denoiser]:
+        """The model that the run is for: a fresh one, or that of `continue_from`.
+
+        With an `expert`, the other of its two is frozen.
+        """
+        return self.trained_model("model", self.start(), self.cfg.optim.total_updates, expert)
 
     def student(self, updates: int | None = None) -> Learner[Denoiser]:
         """The student that the run is for. Its schedule spans `updates`, or else the run's."""
@@ -228,9 +235,18 @@ class DenoiserContext(BuildContext[DenoiserRun]):
     def student_source(self) -> ModelSource:
         return self.start(otherwise=self.source("student", otherwise=self.source("teacher")))
 
-    def trained_model(self, role: str, source: ModelSource, updates: int) -> Learner[Denoiser]:
+    def trained_model(
+        self, role: str, source: ModelSource, updates: int, expert: Expert | None = None
+    ) -> Learner[Denoiser]:
         """The learner whose weights the run is for. `optim` and `freeze` describe it."""
-        model = self.networks.network(role, source, self.cfg.freeze)
+        wanted = [expert] if expert else list(EXPERTS)
+        idle = [other for other in EXPERTS if other not in wanted]
+        model = self.networks.network(role, source, (*self.cfg.freeze, *idle))
+        if isinstance(model, TwoExperts) and model.trained != wanted:
+            raise UserError(
+                "freeze leaves a whole expert with nothing to train at its noise levels. To train "
+                "one alone, use solver=flow with flow.expert=high or low."
+            )
         learner = self.learner(model, self.cfg.optim, updates)
         learner.ema = get_ema({"model": model}, self.cfg.optim.ema)
         target, by, every = astuple(self.cfg.vsa)
@@ -249,13 +265,20 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         if not self.datasets["train"].has_samples:
             raise UserError(f"{what} needs videos, and this data has only prompts.")
 
-    def guidance(self, key: str, given: float | None, *roles: str) -> float:
-        """The value of the config's `key`. Null means that of the first of `roles` with a card."""
+    def guidance(
+        self, key: str, given: Guidance | None, *roles: str, second: float | None = None
+    ) -> Guidance:
+        """The value of the config's `key`. Null means that of the first of `roles` with a card.
+
+        `second` is the value of `KEY_2`, for a low-noise expert. With one, the result is a pair.
+        """
         if given is None:
             cards = (self.named[role].card for role in roles if role in self.named)
             given = next((card.build_sampler().guidance for card in cards), 1.0)
         elif given != 1 and self.space.takes == "nothing":
             raise UserError(f"{key}={given} needs a condition, and this model takes none.")
+        guided = next((self.named[role].empty() for role in roles if role in self.named), None)
+        given = with_second_scale(given, second, guided or self.binding.model, f"{key}_2")
         if "teacher" in roles and (teacher := self.named.get("teacher")):
             warn_if_unguidable(teacher.card, f"teacher={teacher.reference}", key, given)
         self.prompts.guides |= given != 1

@@ -35,6 +35,7 @@ class DMDConfig:
     last_step_only: bool
     interval: Count
     guidance: NonNegative | None
+    guidance_2: NonNegative | None
     times: Times
     shift: Positive
     sigma_min: Fraction
@@ -103,9 +104,9 @@ def assemble_dmd(
         critic=ctx.learner(critic, dmd.critic_optim, updates),
         teacher=teacher.model,
         rollout=rollout,
-        path=FlowPath(dmd.times, dmd.shift, dmd.sigma_min, dmd.sigma_max),
+        path=FlowPath(dmd.times, dmd.shift, dmd.sigma_min, dmd.sigma_max, teacher.model.boundary),
         interval=dmd.interval,
-        guidance=ctx.guidance("dmd.guidance", dmd.guidance, "teacher"),
+        guidance=ctx.guidance("dmd.guidance", dmd.guidance, "teacher", second=dmd.guidance_2),
         gan_weight=dmd.gan.weight,
         gan_critic_weight=dmd.gan.critic_weight,
         comparison=ctx.comparison(teacher, ctx.generator(student.module, sampler)),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 from ..base.errors import UserError
+from ..base.expert_files import Expert
 from ..base.schema import Count, Fraction, NonNegative, Positive
 from ..config.denoiser_schema import DenoiserRun
 from ..config.schema import Rule
@@ -18,12 +19,14 @@ from .denoiser_context import DenoiserContext
 from .losses import get_loss
 
 _STARTS = ("resume_from", "continue_from")
+_LEVELS = "flow.times flow.shift flow.expert"  # the keys that choose noise levels
 
 
 @dataclass(frozen=True)
 class FlowConfig:
     times: Times
     shift: Positive
+    expert: Expert | None
     cond_dropout: Fraction
     loss: Literal["l1", "l2"]
 
@@ -34,6 +37,7 @@ class SamplerConfig:
     steps: Count
     shift: Positive
     guidance: NonNegative | None
+    guidance_2: NonNegative | None
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,8 @@ class FlowRun(DenoiserRun):
 
     def rules(self) -> Iterator[Rule]:
         yield from super().rules()
-        yield Rule("flow.times flow.shift", "dataset.fixed_noise", not self.dataset.fixed_noise)
-        yield Rule("flow.times flow.shift", "datasource.kind", not self.data_kind.brings_noise)
+        yield Rule(_LEVELS, "dataset.fixed_noise", not self.dataset.fixed_noise)
+        yield Rule(_LEVELS, "datasource.kind", not self.data_kind.brings_noise)
         yield Rule("sampler.shift", "sampler.method", self.sampler.method != "scheduler")
 
     def scoring_keys(self) -> Iterator[str]:
@@ -69,11 +73,15 @@ class FlowRun(DenoiserRun):
 def build(cfg: FlowRun, ctx: DenoiserContext) -> TrainingSetup:
     sampler = _sampler(cfg.sampler, ctx)
     ctx.require_samples("solver=flow")
-    model = ctx.model()
+    if (expert := cfg.flow.expert) and ctx.binding.model.boundary is None:
+        raise UserError(f"flow.expert={expert} needs a model of two experts. Leave it out.")
+    model = ctx.model(expert)
     ctx.prompts.drops = cfg.flow.cond_dropout > 0
     solver = FlowSolver(
         model=model,
-        path=FlowPath(cfg.flow.times, cfg.flow.shift),
+        path=FlowPath(
+            cfg.flow.times, cfg.flow.shift, boundary=model.module.boundary, expert=expert
+        ),
         cond_dropout=cfg.flow.cond_dropout,
         criterion=get_loss(cfg.flow.loss),
         null=ctx.prompts.null(model.module),
@@ -87,7 +95,7 @@ def build(cfg: FlowRun, ctx: DenoiserContext) -> TrainingSetup:
 
 
 def _sampler(own: SamplerConfig, ctx: DenoiserContext) -> Sampler:
-    guidance = ctx.guidance("sampler.guidance", own.guidance, *_STARTS)
+    guidance = ctx.guidance("sampler.guidance", own.guidance, *_STARTS, second=own.guidance_2)
     if own.method != "scheduler":
         return FlowSampler(own.method, own.steps, own.shift, guidance)
     found = next((ctx.named[key].card.build_sampler() for key in _STARTS if key in ctx.named), None)

@@ -17,6 +17,7 @@ from ..engine import transforms
 from ..engine.sharding import Meshes, shard
 from ..models.base import Denoiser, Network
 from ..models.critic import Critic
+from ..models.experts import run_experts_together
 from ..models.family import FAMILIES
 from ..models.lora import Lora, base_parameters, initial_adapters
 from ..models.weights import Weights, completed, fill, materialise
@@ -55,6 +56,7 @@ class NetworkBuilder(Generic[N]):
     meshes: Meshes | None
     adapters: LoraConfig
     adapted: Collection[str] | None  # the roles that get them; None: all that train
+    maximum: Callable[[list[bool]], Any] = field(default=list, kw_only=True)  # over all ranks
     shared: dict[str, dict[str, Tensor]] = field(default_factory=dict)  # frozen weights, by file
     initial: InitialLora | None = None  # of the model that the run is for
 
@@ -130,6 +132,7 @@ class NetworkBuilder(Generic[N]):
             mesh = next(meshes, None) or self.meshes.for_network(root)
             logger.info("The %s is sharded over %d ranks.", role or "frozen model", mesh.shape[-1])
             shard(root, blocks, mesh, rounded, on_host)
+            run_experts_together(model, self.maximum)
 
         for name in shared.keys() & homes.keys():
             setattr(*homes[name], nn.Parameter(shared[name], requires_grad=False))

@@ -17,7 +17,7 @@ from .card import ModelCard
 from .saved import SavedModel
 
 SMALL_BYTES = 512 << 20
-_DENOISERS = ("unet", "transformer")
+_DENOISERS = ("unet", "transformer", "transformer_2")
 
 
 def with_copies(card: ModelCard, needs: Mapping[str, SavedModel | None], run: Path) -> ModelCard:

@@ -7,19 +7,20 @@ from pathlib import Path
 from ..base import reading
 from ..base.errors import UserError
 from ..base.layout import CHECKPOINTS, RECORD, RENDERED
+from ..base.schema import Guidance
 from .card import ModelCard
 
 logger = logging.getLogger(__name__)
 
 
-def warn_if_unguidable(card: ModelCard, name: str, key: str, guidance: float) -> None:
+def warn_if_unguidable(card: ModelCard, name: str, key: str, guidance: Guidance) -> None:
     """Warn if `key=guidance` relies on a prediction that the model `name` was not trained for."""
     if guidance == 1 or not _kept_every_condition(card):
         return
     logger.warning(
-        "%s=%g needs an unconditional prediction, and %s was trained with flow.cond_dropout=0, so "
+        "%s=%s needs an unconditional prediction, and %s was trained with flow.cond_dropout=0, so "
         "%s. Set %s=1, or train that model with flow.cond_dropout=0.1.",
-        *(key, guidance, name),
+        *(key, guidance if isinstance(guidance, tuple) else f"{guidance:g}", name),
         "it has at most that of the model it started from" if card.parents else "it has none",
         key,
     )

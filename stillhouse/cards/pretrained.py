@@ -19,6 +19,7 @@ def release_card(name: str, family: str, release: Release, link: Link) -> ModelC
         model_config=release.config,
         sampler=release.sampler,
         fix_prompts=FAMILIES[family].fixes_prompts or None,
+        fps=release.fps,
         checkpoint=str(release.weights),
         encoders=link if release.has_encoders else None,
         codec=Link(link.reference, link.revision, None, link.license)

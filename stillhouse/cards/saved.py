@@ -80,9 +80,10 @@ class SavedModel:
 
     def stored(self) -> Iterator[tuple[str, Tensor]]:
         """Yield the tensors of its own file, one at a time, under the network's names."""
-        for path in hub.shards_of(self.weights):
-            for name, tensor in read_weights(path, lambda name: bool(self._own_name(name))):
-                yield self._own_name(name), tensor
+        for prefix, paths in hub.files_by_prefix(self.weights).items():
+            for path in paths:
+                for name, tensor in read_weights(path, lambda name: bool(self._own_name(name))):
+                    yield prefix + self._own_name(name), tensor
 
     def _own_name(self, stored: str) -> str:
         """The network's name for a stored tensor. It is empty for another model's tensor."""

@@ -69,6 +69,14 @@ def sample(
     lora: Annotated[Path | None, typer.Option(help="A LoRA file that diffusers reads.")] = None,
     transformer: Transformer = None,
     frames: Annotated[int | None, typer.Option(help=_CARDS)] = None,
+    image: Annotated[
+        list[Path] | None,
+        typer.Option(help="Videos. The picture to start from: one for all prompts, or one each."),
+    ] = None,
+    guidance_2: Annotated[
+        float | None,
+        typer.Option("--guidance-2", help="For a low-noise expert. Default: as --guidance."),
+    ] = None,
     audio_prompt: Annotated[
         Path | None,
         typer.Option(
@@ -105,6 +113,8 @@ def sample(
         "height": height,
         "width": width,
         "frames": frames,
+        "image": image[0] if image and len(image) == 1 else image or None,
+        "guidance_2": guidance_2,
         "audio_prompt": audio_prompt,
         "negative_prompt": negative_prompt,
         "duration": duration,
@@ -118,6 +128,8 @@ def sample(
         "instruct": instruct,
         "speed": speed,
     }
+    if image and len(image) > 1 and (prompts_file or len(image) != len(prompt or ())):
+        raise UserError("Give one --image for all prompts, or one for each --prompt.")
     options = FolderOptions(prompts_file, part, batch_size, names)
     if is_folder(output, options):
         return write_folder(ref, prompt or [], count, Path(output), loading, sampling, options)

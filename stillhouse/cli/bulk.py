@@ -69,6 +69,8 @@ def write_folder(
         raise UserError(f"{output} is a file. Name a folder.")
     flags = {key: value for key, value in sampling.items() if value is not None}
     flags |= {k: _existing(v, k) for k, v in flags.items() if isinstance(v, Path)}
+    each = {k: [_existing(path, k) for path in v] for k, v in flags.items() if isinstance(v, list)}
+    flags = {key: value for key, value in flags.items() if key not in each}
     listed = _existing(options.prompts_file, "prompts_file") if options.prompts_file else None
     finders = {"lora": lora_path, "transformer": single_file_path}
     weights: dict[str, Any] = {k: find(loading[k]) for k, find in finders.items() if loading.get(k)}
@@ -79,8 +81,8 @@ def write_folder(
         saved = resolve(ref, loading["step"])
         pipe = load(saved.card, device=loading["device"], dtype=loading["dtype"], **weights)
         modality = modality_of_pipeline(pipe)
-        modality.check_options(pipe, flags)
-        requests = _requests(modality, pipe, prompts, listed, flags, seed, options.names)
+        modality.check_options(pipe, flags | each)
+        requests = _requests(modality, pipe, prompts, listed, flags, each, seed, options.names)
         total = count * (len(requests) if prompts or listed else 1)
         samples = plan(requests, total, seed, options.names, modality.sample_suffix)
         settings = {_flag(key): value for key, value in settings.items() if value is not None}
@@ -118,15 +120,19 @@ def _requests(
     prompts: list[str],
     listed: Path | None,
     flags: Mapping[str, Any],
+    each: Mapping[str, Sequence[Path]],  # the flags that have a value for each of `prompts`
     seed: int | None,
     names: Names | None,
 ) -> list[Request]:
     """Gather the prompts with their options, and check them all before any is sampled."""
     if not (prompts or listed):
         prompts = list(modality.default_prompts(pipe))
-    requests = [Request(Prompt(text, "--prompt"), flags) for text in prompts]
+    requests = [
+        Request(Prompt(text, "--prompt"), {**flags, **{k: v[n] for k, v in each.items()}})
+        for n, text in enumerate(prompts)
+    ]
     for request in requests:
-        modality.check_prompt(pipe, request.prompt.caption, flags)
+        modality.check_prompt(pipe, request.prompt.caption, request.options)
         if names and not request.prompt.caption:
             raise UserError(f"--names {names} needs prompts, and none that is empty.")
     columns, overridden = modality.columns(pipe), set[str]()

@@ -32,6 +32,7 @@ def write_samples(
 
     def inputs() -> Iterator[Path]:
         yield from (value for value in (options | loading).values() if isinstance(value, Path))
+        yield from (path for each in options.values() if isinstance(each, list) for path in each)
         yield from _files_of(resolve(ref, loading.get("step")))
 
     with writing(asked.paths(prompts, count, output), inputs()):

@@ -17,6 +17,7 @@ class Dummy(Dataset):
     text_width: int = 0
     text_length: int = 0
     others: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # shapes, beside a text
+    picture: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of an encoded one
 
     latent = True
 
@@ -27,7 +28,9 @@ class Dummy(Dataset):
         generators = [torch.Generator().manual_seed(index + 1) for index in indices]
         x = torch.stack([torch.randn(self.shape, generator=g) for g in generators])
         if self.text_width:
-            return Rows(x, Condition.cat([self._text(g) for g in generators]))
+            return Rows(
+                x, Condition.cat([self._with_picture(self._text(g), g) for g in generators])
+            )
         return Rows(x, torch.tensor(indices) % max(len(self.classes), 1))
 
     def fingerprint(self) -> str:
@@ -37,6 +40,10 @@ class Dummy(Dataset):
         if prompt is not None or not self.text_width:
             return None
         return self._text(torch.Generator().manual_seed(0))
+
+    def _with_picture(self, cond: Condition, generator: torch.Generator) -> Condition:
+        shapes = self.picture.items()
+        return cond.replace(**{k: torch.randn(1, *each, generator=generator) for k, each in shapes})
 
     def _text(self, generator: torch.Generator) -> Condition:
         shapes = {"text": (self.text_length, self.text_width), **self.others}

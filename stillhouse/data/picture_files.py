@@ -2,7 +2,7 @@
 
 import warnings
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -28,11 +28,7 @@ def read_picture(path: Path, size: int, pad: bool, enlarge: bool = True) -> Pict
     Raises ValueError if it is too large or its colours cannot be converted, and Pillow's own
     errors if it cannot be decoded.
     """
-    try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image = _upright_rgb(path)
-    except Image.DecompressionBombError:
-        raise ValueError(TOO_LARGE) from None
+    image = read_upright(path)
     side = size if enlarge else min(size, *image.size)
     square = (side, side)
     cropped = 0.0 if pad else cropped_share(image.size, square)
@@ -41,6 +37,24 @@ def read_picture(path: Path, size: int, pad: bool, enlarge: bool = True) -> Pict
     else:
         image = ImageOps.fit(image, square, Image.Resampling.LANCZOS)
     return Picture(torch.from_numpy(np.array(image)).permute(2, 0, 1), cropped)
+
+
+def read_upright(path: Path) -> Image.Image:
+    """Read a picture at its own size, in sRGB, upright and on white. It raises as `read_picture`."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            return _upright_rgb(path)
+    except Image.DecompressionBombError:
+        raise ValueError(TOO_LARGE) from None
+
+
+def flattened(image: Any) -> Image.Image:
+    """Copy one of Pillow's pictures in RGB, upright and on white."""
+    return _on_white(ImageOps.exif_transpose(image), None, _white_of(image))
+
+
+def _white_of(image: Image.Image) -> int:
+    return 65535 if image.mode != "F" else 1 if np.max(image.getextrema()) <= 1 else 255
 
 
 def cropped_share(sides: tuple[int, int], to: tuple[int, int]) -> float:
@@ -60,7 +74,7 @@ def _upright_rgb(path: Path) -> Image.Image:
         return image
     # In strips, so that no step holds a further copy of a large picture.
     rows, flat = max(_STRIP_PIXELS // image.width, 1), Image.new("RGB", image.size)
-    white = 65535 if image.mode != "F" else 1 if np.max(image.getextrema()) <= 1 else 255
+    white = _white_of(image)
     for top in range(0, image.height, rows):
         strip = image.crop((0, top, image.width, min(top + rows, image.height)))
         flat.paste(_on_white(strip, conversion, white), (0, top))

@@ -99,6 +99,9 @@ class DenoisedModality(Modality):
             unconditional = "This model is unconditional: leave --prompt out."
             raise UserError(unconditional if prompts else "Give a --prompt.")
         path.parent.mkdir(parents=True, exist_ok=True)
+        for key, each in options.items():
+            if isinstance(each, list):  # with a value for each prompt
+                options = options | {key: [value for value in each for _ in range(count)]}
         self.render(pipe, [p for p in prompts for _ in range(count)] or count, options, path)
         return [path]
 

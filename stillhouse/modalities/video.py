@@ -30,6 +30,7 @@ from .image import ImageEvaluator
 from .modality import DenoisedModality
 
 _NAME_LETTERS = 40
+_NOT_STREAMED = {"guidance", "guidance_2", "negative_prompt", "image"}  # for `generate` to refuse
 
 
 @dataclass(frozen=True)
@@ -122,11 +123,22 @@ class VideoEvaluator(ImageEvaluator):
             conds = encoders.embed_each([shot.caption for shot in self._prompted])
             if examples.text_width:
                 encoders.unload_text_encoder()
-            return self._prompted, conds
+            needs_one = self.space.first_frame and self.space.first_frame.as_channels
+            return self._prompted, self._started(self._prompted, conds) if needs_one else conds
         first = list(range(min(self.shown.count, len(examples))))
         cond = self.conditions(examples, first)
         shots = [Shot(caption, self._usual_shape) for caption in examples.captions(first)]
-        return shots, [cond[row : row + 1] for row in first]
+        conds = [cond[row : row + 1] for row in first]
+        longer = self.space.first_frame and self._usual_shape != self.space.shape
+        return shots, self._started(shots, conds) if longer else conds
+
+    def _started(self, shots: list[Shot], conds: list[Condition]) -> list[Condition]:
+        """Give the shots the first frames of the `generate` split's clips, in turn."""
+        examples, started = self.splits["generate"].examples, []
+        for number, (shot, cond) in enumerate(zip(shots, conds, strict=True)):
+            rows = examples.read([number % len(examples)])
+            started.append(cond.replace(**self.space.first_frames(examples, rows, shot.shape)))
+        return started
 
     def write_sheet(self, panels: Mapping[str, Tensor], names: list[str], stem: Path) -> Path:
         count = next(iter(panels.values())).shape[2]
@@ -148,7 +160,7 @@ class Videos(DenoisedModality):
     def render(
         self, pipe: Any, prompts: list[str] | int, options: dict[str, Any], path: Path
     ) -> None:
-        streams = pipe.model.causal and not options.keys() & {"guidance", "negative_prompt"}
+        streams = pipe.model.causal and not options.keys() & _NOT_STREAMED
         chunks = pipe.stream(prompts, **options) if streams else [pipe.generate(prompts, **options)]
         write_mp4(tiled_frames(chunks), path, pipe.fps)
 

@@ -50,6 +50,10 @@ class Autoencoder:
         return int(self.config.get("latent_channels", 4))
 
     @property
+    def pixel_channels(self) -> int:
+        return int(self.config.get("in_channels", 3))
+
+    @property
     def factor(self) -> int:
         """The number of pixels to a latent, along each side."""
         keys = ("block_out_channels", "decoder_block_out_channels", "up_block_out_channels")
@@ -73,7 +77,7 @@ class Autoencoder:
         (channels, *frames, height, width), video = pixels, self.takes_video
         uneven = height % self.factor or width % self.factor
         uneven = uneven or any((count - 1) % self.time_factor for count in frames)
-        if channels != self.config.get("in_channels", 3) or uneven or len(frames) != video:
+        if channels != self.pixel_channels or uneven or len(frames) != video:
             what = f"videos of {self.time_factor}n + 1 frames" if video else "images"
             kind = "videos" if video else "images"
             raise UserError(

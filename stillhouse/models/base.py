@@ -57,6 +57,7 @@ class Denoiser(Network):
     feature_count = 0  # the features that `forward` can give,
     feature_width = 0  # and their width
     first_frame: picture.FirstFrame | None = None  # if set, its clips can start from a picture
+    boundary: float | None = None  # if set, one expert serves sigma >= it, and another the rest
     causal: Causality | None = None
     sparsity: float | None = None  # of its attention; if set, `forward` takes `sparsity=` too
     step_options: Mapping[str, Any] = {}  # that the stock pipeline offers a scheduler's `step`

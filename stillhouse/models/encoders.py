@@ -210,6 +210,26 @@ class Encoders:
             self._cached_bytes += sum(tensor.nbytes for tensor in cond.tensors.values())
         return cond
 
+    def embed_pictures(self, pictures: Sequence[Any]) -> Tensor:
+        """The image encoder's last states but one, [B, L, D], for some of Pillow's pictures."""
+        processor, encoder = self._viewer
+        with frozen_pass(self.device), ExitStack() as visit:
+            if self._waits_on_host(encoder):
+                visit.enter_context(copied_to(encoder, self.device))
+            each = (processor(images=p, return_tensors="pt").to(self.device) for p in pictures)
+            states = [encoder(**x, output_hidden_states=True).hidden_states[-2] for x in each]
+        return torch.cat(states).float()
+
+    @cached_property
+    def _viewer(self) -> tuple[Any, Any]:
+        if not {"image_processor", "image_encoder"} <= self._parts.keys():
+            raise UserError(f"{self.link.reference} has no image_encoder with an image_processor.")
+        with loading(self.folder / "image_processor"):
+            # Pillow's backend, which needs no torchvision.
+            load = need("transformers").CLIPImageProcessorPil.from_pretrained
+            processor = load(self.folder / "image_processor")
+        return processor, self._load("transformers", "image_encoder")
+
     def load(self, text: bool, pixels: bool) -> list[Any]:
         """Load the text encoder, the VAE or both now, and not on their first use."""
         return [text and self.reader, pixels and self.vae and self.vae.network]

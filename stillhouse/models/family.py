@@ -51,6 +51,7 @@ class Release:
     sampler: dict[str, Any] = field(default_factory=dict)
     has_encoders: bool = False  # its folder holds a text encoder, and perhaps a VAE
     has_codec: bool = False
+    fps: float | None = None  # of its videos, if it is not the usual one
     prefix: str = ""  # of its tensors' names, in a file that it shares
 
 

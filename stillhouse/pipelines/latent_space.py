@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..base.condition import Condition
@@ -38,28 +39,36 @@ class LatentSpace:
     def conditions(self, examples: Dataset, rows: Rows) -> Condition:
         """The conditions of some rows, with their first frames if the model takes those."""
         cond, way = self._descriptions(examples, rows), self.first_frame
-        if way is None or not self.lacks_first_frames(cond):
+        if way is None:  # the data may have them, for another model
+            own = {k: v for k, v in cond.tensors.items() if k not in (LATENTS, EMBEDS)}
+            return Condition(len(cond), **own)
+        if not self.lacks_first_frames(cond):
             return cond
         if examples.latent and not way.as_channels:  # a causal VAE encodes the first frame alone
             return cond.replace(**{LATENTS: rows.x[:, :, :1]})
-        frames = (rows.x.shape if examples.latent else self._encoded_shape(rows.x))[-3]
-        pixels = self.first_frames(examples, rows)
-        return cond.replace(**encode_first_frames(way, self.encoders, pixels, frames))
+        shape = tuple(rows.x.shape[1:])
+        shape = (
+            self.encoders.latent_shape(shape) if self.encoders and not examples.latent else shape
+        )
+        return cond.replace(**self.first_frames(examples, rows, shape))
 
     def lacks_first_frames(self, cond: Condition) -> bool:
         """Whether a stored condition lacks something that the model takes from a first frame."""
         way = self.first_frame
         return bool(way and (LATENTS not in cond or (way.embed_width and EMBEDS not in cond)))
 
-    def first_frames(self, examples: Dataset, rows: Rows) -> Tensor:
-        """The first frames of some clips, [B, C, H, W]. Stored latents are decoded."""
-        first = send(rows.x[:, :, :1], self.device)
-        if examples.latent and self.encoders and self.encoders.vae:
-            first = self.decode(first)
-        return first[:, :, 0]
-
-    def _encoded_shape(self, x: Tensor) -> tuple[int, ...]:
-        return self.encoders.latent_shape(x.shape[1:]) if self.encoders else tuple(x.shape[1:])
+    def first_frames(
+        self, examples: Dataset, rows: Rows, shape: tuple[int, ...]
+    ) -> dict[str, Tensor]:
+        """Encode the first frames of some clips, for samples of `shape`. Latents are decoded."""
+        assert self.first_frame
+        first, vae = send(rows.x[:, :, :1], self.device), self.encoders and self.encoders.vae
+        pixels = (self.decode(first) if examples.latent and vae else first)[:, :, 0]
+        if (size := tuple(side * (vae.factor if vae else 1) for side in shape[2:])) != pixels.shape[
+            2:
+        ]:
+            pixels = F.interpolate(pixels, size, mode="bilinear", antialias=True)
+        return encode_first_frames(self.first_frame, self.encoders, pixels, shape[1])
 
     def _descriptions(self, examples: Dataset, rows: Rows) -> Condition:
         """The classes or texts of some rows. To a model of text, a class is its name."""

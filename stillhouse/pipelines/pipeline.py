@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,7 +18,7 @@ from ..data.images import class_labels
 from ..models.base import Denoiser
 from ..models.encoders import Encoders
 from ..sampling.generator import Generator
-from ..sampling.guidance import in_place_of_text
+from ..sampling.guidance import in_place_of_text, with_second_scale
 from ..sampling.scheduler import SchedulerSampler
 from .calls import Seeds, pass_size
 from .sizes import is_count, sized
@@ -43,7 +44,7 @@ class Pipeline:
         steps: int | None = None,
         guidance: float | None = None,
         negative_prompt: str | None = None,
-        **size: int | None,
+        **size: Any,
     ) -> int:
         """Check the settings of a call, and tell how many samples it makes at once."""
         generator = self._generator(steps, guidance, negative_prompt, **size)
@@ -60,17 +61,22 @@ class Pipeline:
         steps: int | None,
         guidance: float | None,
         negative_prompt: str | None,
+        guidance_2: float | None = None,
         **size: int | None,
     ) -> Generator:
         """Check the settings of one call, and return the generator that they describe."""
         if steps is not None and not is_count(steps):
             raise UserError(f"steps={steps!r} must be a whole number of at least 1.")
-        if guidance is not None and not (isinstance(guidance, Real) and 0 <= guidance < math.inf):
-            raise UserError(f"guidance={guidance!r} must be a number of at least 0; 1 means none.")
+        for name, w in (("guidance", guidance), ("guidance_2", guidance_2)):
+            if w is not None and not (isinstance(w, Real) and 0 <= w < math.inf):
+                raise UserError(f"{name}={w!r} must be a number of at least 0; 1 means none.")
         if guidance not in (None, 1) and self.model.takes == "nothing":
             raise UserError("This model is unconditional, so it has no guidance. Leave it out.")
         model, encoders = self.model, self._encoders
         sampler = self._sampler.adjusted(steps, guidance)
+        sampler = sampler.adjusted(
+            None, with_second_scale(sampler.guidance, guidance_2, model, "guidance_2")
+        )
         if guidance not in self._checked_guidance:
             self._checked_guidance.add(guidance)
             warn_if_unguidable(self.card, "this model", "guidance", sampler.guidance)

@@ -18,6 +18,7 @@ from ..config.schema import FSDPConfig, OffloadConfig
 from ..engine.sharding import Layout
 from ..engine.transforms import autocast_layers
 from ..models.base import Network
+from ..models.experts import TwoExperts
 from .trace import Trace, blocks_of, slots
 
 GB = 1e9
@@ -193,7 +194,10 @@ class Forecast:
     def _optimizer(self) -> float:
         assert self._trace.fullest  # whose step makes the optimizers' state
         learners = self._learners.items()
-        return sum(_nbytes(slots(each.optimizer)) / self.shards[role] for role, each in learners)
+        return sum(
+            _nbytes(slots(each.optimizer)) * _trained_experts(each.module) / self.shards[role]
+            for role, each in learners
+        )
 
     @property
     def _ema(self) -> float:
@@ -219,6 +223,11 @@ class Forecast:
         taken = (usual + longest) / 2 + (fullest - usual) / interval
         samples = batch_size_of(self.cfg) * (self.gpus if self.cfg.dataset.replicate else 1)
         return float(samples * (taken / self._taken + self._trace.loading.flops / self.per_gpu))
+
+
+def _trained_experts(module: nn.Module) -> int:
+    """The number of experts that get an optimizer's state. A traced step reaches only one."""
+    return next((len(m.trained) for m in module.modules() if isinstance(m, TwoExperts)), 1)
 
 
 def _storage(tensor: Tensor) -> int:

@@ -12,6 +12,7 @@ import torch
 
 from ..base.condition import Condition
 from ..base.rng import Rng
+from ..base.schema import Guidance
 from ..data.trajectories import MARKER, Trajectories
 from ..engine.solver import Stage
 from ..sampling.generator import Generator
@@ -29,7 +30,7 @@ class Tracer:
     conditions: Callable[[range], Condition]  # of some trajectories
     levels: tuple[float, ...]  # of the teacher's Euler steps, descending to 0
     kept: tuple[float, ...]  # those that are cached
-    guidance: float
+    guidance: Guidance
     batch_size: int
     release: Callable[[], None]  # frees what only `conditions` needed
     origin: dict[str, Any]  # all that determines the cache

@@ -2,17 +2,26 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from ..base.condition import Condition
+from ..base.errors import UserError
+from ..base.schema import Guidance
 from ..models.base import Denoiser
+from .path import per_sample
 
 # From a batch's conditions to those that guidance steers away from. None: the model's own "none".
 Negative = Callable[[Condition], Condition] | None
 
 
 def guided(
-    model: Denoiser, x: Tensor, sigma: Tensor, cond: Condition, w: float, negative: Negative = None
+    model: Denoiser,
+    x: Tensor,
+    sigma: Tensor,
+    cond: Condition,
+    w: Guidance,
+    negative: Negative = None,
 ) -> Tensor:
     """The guided velocity, uncond + w (cond - uncond), from one pass."""
     if w == 1:
@@ -20,7 +29,26 @@ def guided(
         return velocity
     both = with_negative(model, cond, negative)
     with_cond, without = model.under_two_conditions(x, sigma, both).chunk(2)
-    return model.guide(with_cond, without, w)
+    return combined(model, with_cond, without, w, sigma)
+
+
+def combined(
+    model: Denoiser, with_cond: Tensor, without: Tensor, w: Guidance, sigma: Tensor
+) -> Tensor:
+    """Guide at the scale `w`, or for a pair, at that of the expert which serves each `sigma`."""
+    if not isinstance(w, tuple):
+        return model.guide(with_cond, without, w)
+    assert model.boundary is not None
+    high, low = (model.guide(with_cond, without, scale) for scale in w)
+    return torch.where(per_sample(sigma >= model.boundary, high), high, low)
+
+
+def with_second_scale(w: Guidance, second: float | None, model: Denoiser, key: str) -> Guidance:
+    """Give the low-noise expert a scale of its own, which the user has set as `key`."""
+    if model.boundary is None and (second is not None or isinstance(w, tuple)):
+        raise UserError(f"{key} is for a low-noise expert, and this model has none. Leave it out.")
+    first = w[0] if isinstance(w, tuple) else w
+    return w if second is None else first if first == second else (first, second)
 
 
 def with_negative(model: Denoiser, cond: Condition, negative: Negative) -> Condition:

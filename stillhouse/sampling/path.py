@@ -1,15 +1,20 @@
 """The straight path x = (1 - sigma) data + sigma noise, whose velocity is noise - data."""
 
+import math
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Literal, TypeVar
 
 import torch
 from torch import Tensor
 
+from ..base.expert_files import Expert
 from ..base.rng import Rng
 
 Level = TypeVar("Level", float, Tensor)
 Times = Literal["uniform", "logit_normal"]
+
+_FINE = 1 << 30  # the steps of a probability that all ranks draw against
 
 
 def shifted(u: Level, shift: float) -> Level:
@@ -46,16 +51,35 @@ class Noised:
 
 @dataclass(frozen=True)
 class FlowPath:
-    """Draws the noise levels to train at: a time, shifted, then clamped."""
+    """Draws the noise levels to train at: a time, shifted, then clamped.
+
+    With a `boundary` between two experts, a whole batch lies on one side of it, on all ranks. That
+    side is `expert`'s, or else is drawn as often as a level would fall there.
+    """
 
     times: Times = "uniform"
     shift: float = 1.0
     sigma_min: float = 0.0
     sigma_max: float = 1.0
+    boundary: float | None = None
+    expert: Expert | None = None
 
     def sigma(self, rng: Rng) -> Tensor:
+        if self.boundary is not None:
+            return self._on_one_side(self.boundary, rng).clamp(self.sigma_min, self.sigma_max)
         u = rng.uniform() if self.times == "uniform" else rng.normal().sigmoid()
         return shifted(u, self.shift).clamp(self.sigma_min, self.sigma_max)
+
+    def _on_one_side(self, boundary: float, rng: Rng) -> Tensor:
+        """Draw from the part of the distribution on one side, through its quantiles."""
+        below = shifted(boundary, 1 / self.shift)  # the share of the levels under the boundary
+        if self.times == "logit_normal" and 0 < below < 1:
+            below = NormalDist().cdf(math.log(below / (1 - below)))
+        high = self.expert == "high" if self.expert else rng.shared_index(_FINE) >= below * _FINE
+        q = below + (1 - below) * rng.uniform() if high else below * rng.uniform()
+        u = q if self.times == "uniform" else torch.special.ndtri(q).sigmoid()
+        sigma = shifted(u, self.shift)  # of which only a rounding error can cross the boundary
+        return sigma.clamp(boundary, 1) if high else sigma.clamp_max(boundary * (1 - 1e-6))
 
     def sample(self, data: Tensor, rng: Rng) -> Noised:
         return Noised.between(data, rng.normal(*data.shape[1:]), self.sigma(rng))

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..base.condition import Condition
 from ..base.errors import UserError
 from ..base.rng import Rng
-from ..base.schema import Count, NonNegative, Positive
+from ..base.schema import Count, Guidance, Positive
 from ..models.base import Denoiser
 from .guidance import Negative, guided
 from .path import shifted
@@ -27,7 +27,7 @@ class FlowSampler:
     method: Literal["euler", "heun"]
     steps: Count
     shift: Positive
-    guidance: NonNegative
+    guidance: Guidance
 
     def __call__(
         self, model: Denoiser, shape: Shape, cond: Condition, rng: Rng, negative: Negative = None
@@ -51,7 +51,7 @@ class FlowSampler:
     def levels(self, model: Denoiser, shape: Shape) -> list[float]:
         return [shifted(level, self.shift) for level in model.levels(self.steps, shape)]
 
-    def adjusted(self, steps: int | None, guidance: float | None) -> "FlowSampler":
+    def adjusted(self, steps: int | None, guidance: Guidance | None) -> "FlowSampler":
         return replace(
             self,
             steps=self.steps if steps is None else steps,
@@ -107,7 +107,7 @@ class FewStepSampler:
             x = torch.lerp(clean, noise, following)
         return x
 
-    def adjusted(self, steps: int | None, guidance: float | None) -> "FewStepSampler":
+    def adjusted(self, steps: int | None, guidance: Guidance | None) -> "FewStepSampler":
         """Stop after fewer steps, at a clean estimate. More steps, or guidance, are refused."""
         if guidance not in (None, 1):
             raise UserError(

@@ -14,10 +14,10 @@ from ..base.condition import Condition
 from ..base.errors import UserError, unknown
 from ..base.extras import need
 from ..base.rng import CPU, Rng
-from ..base.schema import Count, Fraction, NonNegative
+from ..base.schema import Count, Fraction, Guidance
 from ..models.adapted import arguments
 from ..models.base import Denoiser
-from .guidance import Negative, with_negative
+from .guidance import Negative, combined, with_negative
 
 _REMEDY = "Give the pipeline another scheduler, or write a card with `sampler: {method: euler}`."
 
@@ -28,7 +28,7 @@ class SchedulerSampler:
 
     method: Literal["scheduler"]
     steps: Count
-    guidance: NonNegative
+    guidance: Guidance
     scheduler: dict[str, Any]  # its scheduler_config.json, with `_class_name`
     boundary: Fraction = 0.0  # below this noise level, the release hands over to another expert
 
@@ -56,7 +56,7 @@ class SchedulerSampler:
             output = model.stock_output(scale(x, t), t.expand(len(x)), both)
             if guides:
                 with_cond, without = output.chunk(2)
-                output = model.guide(with_cond, without, self.guidance)
+                output = combined(model, with_cond, without, self.guidance, t / 1000)
             with self._explaining(), noise, torch.autocast(x.device.type, enabled=False):
                 x = scheduler.step(output, t, x, **options, return_dict=False)[0]
         return model.finish(x, cond)
@@ -93,7 +93,7 @@ class SchedulerSampler:
                 raise ValueError("its noise would not follow a sample's seed.")
         return kind
 
-    def adjusted(self, steps: int | None, guidance: float | None) -> "SchedulerSampler":
+    def adjusted(self, steps: int | None, guidance: Guidance | None) -> "SchedulerSampler":
         return replace(
             self,
             steps=self.steps if steps is None else steps,

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..base.rng import Rng
+from ..base.schema import Guidance
 from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
@@ -27,7 +28,7 @@ class ConsistencySolver:
     student: Learner[Denoiser]
     teacher: Denoiser  # frozen
     levels: Tensor  # sigmas, descending to 0
-    guidance: float
+    guidance: Guidance
     comparison: Comparison
     negative: Negative = None  # what the teacher's guidance steers away from
 

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..base.condition import Condition
 from ..base.rng import Rng
+from ..base.schema import Guidance
 from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
@@ -45,7 +46,7 @@ class DMDSolver:
     rollout: Rollout | CausalRollout  # a causal one makes it Self-Forcing
     path: FlowPath  # the noise levels at which samples are scored
     interval: int
-    guidance: float
+    guidance: Guidance
     gan_weight: float  # in the student's loss; above 0, the critic has a GAN head
     gan_critic_weight: float
     comparison: Comparison

@@ -14,6 +14,7 @@ dmd:
   last_step_only: false  # with simulate: train the last step's output, not a drawn step's
   interval: 5  # critic updates for each student update
   guidance: null  # of the teacher: 1 means none; null: its card's
+  guidance_2: null  # for its low-noise expert, if it has two; null: as guidance
   # The noise levels at which samples are scored: drawn, shifted, then clamped.
   times: uniform  # or logit_normal
   shift: 1.0

@@ -4,6 +4,7 @@ solver: flow
 flow:
   times: logit_normal  # or uniform
   shift: 1.0  # above 1 trains more at high noise
+  expert: null  # of a model of two: high or low trains that one alone, at its own noise levels
   cond_dropout: 0.1
   loss: l2
 
@@ -12,6 +13,7 @@ sampler:
   steps: 32
   shift: 1.0
   guidance: null  # 1 means none; null: that of continue_from's card, or else 1
+  guidance_2: null  # for a low-noise expert; null: as guidance
 
 optim:
   adam: {betas: [0.9, 0.99], weight_decay: 0.01}

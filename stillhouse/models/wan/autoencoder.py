@@ -19,7 +19,16 @@ class WanAutoencoder(Autoencoder):
 
     @property
     def factor(self) -> int:
-        return int(2 ** len(self.config["temperal_downsample"]))
+        return int(2 ** len(self.config["temperal_downsample"])) * self._patch
+
+    @property
+    def _patch(self) -> int:
+        """The side of the squares of pixels that Wan 2.2's VAE folds into channels."""
+        return int(self.config.get("patch_size") or 1)
+
+    @property
+    def pixel_channels(self) -> int:
+        return super().pixel_channels // self._patch**2
 
     @property
     def time_factor(self) -> int:
