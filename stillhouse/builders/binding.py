@@ -181,9 +181,7 @@ class DataModelBinding:
                 f"it takes {model.takes} as its condition, and the other roles {self.space.takes}"
             )
         if model.first_frame != self.model.first_frame:
-            return (
-                "it takes a first frame in another way than the other roles, or only one takes it"
-            )
+            return "it differs from the other roles in whether or how it takes a first frame"
         if model.takes == "classes" and saved.card.classes != data.classes:
             return (
                 f"it has the classes {list(saved.card.classes)}, and the data {list(data.classes)}"

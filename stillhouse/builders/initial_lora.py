@@ -1,6 +1,7 @@
 """`lora.init`: the adapters of a run's model start as those of a file."""
 
 import logging
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import mode
@@ -8,6 +9,7 @@ from statistics import mode
 from torch import Tensor
 
 from ..base.errors import UserError
+from ..base.expert_files import EXPERTS
 from ..models.lora import DOWN, UP, Lora
 from ..models.lora_files import Layer, LoraFile
 from ..models.weights import Weights
@@ -15,6 +17,7 @@ from ..models.weights import Weights
 logger = logging.getLogger(__name__)
 
 PARENT = "lora_init"  # the file's key among a card's parents
+_EXPERT = re.compile(rf"^({'|'.join(EXPERTS)})\.")
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,9 @@ class InitialLora:
                 "lora.init takes the denoiser's adapters from %s, and not the text encoder's.",
                 file.path,
             )
-        return cls(most, mode(layer.scale for layer in layers), list(file.layers), file.layers)
+        # Without an expert's name, so that both get these layers, and diffusers finds them.
+        names = dict.fromkeys(_EXPERT.sub("", name) for name in file.layers)
+        return cls(most, mode(layer.scale for layer in layers), list(names), file.layers)
 
     @classmethod
     def resumed(cls, lora: Lora) -> "InitialLora":

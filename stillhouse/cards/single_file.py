@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,10 +11,11 @@ from torch import Tensor
 
 from ..base import hub
 from ..base.errors import UserError
+from ..base.expert_files import Expert, by_expert
 from ..base.extras import need
 from ..data.skips import some_of
 from ..models.diffusers_family import DiffusersFamily
-from ..models.weights import read_loose_weights
+from ..models.weights import read_loose_weights, under
 from .card import Parent
 from .saved import SavedModel
 
@@ -52,6 +53,25 @@ class _SingleFile(SavedModel):
             ) from None
 
 
+@dataclass(frozen=True)
+class _ExpertFiles(SavedModel):
+    """A model of two experts, with a file in place of one or of each."""
+
+    original: SavedModel = field(kw_only=True)
+
+    def stored(self) -> Iterator[tuple[str, Tensor]]:
+        for expert, config in self.card.family.experts(self.card.model_config).items():
+            tensors = under(f"{expert}.", self.original.stored())
+            if path := self._files.get(expert):
+                card = replace(self.card, model_config=config, checkpoint=str(path))
+                tensors = _SingleFile(self.reference, card, self.follow).stored()
+            yield from ((f"{expert}.{name}", tensor) for name, tensor in tensors)
+
+    @cached_property
+    def _files(self) -> dict[Expert, Path]:
+        return by_expert(self.weights)
+
+
 def single_file_path(given: str | os.PathLike[str]) -> Path:
     if not (path := Path(given).expanduser().absolute()).is_file():
         raise UserError(f"The transformer must be a checkpoint's file, and {path} is not one.")
@@ -82,6 +102,8 @@ def with_transformer(saved: SavedModel, given: str | os.PathLike[str]) -> SavedM
         license=None,
         scores={},
     )
+    if card.family.experts(card.model_config):
+        return _ExpertFiles(saved.reference, card, saved.follow, original=saved)
     return _SingleFile(saved.reference, card, saved.follow)
 
 

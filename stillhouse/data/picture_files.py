@@ -40,7 +40,7 @@ def read_picture(path: Path, size: int, pad: bool, enlarge: bool = True) -> Pict
 
 
 def read_upright(path: Path) -> Image.Image:
-    """Read a picture at its own size, in sRGB, upright and on white. It raises as `read_picture`."""
+    """Read a picture at its own size, with the colours and the errors of `read_picture`."""
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             return _upright_rgb(path)

@@ -6,12 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..base import hub
+from ..base.expert_files import LORA_FILES
 from ..base.extras import need
 from ..base.links import PRETRAINED
 from ..cards.adapters import WholeAdapter
 from ..cards.card import ModelCard
 from ..models.diffusers_family import DiffusersFamily
 from ..models.lora import for_diffusers
+from ..models.weights import under
 
 logger = logging.getLogger(__name__)
 
@@ -20,15 +22,17 @@ def write_adapter(
     card: ModelCard, adapter: WholeAdapter, family: DiffusersFamily, folder: Path
 ) -> ModelCard:
     """Write the adapter into a folder that has its `scheduler`, and return its card."""
-    getattr(need("diffusers"), family.pipeline_class).save_lora_weights(
-        folder,
-        **{
-            f"{family.part}_lora_layers": for_diffusers(adapter.tensors.items()),
-            f"{family.part}_lora_adapter_metadata": adapter.lora.peft_config().to_dict(),  # alpha
-        },
-    )
-    path = folder / hub.LORA_FILE
-    shutil.copymode(folder / "scheduler" / "scheduler_config.json", path)  # for the umask
+    path = folder / (LORA_FILES["low"] if family.experts(card.model_config) else hub.LORA_FILE)
+    for prefix, (file,) in hub.files_by_prefix(path).items():
+        getattr(need("diffusers"), family.pipeline_class).save_lora_weights(
+            folder,
+            weight_name=file.name,
+            **{
+                f"{family.part}_lora_layers": for_diffusers(under(prefix, adapter.tensors.items())),
+                f"{family.part}_lora_adapter_metadata": adapter.lora.peft_config().to_dict(),
+            },
+        )
+        shutil.copymode(folder / "scheduler" / "scheduler_config.json", file)  # for the umask
     base = replace(adapter.link, copy=None)
     return replace(card, checkpoint=str(path), lora=adapter.lora, base=base)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..base import files, hub, reading
 from ..base.errors import UserError
+from ..base.expert_files import PARTS
 from ..base.extras import need
 from ..base.layout import CARD, WEIGHTS
 from ..cards.adapters import whole_adapter
@@ -15,7 +16,7 @@ from ..cards.saved import SavedModel
 from ..models.base import Denoiser
 from ..models.diffusers_family import DiffusersFamily, StockSampling
 from ..models.encoders import folder_of
-from ..models.weights import fill, write_weights
+from ..models.weights import fill, under, write_weights
 from .adapter import loading_lines, warn_if_base_is_trained, write_adapter
 from .audio import write_audio_model
 from .readme import readme
@@ -38,10 +39,11 @@ def export(saved: SavedModel, out: Path, merge: bool = False) -> None:
         code = None
         if stock and _has_pipeline(saved, model):
             sampling, apart = stock_sampling(card, model, encoders), stock.loads_lora and not merge
-            card = _write_pipeline(saved, stock, sampling, model.shape, folder, apart)
+            card = _write_pipeline(saved, stock, sampling, model, folder, apart)
             code = snippet(stock, model, sampling, bool(card.lora))
         else:
-            config = stock.stock_config(card.model_config, model.shape) if stock else None
+            single = stock if model.boundary is None else None
+            config = single.stock_config(card.model_config, model.shape) if single else None
             card = _write_own(saved, folder, config)
         card.save(folder / CARD)
         files.write_text(folder / "README.md", readme(card, code, bool(saved.card.lora), model))
@@ -99,14 +101,16 @@ def _write_pipeline(
     saved: SavedModel,
     family: DiffusersFamily,
     sampling: StockSampling,
-    shape: tuple[int, ...],
+    model: Denoiser,
     folder: Path,
     apart: bool,
 ) -> ModelCard:
     card, diffusers = saved.card, need("diffusers")
     part, index = folder / family.part, dict[str, Any]()
     if card.encoders:
-        copy_encoders(folder_of(card.encoders), folder, leave=(part.name, "scheduler"))
+        copy_encoders(
+            folder_of(card.encoders), folder, leave=(part.name, *PARTS.values(), "scheduler")
+        )
         index = reading.read_json(folder / hub.INDEX)
         absent = [name for name in hub.OPTIONAL_PARTS if not (folder / name).is_dir()]
         index |= {name: [None, None] for name in absent if name in index}
@@ -117,21 +121,25 @@ def _write_pipeline(
     if (scheduler := sampling.scheduler) is None:
         scheduler = family.stock_scheduler(card.model_config, sampling)
     scheduler.save_pretrained(folder / "scheduler")
-    index |= {
+    experts = family.experts(card.model_config).items()
+    networks = {f"{e}.": (folder / PARTS[e], config) for e, config in experts}
+    networks = networks or {"": (part, card.model_config)}
+    index = family.stock_index(model, sampling, index) | {
         "_diffusers_version": diffusers.__version__,
-        "_class_name": family.pipeline_class,
         "scheduler": ["diffusers", type(scheduler).__name__],
-        part.name: ["diffusers", family.denoiser_class],
+        **{home.name: ["diffusers", family.denoiser_class] for home, _ in networks.values()},
     }
     files.write_json(folder / hub.INDEX, {k: v for k, v in index.items() if k != "_name_or_path"})
-    part.mkdir()
-    files.write_json(part / "config.json", family.stock_config(card.model_config, shape))
+    adapter = whole_adapter(saved) if apart else None
+    for prefix, (home, config) in networks.items():
+        tensors = (adapter.base if adapter else saved).tensors()
+        write_weights(under(prefix, tensors), home / _DIFFUSERS_WEIGHTS)
+        files.write_json(home / "config.json", family.stock_config(config, model.shape))
 
-    whole = replace(card, checkpoint=str(part / _DIFFUSERS_WEIGHTS), lora=None, base=None)
-    if not (adapter := whole_adapter(saved) if apart else None):
-        write_weights(saved.tensors(), part / _DIFFUSERS_WEIGHTS)
+    checkpoint = folder / hub.INDEX if experts else part / _DIFFUSERS_WEIGHTS
+    whole = replace(card, checkpoint=str(checkpoint), lora=None, base=None)
+    if not adapter:
         return whole
-    write_weights(adapter.base.tensors(), part / _DIFFUSERS_WEIGHTS)
     replace(adapter.base.card, checkpoint=whole.checkpoint, encoders=card.encoders).save(
         part / CARD
     )

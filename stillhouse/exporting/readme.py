@@ -55,7 +55,10 @@ def readme(
 
 
 def _own_code(card: ModelCard, denoiser: Denoiser | None) -> str:
+    image = ""
     if denoiser:
+        if denoiser.first_frame and denoiser.first_frame.as_channels:
+            image = ', image="first_frame.png"'
         made = (
             "videos" if denoiser.makes_video else "images" if len(denoiser.shape) == 3 else "points"
         )
@@ -64,7 +67,9 @@ def _own_code(card: ModelCard, denoiser: Denoiser | None) -> str:
         made, prompts = "clips", [_AUDIO_PROMPTS[card.family.task]]
     else:
         return _AUDIO_CODE
-    return f'import stillhouse\n\n{made} = stillhouse.load(".").generate({prompts!r}, seed=0)'
+    return (
+        f'import stillhouse\n\n{made} = stillhouse.load(".").generate({prompts!r}, seed=0{image})'
+    )
 
 
 def _lineage(card: ModelCard) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ..base.expert_files import LORA_FILES
 from ..base.hub import LORA_FILE
 from ..cards.card import ModelCard
 from ..models.base import Denoiser
@@ -27,13 +28,15 @@ def stock_sampling(card: ModelCard, model: Denoiser, encoders: Encoders | None) 
         scheduler, levels, released = sampler.prepared(model, model.shape), [], True
     else:
         scheduler, levels = None, sampler.levels(model, model.shape)
+    w = sampler.guidance
     return StockSampling(
         steps=len(levels) or sampler.steps,
         scheduler=scheduler,
         levels=levels,
         on_released_levels=released,
         stochastic=sampler.method == "stochastic",
-        guidance=sampler.guidance,
+        guidance=w[0] if isinstance(w, tuple) else w,
+        guidance_2=w[1] if isinstance(w, tuple) else None,
         negative_prompt=card.negative_prompt,
         size=(*frames, height, width),
     )
@@ -57,6 +60,9 @@ def snippet(
     ]
     if adapters:
         lines.append(f'pipe.load_lora_weights(folder, weight_name="{LORA_FILE}")')
+    if adapters and model.boundary is not None:
+        second = f'weight_name="{LORA_FILES["low"]}", load_into_transformer_2=True'
+        lines += ["pipe.load_lora_weights(", f"    folder, {second}", ")"]
     before, call = family.stock_call(model, sampling)
     call = [f"    {argument}," for argument in (*call, "generator=torch.manual_seed(0)")]
     if model.makes_video:

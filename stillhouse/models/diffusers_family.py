@@ -34,6 +34,7 @@ class StockSampling:
     guidance: float
     negative_prompt: str | None
     size: tuple[int, ...]  # in pixels: any frames, then the height and the width
+    guidance_2: float | None = None  # of a low-noise expert, if it has its own
 
 
 class DiffusersFamily(ModelFamily):
@@ -43,6 +44,7 @@ class DiffusersFamily(ModelFamily):
     denoiser_class: str  # diffusers' class that it adapts,
     part = "transformer"  # and its name in a pipeline
     pipeline_class: str
+    optional_parts: tuple[str, ...] = ()  # that only some of its pipelines have
     steps, guidance = 50, 1.0  # of the stock pipeline
     loads_lora = True  # the stock pipeline has `load_lora_weights`
     stock_noise = True
@@ -78,7 +80,8 @@ class DiffusersFamily(ModelFamily):
     def recognises(self, folder: Path) -> bool:
         parts = hub.components(folder) if (folder / hub.INDEX).is_file() else {}
         wanted = _TELLING_PARTS.intersection(self.encoder_parts)
-        return self.has_denoiser(parts) and _TELLING_PARTS & parts.keys() == wanted
+        found = _TELLING_PARTS.intersection(parts).difference(self.optional_parts)
+        return self.has_denoiser(parts) and found == wanted
 
     def read_release(self, name: str, folder: Path) -> Release:
         network = hub.part(folder, self.part)
@@ -120,6 +123,12 @@ class DiffusersFamily(ModelFamily):
             "_diffusers_version": need("diffusers").__version__,
             **config["network"],
         }
+
+    def stock_index(
+        self, model: Any, sampling: StockSampling, source: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """The `model_index.json` of an export, from that of the pipeline which has its encoders."""
+        return {**source, "_class_name": self.pipeline_class}
 
     def stock_scheduler(self, config: Mapping[str, Any], sampling: StockSampling) -> Any:
         """The scheduler with which the stock pipeline takes the card's `levels`."""

@@ -12,6 +12,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from ..base.condition import Condition
 from ..base.errors import UserError, unknown
+from ..base.expert_files import Expert
 from ..base.extras import need
 from ..base.links import Link
 from ..base.registry import Registry
@@ -132,6 +133,10 @@ class ModelFamily:
         """
         raise UserError(f"first_frame=true needs a Wan model and videos, not a {self.name} model.")
 
+    def experts(self, config: Mapping[str, Any]) -> dict[Expert, dict[str, Any]]:
+        """For a model of two experts, the config of each as a model of its own."""
+        return {}
+
     def dummy_size(self, config: Mapping[str, Any]) -> tuple[int, ...] | None:
         """The height and width of `dset=dummy`, if they are not the network's own."""
         return None
@@ -183,6 +188,14 @@ class ModelFamily:
     published_vae_factor = 8  # pixels to a latent, for a plan that has no VAE to ask
     # For a plan too: each part's name, its number of parameters, and the bytes of one.
     published_encoders: tuple[tuple[str, int, int], ...] = ()
+
+    def published_factor(self, name: str) -> int:
+        """The `published_vae_factor` of a hub id, for a family whose releases differ in it."""
+        return self.published_vae_factor
+
+    def published_parts(self, name: str) -> tuple[tuple[str, int, int], ...]:
+        """The `published_encoders` of a hub id, likewise."""
+        return self.published_encoders
 
     def same_encoders(self, a: Link, b: Link) -> bool:
         """Whether two releases are known to share their encoders, whatever their files' hashes."""

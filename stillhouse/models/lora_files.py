@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from ..base import hub
 from ..base.errors import UserError
+from ..base.expert_files import Expert, by_expert
 from ..base.extras import need
 from ..base.layout import CARD
 from .diffusers_family import DiffusersFamily
@@ -79,6 +80,8 @@ def read_lora(path: Path, family: ModelFamily, config: Mapping[str, Any]) -> Lor
     """Read a LoRA for the network that `config` describes. All of its tensors must find a layer."""
     if not (isinstance(family, DiffusersFamily) and family.loads_lora):
         raise UserError(f"A {family.name} model takes no LoRA file: diffusers loads none for it.")
+    if experts := family.experts(config):
+        return _for_experts(path, family, experts)
     stored = read_loose_weights(path)
     _check_kind(path, stored)
     pipeline, network = getattr(need("diffusers"), family.pipeline_class), family.empty(config)
@@ -100,6 +103,17 @@ def read_lora(path: Path, family: ModelFamily, config: Mapping[str, Any]) -> Lor
         elif not text:
             raise ValueError("it holds no adapter for this model.")
         return LoraFile(path, _layers(network, len(own)), pipeline, text, settings)
+
+
+def _for_experts(
+    path: Path, family: ModelFamily, experts: Mapping[Expert, Mapping[str, Any]]
+) -> LoraFile:
+    """Read an expert's LoRA, and any for the other expert beside it, as one."""
+    own = {e: read_lora(file, family, experts[e]) for e, file in by_expert(path).items()}
+    layers = {
+        f"{e}.{name}": layer for e, file in own.items() for name, layer in file.layers.items()
+    }
+    return replace(next(iter(own.values())), path=path, layers=layers)
 
 
 def _check_kind(path: Path, stored: Mapping[str, Tensor]) -> None:

@@ -73,6 +73,11 @@ def completed(weights: Weights, zeros: Mapping[str, tuple[int, ...]]) -> Weights
     yield from ((name, torch.zeros(shape)) for name, shape in lacking.items())
 
 
+def under(prefix: str, weights: Weights) -> Weights:
+    """The tensors whose names begin with `prefix`, without it."""
+    return ((name.removeprefix(prefix), t) for name, t in weights if name.startswith(prefix))
+
+
 def materialise(module: nn.Module, device: torch.device, on_host: Sequence[Tensor] = ()) -> None:
     """Give memory to the tensors that have none, and move the rest. `on_host` get the host's."""
     hosted = set(on_host)

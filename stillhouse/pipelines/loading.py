@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
+from ..base import hub
 from ..base.devices import pick_device
 from ..base.errors import UserError, unknown
 from ..cards.card import ModelCard
@@ -67,7 +68,7 @@ def load(
     if task != "denoiser" or len(models) > 1:
         return load_audio(models, target, _DTYPES[dtype_name])
     path = None if lora is None else lora_path(lora)
-    if path and saved.card.lora and path.samefile(saved.weights):
+    if path and saved.card.lora and any(map(path.samefile, hub.shards_of(saved.weights))):
         raise UserError(f"{path} is this model's own LoRA, which would apply twice. Leave it out.")
     warn_of_stray_loras(saved, "To apply one, give it as --lora FILE, or lora=FILE.", path)
     saved = saved if transformer is None else with_transformer(saved, transformer)

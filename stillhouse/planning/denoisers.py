@@ -79,7 +79,8 @@ def _shape_for(cfg: DenoiserRun, lead: SavedModel) -> tuple[int, ...]:
         return model.shape[0], *(wish.latent_size or model.shape[1:])
     *shape, rows, columns = model.shape
     encoders = lead.encoders
-    published = lead.card.family.published_vae_factor if released_card(lead.card.name) else 1
+    name = lead.card.name
+    published = lead.card.family.published_factor(name) if released_card(name) else 1
     factor = encoders.factor if encoders else published
     height, width = wish.height or rows * factor, wish.width or columns * factor
     for name, side in (("dataset.height", height), ("dataset.width", width)):

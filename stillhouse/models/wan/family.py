@@ -1,10 +1,10 @@
-"""The family `wan`: Wan 2.1 for text-to-video, fresh or released, and dense, sparse or causal."""
+"""The family `wan`: Wan 2.1 and 2.2, from text or a picture, with one transformer or two."""
 
 import functools
 import html
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +13,29 @@ import torch
 from ...base import hub, reading
 from ...base.condition import Condition
 from ...base.errors import UserError
+from ...base.expert_files import PARTS, Expert
 from ...base.extras import need
 from ...base.links import PRETRAINED, Link
-from ...base.schema import plain
+from ...base.schema import Fraction, parse, plain
 from ..causal import Causality
 from ..diffusers_family import DiffusersFamily, StockSampling
+from ..experts import TwoExperts
 from ..family import DataSpec, Release, register_family
 from ..transformer_config import TransformerConfig, tilings
 from . import stock
 from .autoencoder import WanAutoencoder
+from .releases import TI2V_FPS, TI2V_SIZE, Published, published_as
+from .toys import TOYS
 
 logger = logging.getLogger(__name__)
 
-_RELEASES = f"{PRETRAINED}Wan-AI/Wan2.1-T2V-"  # whose sizes share a VAE and a text encoder
-_RELEASED_DATA = DataSpec((16, 21, 60, 104), text_width=4096)
+_TEXT_WIDTH, _TEXT_PARAMETERS = 4096, 5_680_910_336  # of the releases' UMT5
+_OF_EXPERTS = ("boundary", "network_2")  # the keys of a config that make it one of two experts
+
+
+@dataclass(frozen=True)
+class _Experts:
+    boundary: Fraction
 
 
 @register_family("wan")
@@ -36,7 +45,23 @@ class WanFamily(DiffusersFamily):
     Config, Autoencoder = TransformerConfig, WanAutoencoder
     sample_axes = 4
     fixes_prompts = True
-    published_encoders = (("text_encoder", 5_680_910_336, 4), ("vae", 126_892_531, 4))
+    optional_parts = ("transformer_2",)
+
+    def build(self, config: Mapping[str, Any]) -> Any:
+        if not (experts := self.experts(config)):
+            return super().build(config)
+        boundary = parse(_Experts, {"boundary": config["boundary"]}, "model_config.").boundary
+        return TwoExperts(self.build(experts["high"]), self.build(experts["low"]), boundary)
+
+    def experts(self, config: Mapping[str, Any]) -> dict[Expert, dict[str, Any]]:
+        """`network` is the high-noise expert's, and `network_2` the other's if it differs."""
+        if "boundary" not in config:
+            return {}
+        high = {key: value for key, value in config.items() if key not in _OF_EXPERTS}
+        return {"high": high, "low": high | {"network": config.get("network_2", high["network"])}}
+
+    def tensor_name(self, stored: str) -> str | None:
+        return None if ".norm_added_q." in stored else stored  # which Wan 2.1 I2V never uses
 
     def configure(self, model: TransformerConfig, data: DataSpec) -> dict[str, Any]:
         (channels, *size), patch = data.shape, model.patch_for(data.shape)
@@ -70,6 +95,13 @@ class WanFamily(DiffusersFamily):
         }
 
     def with_causality(self, config: dict[str, Any], causal: Causality | None) -> dict[str, Any]:
+        model = self.empty(config) if causal else None
+        if model and (model.first_frame or model.boundary is not None):
+            kind = "an image-to-video model" if model.first_frame else "a model of two experts"
+            raise UserError(
+                f"Causal solvers (ode_init, self_forcing) need a Wan of text alone with one "
+                f"transformer, and this is {kind}. Distil it with solver=dmd."
+            )
         bidirectional = {key: value for key, value in config.items() if key != "causal"}
         return bidirectional | ({"causal": plain(causal)} if causal else {})
 
@@ -82,27 +114,54 @@ class WanFamily(DiffusersFamily):
         return config | {"network": network | {"in_channels": channels}}
 
     def read_release(self, name: str, folder: Path) -> Release:
-        release = super().read_release(name, folder)
-        if reading.read_json(folder / "vae" / "config.json").get("patch_size"):
-            raise UserError(f"{name} has the VAE of Wan 2.2, which is not supported. Wan 2.1 is.")
-        del release.config["scheduler"]
-        if boundary := reading.read_json(folder / hub.INDEX).get("boundary_ratio"):
+        index, parts = reading.read_json(folder / hub.INDEX), hub.components(folder)
+        if PARTS["high"] not in parts:
+            raise UserError(f"{name} is a low-noise expert alone, which is not a whole model.")
+        release, boundary = super().read_release(name, folder), index.get("boundary_ratio")
+        del (config := release.config)["scheduler"]
+        if index.get("expand_timesteps"):
+            config |= {"expand_timesteps": True, "size": list(TI2V_SIZE)}
+            release = replace(release, fps=TI2V_FPS)
+        if PARTS["low"] in parts and boundary:
+            second = reading.read_json(folder / PARTS["low"] / "config.json")
+            config["boundary"] = boundary
+            config["network_2"] = {k: v for k, v in second.items() if not k.startswith("_")}
+            return replace(release, weights=folder / hub.INDEX)
+        if PARTS["low"] in parts:
+            logger.warning("%s has no boundary_ratio, so its transformer_2 goes unused.", name)
+        elif boundary:
             _warn_of_lone_expert(name, boundary)
             return replace(release, sampler=release.sampler | {"boundary": boundary})
         return release
+
+    def has_denoiser(self, components: Mapping[str, str]) -> bool:
+        return self.denoiser_class in map(components.get, PARTS.values())
 
     def euler_sampler(self, scheduler: Mapping[str, Any]) -> dict[str, Any]:
         shift = float(scheduler.get("flow_shift") or scheduler.get("shift") or 1)
         return self.sampler | {"shift": shift}
 
     def toys(self) -> dict[str, Callable[[], Any]]:
-        return {"toy-wan": stock.toy_pipeline}
+        return TOYS
 
     def published(self, name: str, model: Any) -> tuple[dict[str, Any], dict[str, Any]] | None:
-        return (self.configure(model, _RELEASED_DATA), self.sampler) if model else None
+        if not model:
+            return None
+        kind = published_as(name) or Published()
+        config = self.configure(model, DataSpec(kind.shape, text_width=_TEXT_WIDTH))
+        return config | kind.config | {"network": config["network"] | kind.network}, self.sampler
+
+    def published_factor(self, name: str) -> int:
+        return (published_as(name) or Published()).vae_factor
+
+    def published_parts(self, name: str) -> tuple[tuple[str, int, int], ...]:
+        vae = (published_as(name) or Published()).vae_parameters
+        return ("text_encoder", _TEXT_PARAMETERS, 4), ("vae", vae, 4)
 
     def same_encoders(self, a: Link, b: Link) -> bool:
-        return a.reference.startswith(_RELEASES) and b.reference.startswith(_RELEASES)
+        """All releases share a text encoder, and all but TI2V a VAE."""
+        first, second = (published_as(link.reference.removeprefix(PRETRAINED)) for link in (a, b))
+        return bool(first and second and first.vae_parameters == second.vae_parameters)
 
     def encode_prompt(self, parts: dict[str, Any], prompt: str, device: torch.device) -> Condition:
         """Encode a prompt at its own length, since the network pads it with zeros itself.
@@ -120,7 +179,12 @@ class WanFamily(DiffusersFamily):
         return stock.scheduler_for(sampling)[0]
 
     def stock_call(self, model: Any, sampling: StockSampling) -> tuple[list[str], list[str]]:
-        return stock.call_for(sampling, model.text_length)
+        return stock.call_for(sampling, model)
+
+    def stock_index(
+        self, model: Any, sampling: StockSampling, source: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        return stock.index_for(sampling, model, source)
 
 
 @functools.cache

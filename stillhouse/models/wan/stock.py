@@ -1,43 +1,22 @@
-"""diffusers' WanPipeline: a tiny one, and the scheduler and call that sample as a card does.
+"""diffusers' Wan pipelines: the index, the scheduler and the call that sample as a card does.
 
-That pipeline takes a count of steps, and no list. But a scheduler's shift and terminal stretch
+Those pipelines take a count of steps, and no list. But a scheduler's shift and terminal stretch
 bend an even grid in the same way as our shift does, so the two can be set to give our levels.
 """
 
-import string
+from collections.abc import Mapping
 from typing import Any
 
+import torch
+
 from ...base.extras import need
+from ..base import Denoiser
 from ..diffusers_family import StockSampling
 
 TEXT_LENGTH = 512  # the tokens that the releases read
 _SHIFTS = (0.01, 30.0)  # within these, a larger one bends the scheduler's grid more
 _TOLERANCE = 1e-5
-
-
-def toy_pipeline() -> Any:
-    diffusers, transformers = need("diffusers"), need("transformers")
-    pieces = ["<pad>", "</s>", "<unk>", "▁", *string.ascii_letters, *string.digits, *",.!?"]
-    tokenizer = transformers.T5Tokenizer(vocab=[(piece, -1.0) for piece in pieces], extra_ids=0)
-    sizes = {"d_model": 32, "d_kv": 8, "d_ff": 32, "num_layers": 1, "num_heads": 2}
-    return diffusers.WanPipeline(
-        tokenizer=tokenizer,
-        text_encoder=transformers.UMT5EncoderModel(
-            transformers.UMT5Config(vocab_size=len(tokenizer), **sizes)
-        ),
-        vae=diffusers.AutoencoderKLWan(base_dim=3, dim_mult=[1, 1, 1, 1], num_res_blocks=1),
-        transformer=diffusers.WanTransformer3DModel(
-            num_layers=2,
-            num_attention_heads=2,
-            attention_head_dim=12,
-            text_dim=32,
-            freq_dim=32,
-            ffn_dim=32,
-        ),
-        scheduler=diffusers.UniPCMultistepScheduler(
-            prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=3.0
-        ),
-    )
+_FROM_TEXT, _FROM_IMAGE = "WanPipeline", "WanImageToVideoPipeline"
 
 
 def scheduler_for(sampling: StockSampling) -> tuple[Any, bool]:
@@ -61,21 +40,65 @@ def scheduler_for(sampling: StockSampling) -> tuple[Any, bool]:
     return kind(stochastic_sampling=stochastic), False
 
 
-def call_for(sampling: StockSampling, text_length: int) -> tuple[list[str], list[str]]:
+def index_for(
+    sampling: StockSampling, model: Denoiser, source: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The `model_index.json` for a model, whichever kind of pipeline its encoders come from."""
+    way, index = model.first_frame, dict(source)
+    either = bool(way and not way.as_channels)
+    from_image = index.get("_class_name") == _FROM_IMAGE if either else bool(way)
+    for name in ("image_encoder", "image_processor"):
+        if not (way and way.embed_width):
+            index.pop(name, None)
+        if from_image:
+            index.setdefault(name, [None, None])
+    return index | {
+        "_class_name": _FROM_IMAGE if from_image else _FROM_TEXT,
+        "transformer_2": [None, None],
+        "boundary_ratio": boundary_for(sampling, model),
+        "expand_timesteps": either,
+    }
+
+
+def boundary_for(sampling: StockSampling, model: Denoiser) -> float | None:
+    """The model's boundary, moved a little off any level that a scheduler may round across it."""
+    if (boundary := model.boundary) is None:
+        return None
+    for level in torch.tensor(sampling.levels):
+        if abs(level - boundary) < 2 * _TOLERANCE:
+            return boundary + 4 * _TOLERANCE * (-1 if level >= boundary else 1)
+    return boundary
+
+
+def call_for(sampling: StockSampling, model: Denoiser) -> tuple[list[str], list[str]]:
     """The lines before the pipeline's call, and its arguments."""
-    before = []
+    before, way, guidance = [], model.first_frame, sampling.guidance
+    if way and not way.as_channels:
+        before += [
+            f"from diffusers import {_FROM_TEXT}  # or {_FROM_IMAGE}, which takes image=",
+            f"pipe = {_FROM_TEXT}.from_pipe(pipe, dtype=dtype)",
+        ]
+    if (boundary := boundary_for(sampling, model)) != model.boundary:
+        before.append(f"pipe.register_to_config(boundary_ratio={boundary})  # a step lies on it")
+    if guidance == 1 and sampling.guidance_2 is not None:
+        guidance += 1e-6  # at 1, the pipeline would guide neither expert
     if sampling.scheduler is None and not scheduler_for(sampling)[1]:
-        before = [
+        before += [
             "set_timesteps = pipe.scheduler.set_timesteps  # this pipeline takes no list",
             "pipe.scheduler.set_timesteps = lambda _, device: set_timesteps(",
             f"    sigmas={[round(level, 8) for level in sampling.levels]}, device=device",
             ")",
         ]
     names = ("num_frames", "height", "width", "num_inference_steps", "guidance_scale")
-    values = (*sampling.size, sampling.steps, sampling.guidance)
+    values = (*sampling.size, sampling.steps, guidance)
     call = ['["a red apple"]', *(f"{n}={v}" for n, v in zip(names, values, strict=True))]
-    if sampling.negative_prompt and sampling.guidance != 1:
+    if sampling.guidance_2 is not None:
+        call.append(f"guidance_scale_2={sampling.guidance_2}")
+    if way and way.as_channels:
+        before.append("from diffusers.utils import load_image")
+        call.insert(0, 'load_image("first_frame.png")')
+    if sampling.negative_prompt and guidance != 1:
         call.append(f"negative_prompt=[{sampling.negative_prompt!r}]")
-    if text_length != TEXT_LENGTH:
-        call.append(f"max_sequence_length={text_length}")
+    if model.text_length != TEXT_LENGTH:
+        call.append(f"max_sequence_length={model.text_length}")
     return before, call

@@ -1,0 +1,8 @@
+# @package model
+family: wan
+patch: 2
+width: 5120
+depth: 40
+heads: 40
+ffn: 13824
+pretrained: Wan-AI/Wan2.2-T2V-A14B-Diffusers
