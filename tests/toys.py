@@ -125,11 +125,18 @@ def write_pictures(folder, count=12, side=20):
     return folder
 
 
+def picture(height=20, width=28, seed=0):
+    levels = torch.randint(256, (height, width, 3), generator=torch.Generator().manual_seed(seed))
+    return Image.fromarray(levels.byte().numpy())
+
+
 def exported_samples(reference, out):
     """Export a model, and run its README: the stock pipeline's sample in [-1, 1], and ours."""
     export(resolve(reference), out)
     stock, own = re.findall(r"```python\n(.*?)```", (out / "README.md").read_text(), re.DOTALL)
     stock = stock.replace("generator=", 'output_type="np", generator=').split("\nimages[0]")[0]
+    if "first_frame.png" in stock:
+        picture().save(out / "first_frame.png")
     with contextlib.chdir(out):
         exec(stock, theirs := {})
         exec(own, ours := {})

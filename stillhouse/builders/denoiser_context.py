@@ -277,8 +277,9 @@ class DenoiserContext(BuildContext[DenoiserRun]):
             given = next((card.build_sampler().guidance for card in cards), 1.0)
         elif given != 1 and self.space.takes == "nothing":
             raise UserError(f"{key}={given} needs a condition, and this model takes none.")
-        guided = next((self.named[role].empty() for role in roles if role in self.named), None)
-        given = with_second_scale(given, second, guided or self.binding.model, f"{key}_2")
+        if second is not None:
+            models = (self.named[role].empty() for role in roles if role in self.named)
+            given = with_second_scale(given, second, next(models, self.binding.model), f"{key}_2")
         if "teacher" in roles and (teacher := self.named.get("teacher")):
             warn_if_unguidable(teacher.card, f"teacher={teacher.reference}", key, given)
         self.prompts.guides |= given != 1

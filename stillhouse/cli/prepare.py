@@ -104,6 +104,7 @@ def write_videos(
                 options.negative_prompt,
                 part,
                 progress,
+                first_frame=model.first_frame if encode else None,
             )
     what = "clips of {} frames of {}x{}".format(*shape) + f" at {fps:g} fps"
     print(

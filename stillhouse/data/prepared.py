@@ -149,14 +149,16 @@ class PreparedShards(Dataset):
             with open_shard(path) as shard:
                 xs.append(self._sample(shard, row).clone())
                 choice, caption = _metadata(shard).choice(row, key)
-                conds.append(
-                    read_condition(shard, text_key(row, choice)) if self.latent else caption
-                )
+                conds.append(self._condition(shard, row, choice) if self.latent else caption)
         if self.latent:
             return Rows(torch.stack(xs).float(), Condition.cat(conds))
         return Rows(
             torch.stack(xs) * (2 / 255) - 1, conds if self.captioned else self._labels(conds)
         )
+
+    def _condition(self, shard: Any, row: int, choice: int) -> Condition:
+        """A row's encoded condition, with one of its captions."""
+        return read_condition(shard, text_key(row, choice))
 
     def _labels(self, names: list[str]) -> Tensor:
         return torch.tensor([self.classes.index(name) if self.classes else 0 for name in names])

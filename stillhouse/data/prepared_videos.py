@@ -4,6 +4,7 @@ Each shard stands for a fixed stretch of the source, so that separate jobs can w
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,9 +12,11 @@ import torch
 from torch import Tensor
 
 from ..base.condition import Condition
+from ..base.first_frame import EMBEDS, LATENTS
 from ..base.links import Link
 from ..base.schema import Count, Positive
 from .prepared import PreparedShards, read_index
+from .shards import open_shard
 
 FORMAT_VERSION = 2
 
@@ -34,6 +37,11 @@ class VideoIndex:
     ] = ()  # splits, in prepared folders of those names
 
 
+def first_frame_key(row: int, name: str) -> str:
+    """The name in a shard of a tensor of a clip's encoded first frame."""
+    return f"first.{row}/{name}"
+
+
 class PreparedVideos(PreparedShards):
     """Prepared videos. A shard holds `clip.ROW`, as latents or pixels, and any `text.ROW`."""
 
@@ -52,3 +60,22 @@ class PreparedVideos(PreparedShards):
             return torch.empty(0)
         clip: Tensor = shard.get_tensor(f"clip.{row}")[:, : self._frames]
         return clip
+
+    def _condition(self, shard: Any, row: int, choice: int) -> Condition:
+        first = {name: shard.get_tensor(first_frame_key(row, name)) for name in self._first_frames}
+        if LATENTS in first:
+            first[LATENTS] = first[LATENTS][:, : self._frames]
+        tensors = {name: tensor[None].clone() for name, tensor in first.items()}
+        return super()._condition(shard, row, choice).replace(**tensors)
+
+    @cached_property
+    def _first_frames(self) -> list[str]:
+        """The tensors of a first frame that all shards have. Another model may have added some."""
+        names = [LATENTS, EMBEDS]
+        for path in self.paths:
+            with open_shard(path) as shard:
+                if keys := set(shard.keys()):
+                    names = [name for name in names if first_frame_key(0, name) in keys]
+            if not names:
+                break
+        return names

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..base.errors import UserError
 from ..base.extras import need
+from ..base.first_frame import FirstFrame
 from ..data.prepared_videos import VideoIndex
 from ..data.prompts import SUFFIXES as PROMPT_LISTS
 from ..data.prompts import read_captions
@@ -17,6 +18,7 @@ from ..data.sources.media import VIDEOS, Choices, MediaFile
 from ..data.sources.search import Found, NoMedia, find_media
 from ..data.video_files import Clip, read_clip
 from ..models.encoders import Encoders
+from .first_frames import with_first_frames
 from .folder import claim
 from .shards import OWN, Pixels, Prepared, Progress, ShardWriter, report_cropping
 
@@ -53,6 +55,7 @@ def prepare_videos(
     negative_prompt: str | None = None,
     part: tuple[int, int] = (0, 1),
     progress: Progress = lambda done, total: None,
+    first_frame: FirstFrame | None = None,
 ) -> Prepared:
     """Prepare clips of `size`: frames, height, width. `part` is this job's number, of so many."""
     items, prompts_only = found or find_videos(source, out, Choices())
@@ -76,6 +79,8 @@ def prepare_videos(
         return clip.pixels
 
     each, pack = SHARD_PROMPTS if prompts_only else SHARD_CLIPS, functools.partial(_clips, encoders)
+    if encoders and first_frame and first_frame.as_channels:  # or the clip's latents hold it
+        pack = functools.partial(with_first_frames, pack, first_frame, encoders)
     reader = None if prompts_only else read
     writer = ShardWriter(source, out, items, reader, pack, encoders, each, part, progress)
     if not (done := writer.write(index, earlier)).kept and part[1] == 1:

@@ -85,6 +85,8 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
                 block.add_module(GATE, nn.Linear(self.width, self.width))
         if self.sparsity is not None:
             self.lora_targets += (GATE,)
+        if c.added_kv_proj_dim:
+            self.lora_targets += ("add_k_proj", "add_v_proj")
 
     def repeated_blocks(self) -> Sequence[nn.Module]:
         return list(self.blocks)
