@@ -50,7 +50,6 @@ def arguments(solver, model, data, *more):
         *(
             "score.held_out=false",
             "dataset.generate.num_samples=1",
-            ,
             *more,
         ),
     ]
