@@ -14,6 +14,12 @@ RECIPES = [
     ),
     *("recipe=dmd_wan_14b_teacher", "recipe=self_forcing_wan_14b_teacher"),
     *("recipe=dmd_wan_14b", "recipe=dmd_wan_lora"),
+    *("recipe=flow_wan_14b_720p", "recipe=dmd_wan_14b_720p"),
+    *(
+        f"solver={solver} model={model}"
+        for model in ("wan21_i2v/14b", "wan22_ti2v/5b", "wan22_t2v/a14b", "wan22_i2v/a14b")
+        for solver in ("flow", "dmd")
+    ),
     *("recipe=flow_qwen_image", "recipe=dmd_qwen_image"),
     *("solver=musicgen model=lm/small", "solver=audiogen model=lm/medium"),
     *(

@@ -83,6 +83,7 @@ def test_those_of_models_of_codes_too(codec, text_encoder):
 
 PARAMETERS = {"wan/1.3b": "1.4B", "wan/14b": "14.3B", "qwen_image": "20.4B", "lm/large": "3.3B"}
 PARAMETERS |= {"lm/medium": "1.8B", "lm/small": "420.4M", "qwen3": "612.8M", "24khz": "14.7M"}
+PARAMETERS |= {"wan21_i2v": "16.4B", "wan22_ti2v": "5.0B", "a14b": "28.6B"}
 
 
 @pytest.mark.parametrize("overrides", RECIPES)

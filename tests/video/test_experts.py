@@ -76,6 +76,7 @@ def test_separate_runs_train_one_expert_each_and_end_in_a_whole_model(a14b, enco
     assert "guidance_scale_2=3" in (tmp_path / "out/README.md").read_text()
 
 
+@pytest.mark.slow
 def test_what_does_not_suit_two_experts_is_refused(a14b, encoded, wan, prepared):
     data = encoded("wan22-t2v")
     causal = ["solver=ode_init", f"teacher={a14b}", "dset=videos", f"datasource.train={data}"]

@@ -105,6 +105,7 @@ def test_a_wrong_or_missing_picture_is_refused(release, wan, tmp_path):
         our_videos(wan, image=picture())
 
 
+@pytest.mark.slow
 def test_the_command_takes_one_picture_or_one_each(release, tmp_path):
     def sample(output, *images):
         argv = ["sample", release("wan22-i2v"), "-o", output, "--steps=2", "--frames=5", "--seed=0"]
@@ -139,6 +140,7 @@ def test_prepared_clips_hold_the_stock_condition_of_their_first_frame(release, e
     assert_close(cond[EMBEDS], embeds)
 
 
+@pytest.mark.slow
 def test_runs_that_cannot_have_first_frames_are_refused(release, encoded, wan, tmp_path):
     (prompts := tmp_path / "prompts.txt").write_text("a cat\na dog\n")
     model, data = release("wan22-i2v"), encoded("wan22-i2v")

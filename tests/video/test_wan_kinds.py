@@ -12,7 +12,7 @@ from stillhouse.cards.references import resolve
 from stillhouse.exporting.folder import export
 
 RUNS = {"full": ["flow"], "lora": ["flow", "lora.rank=2"], "dmd": ["dmd"]}
-QUICK = {("wan21-i2v", "lora"), ("wan22-ti2v", "full"), ("wan22-i2v", "dmd")}
+QUICK = {("wan21-i2v", "lora")}
 
 
 def resumed(whole, argv, run):
@@ -58,6 +58,14 @@ def test_two_sharded_ranks_train_as_one_process(release, encoded, finished, trai
     assert_close_losses(sharded, finished(*argv), rtol=1e-3)
     whole = sharded.rename(sharded.with_name("whole"))
     assert_same_run(resumed(whole, argv, lambda *a: train_on(2, *a, "fsdp.use=true")), whole)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_two_ranks_that_share_each_clip_train_as_one(release, encoded, finished, train_on, kind):
+    argv = arguments("dmd", release(kind), encoded(kind))
+    shared = train_on(2, *argv, "parallel.sequence=2", "fsdp.use=true")
+    assert_close_losses(shared, finished(*argv), rtol=1e-3)
 
 
 @pytest.mark.slow

@@ -6,3 +6,4 @@ defaults:
   - override /model: wan21_i2v/14b
 
 text_encoder_dtype: bfloat16
+offload: {activations: true}

@@ -6,7 +6,7 @@ The parameters are those of diffusers' class. Sparse attention adds a gate to ea
 import functools
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -22,10 +22,11 @@ from ...base.first_frame import EMBEDS, LATENTS
 from ...base.rng import send
 from ...base.schema import Count, Decay
 from ..adapted import arguments
-from ..base import Denoiser
+from ..base import Denoiser, is_read
 from ..causal import KV, Causality, KVCache, TextCache
 from ..dit.network import modulated_norm
 from ..flex import span_mask, trains_by_flex
+from ..sequence import SequenceParallel
 from .block import Block, Pattern, rope_parts, rope_table
 from .first_frame import clean_first, first_frame_of, velocity_to, with_channels, with_first
 
@@ -54,7 +55,7 @@ class WanConfig:
             )
 
 
-class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
+class Wan(SequenceParallel, Denoiser, WanTransformer3DModel):  # type: ignore[misc]
     config: Any
     blocks: nn.ModuleList
     condition_embedder: Any
@@ -77,6 +78,7 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
         self.patch = self.size_multiple = c.patch_size[1]
         self.width, self.depth = c.num_attention_heads * c.attention_head_dim, c.num_layers
         self.feature_width, self.feature_count = self.width, self.depth
+        self.heads = c.num_attention_heads
         self.text_width, self.text_length = c.text_dim, settings.text_length
         self.causal, self.sparsity = settings.causal, settings.sparsity
         for block in self.blocks:
@@ -152,7 +154,8 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
             known = velocity_to(cond[LATENTS], x, sigma)
             x, sigma = with_first(x, cond[LATENTS]), clean_first(sigma, frames)
         x = rearrange(x.to(dtype), "b c f (h p) (w q) -> b f (h w) (c p q)", p=p, q=p)
-        x = F.linear(x, patches.weight.flatten(1), patches.bias).float()
+        group, tokens = self.sequence, x.shape[2]
+        x = F.linear(group.split(x), patches.weight.flatten(1), patches.bias).float()
         waves = embedder.timesteps_proj(1000 * sigma.float().flatten())
         time = embedder.time_embedder(waves.to(dtype)).view(len(x), -1, 1, self.width)
         times = embedder.time_proj(F.silu(time)).view(len(x), -1, 6, self.width).float()
@@ -162,6 +165,7 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
             (frames, height // p, width // p),
         )
         pattern, past = self._pattern(grid, video, sparsity, x.device)
+        pattern = replace(pattern, group=group)
         texts: Sequence[Tensor | KV | None] | None = cache.text if cache else None
         image = embedder.image_embedder(cond[EMBEDS].to(dtype)) if self.config.image_dim else None
         if texts is None or torch.is_grad_enabled():
@@ -176,7 +180,8 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
             x, pairs = block(x, times, text, pattern, seen, image)
             kept.append(pairs if commit else pairs[-1:] if cache else ())
             if features is not None:
-                features.append(x.flatten(1, 2))
+                read = is_read(features, i)
+                features.append((group.gather(x, tokens) if read else x[:, :0]).flatten(1, 2))
         if video and commit and self.causal:
             video.commit([pairs[0] for pairs in kept], frames, self.causal)
         if not predict:
@@ -186,8 +191,9 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
 
         shift, scale = (self.scale_shift_table + time.float()).chunk(2, dim=2)
         out: Tensor = self.proj_out(modulated_norm(x, shift, scale, self.config.eps).to(dtype))
+        out = group.gather(out.float(), tokens)
         out = rearrange(out, "b f (h w) (p q c) -> b c f (h p) (w q)", h=height // p, p=p, q=p)
-        return out.float() if known is None else with_first(out.float(), known)
+        return out if known is None else with_first(out, known)
 
     def _replaces_first(self, cond: Condition) -> bool:
         return bool(self.first_frame and not self.first_frame.as_channels and LATENTS in cond)
