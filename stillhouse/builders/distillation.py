@@ -38,6 +38,7 @@ def teacher_cache(
         return None
     key = [*identity(teacher), sampler, data.fingerprint(), cfg.score, cfg.autocast]
     key += filter(None, [prompts.negative_prompt, cfg.text_encoder_dtype, prompts.fixed])
+    key += ["text alone"] * (cfg.first_frame is False)
     name = hashlib.sha256(repr(key).encode()).hexdigest()[:20]
     return files.outputs_dir() / "cache" / f"teacher_v{_CACHE_VERSION}_{name}.safetensors"
 

@@ -34,6 +34,7 @@ class TwoExperts(Denoiser):
             if getattr(high, name) != getattr(low, name):
                 raise ValueError(f"its two experts differ in their {name}.")
             setattr(self, name, getattr(high, name))
+        self._keep_in_fp32_modules = getattr(high, "_keep_in_fp32_modules", None)
         if (high.feature_count, high.feature_width) == (low.feature_count, low.feature_width):
             self.feature_count, self.feature_width = high.feature_count, high.feature_width
 

@@ -160,11 +160,11 @@ def test_runs_that_cannot_have_first_frames_are_refused(release, encoded, wan, t
 
 
 @pytest.mark.slow
-def test_clips_that_were_encoded_for_text_to_video_serve_too(release, prepared, caplog):
-    argv = arguments("flow", release("wan21-i2v"), prepared, "generate.prompts=[a cat]")
+def test_clips_that_were_encoded_for_text_to_video_serve_too(release, encoded, caplog):
+    argv = arguments("flow", release("wan21-i2v"), encoded("wan22-t2v"), "generate.prompts=[a cat]")
     run = train(*argv, "generate.frames=9", "dataset.latent_frames=2")
     assert "first frames are decoded from its latents" in caplog.text
-    assert read_mp4(run / "samples/step_4/000_a_cat.mp4")[0].shape == (3, 9, 32, 48)
+    assert read_mp4(run / "samples/step_4/000_a_cat.mp4")[0].shape == (3, 9, 32, 64)
 
 
 def test_the_digits_captions_hide_the_digit_and_their_splits_share_none():
