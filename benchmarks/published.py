@@ -20,7 +20,11 @@ RECIPES = [
         for model in ("wan21_i2v/14b", "wan22_ti2v/5b", "wan22_t2v/a14b", "wan22_i2v/a14b")
         for solver in ("flow", "dmd")
     ),
-    *("recipe=flow_qwen_image", "recipe=dmd_qwen_image"),
+    *(
+        f"recipe={solver}_{family}"
+        for family in ("qwen_image", "flux", "sd3", "sdxl", "sana", "z_image")
+        for solver in ("flow", "dmd")
+    ),
     *("solver=musicgen model=lm/small", "solver=audiogen model=lm/medium"),
     *(
         f"solver=musicgen model=lm/{size} fsdp.use=true optim.optimizer=adamw optim.lr=1e-4"

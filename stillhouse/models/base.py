@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ..base import first_frame as picture
 from ..base.condition import Condition
+from ..base.schema import Guidance
 from .causal import Causality
 from .weights import Weights
 
@@ -65,6 +66,9 @@ class Denoiser(Network):
     text_length: int | None = None  # the most tokens that it reads
     other_conditions: Mapping[str, tuple[int, ...]] = {}  # that come with a text, and their shapes
     null_is_empty_prompt = False  # "no text" is the encoded empty prompt, and not zeros
+    guides_below_one = True  # towards the negative prompt; if not, such a guidance means none
+    # If set, it takes a guidance scale as the condition `guidance` [B], and this is the usual one.
+    embedded_guidance: float | None = None
     caches_text = False  # if set, `forward` takes a `TextCache` as `cache=`
     feature_count = 0  # the features that `forward` can give,
     feature_width = 0  # and their width
@@ -104,6 +108,12 @@ class Denoiser(Network):
         """
         none = cond.map(torch.zeros_like).replace(**picture.tensors_in(cond))
         return none.replace(label=none["label"] + self.num_classes) if self.num_classes else none
+
+    def guides_at(self, w: Guidance) -> bool:
+        """Whether classifier-free guidance at the scale `w` changes anything."""
+        if isinstance(w, tuple):  # with a scale for each expert
+            return any(map(self.guides_at, w))
+        return w > 1 or (w < 1 and self.guides_below_one)
 
     def guide(self, with_cond: Tensor, without: Tensor, w: float) -> Tensor:
         """Combine a conditional and an unconditional velocity, at the guidance scale `w`."""

@@ -15,7 +15,7 @@ from .base import Denoiser
 # The attributes in which both experts must agree, and which the pair then has too.
 _ALIKE = (
     *("shape", "size_multiple", "num_classes", "text_width", "text_length", "other_conditions"),
-    *("null_is_empty_prompt", "first_frame", "sparsity", "lora_targets"),
+    *("null_is_empty_prompt", "first_frame", "sparsity", "lora_targets", "guides_below_one"),
 )
 
 

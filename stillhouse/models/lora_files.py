@@ -1,7 +1,10 @@
 """LoRA files from elsewhere, read by diffusers' loaders, which know their formats and scales."""
 
 import json
+import logging
 import os
+import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -21,13 +24,15 @@ from .diffusers_family import DiffusersFamily
 from .family import ModelFamily
 from .weights import Weights, read_loose_weights
 
+logger = logging.getLogger(__name__)
+
 _METADATA = "lora_adapter_metadata"
 # Of peft's config, the keys that shape and scale an adapter. Some others name modules to import.
 _CONFIG_KEYS = (
     *("r", "lora_alpha", "rank_pattern", "alpha_pattern"),
     *("target_modules", "use_rslora", "lora_bias"),
 )
-_TEXT_ENCODER = "text_encoder"
+_DROPPED = re.compile("unsupported|not support|not handle|filter out", re.IGNORECASE)
 
 
 class Layer(NamedTuple):
@@ -44,7 +49,7 @@ class LoraFile:
     path: Path
     layers: dict[str, Layer]  # of the denoiser, by name
     pipeline: Any  # the stock class that read it
-    text: dict[str, Tensor]  # its tensors for a text encoder,
+    text: dict[str, Tensor]  # its tensors for text encoders,
     settings: dict[str, Any]  # and what the stock loader needs beside them
 
     def merged(self, weights: Weights) -> Iterator[tuple[str, Tensor]]:
@@ -58,11 +63,12 @@ class LoraFile:
             yield name, tensor
 
     def adapt_text_encoder(self, parts: Mapping[str, Any]) -> None:
-        """Add the file's adapters to the text encoder among a pipeline's `parts`."""
+        """Add the file's adapters to the text encoders among a pipeline's `parts`."""
         with _explaining(self.path):
-            load, encoder = self.pipeline.load_lora_into_text_encoder, parts[_TEXT_ENCODER]
-            load(self.text, text_encoder=encoder, **self.settings)
-            _layers(encoder.eval(), len(self.text))
+            load = self.pipeline.load_lora_into_text_encoder
+            for part, count in Counter(map(_part_of, self.text)).items():
+                load(self.text, text_encoder=parts[part], prefix=part, **self.settings)
+                _layers(parts[part].eval(), count)
 
 
 def lora_path(given: str | os.PathLike[str]) -> Path:
@@ -89,13 +95,14 @@ def read_lora(path: Path, family: ModelFamily, config: Mapping[str, Any]) -> Lor
         for name, empty in module.named_parameters(recurse=False):
             setattr(module, name, nn.Parameter(torch.zeros(()).expand(empty.shape), False))
     with _explaining(path):
-        state, *alphas, _ = pipeline.lora_state_dict(stored, return_lora_metadata=True)
+        options = family.lora_options(network) | {"return_lora_metadata": True}
+        with _warning_of_dropped_tensors(path):
+            state, *alphas, _ = pipeline.lora_state_dict(stored, **options)
         settings = {"network_alphas": next(iter(alphas), None), "metadata": _metadata(path)}
         settings |= {"adapter_name": "default", "low_cpu_mem_usage": True}
-        own = {k: v for k, v in state.items() if k.startswith(f"{family.part}.")}
-        text = {k: v for k, v in state.items() if k.startswith(f"{_TEXT_ENCODER}.")}
-        if not hasattr(pipeline, "load_lora_into_text_encoder"):
-            text = {}
+        own = {k: v for k, v in state.items() if _part_of(k) == family.part}
+        encoders = [p for p in pipeline._lora_loadable_modules if p.startswith("text_encoder")]
+        text = {k: v for k, v in state.items() if _part_of(k) in encoders}
         if other := sorted(state.keys() - own.keys() - text.keys()):
             raise ValueError(f"{family.pipeline_class} has no place for its tensor {other[0]}.")
         if own:
@@ -114,6 +121,10 @@ def _for_experts(
         f"{e}.{name}": layer for e, file in own.items() for name, layer in file.layers.items()
     }
     return replace(next(iter(own.values())), path=path, layers=layers)
+
+
+def _part_of(name: str) -> str:
+    return name.partition(".")[0]
 
 
 def _check_kind(path: Path, stored: Mapping[str, Tensor]) -> None:
@@ -154,6 +165,27 @@ def _layers(network: nn.Module, count: int) -> dict[str, Layer]:
     if count:
         raise ValueError(f"{count} of its tensors are for layers that this model lacks.")
     return layers
+
+
+@contextmanager
+def _warning_of_dropped_tensors(path: Path) -> Iterator[None]:
+    """Warn of the tensors that diffusers' converters drop, which they only mention in a log."""
+
+    def relay(record: logging.LogRecord) -> bool:
+        if _DROPPED.search(message := record.getMessage()):
+            reason = message.partition(". ")[0][:300]
+            logger.warning("diffusers leaves out a part of %s: %s.", path, reason)
+        return False
+
+    theirs = logging.getLogger("diffusers.loaders.lora_conversion_utils")
+    level = theirs.level
+    theirs.setLevel(logging.INFO)
+    theirs.addFilter(relay)
+    try:
+        yield
+    finally:
+        theirs.removeFilter(relay)
+        theirs.setLevel(level)
 
 
 @contextmanager

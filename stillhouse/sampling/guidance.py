@@ -24,10 +24,10 @@ def guided(
     negative: Negative = None,
 ) -> Tensor:
     """The guided velocity, uncond + w (cond - uncond), from one pass."""
-    if w == 1:
-        velocity: Tensor = model(x, sigma, cond)
+    both = for_guidance(model, cond, w, negative)
+    if len(both) == len(cond):
+        velocity: Tensor = model(x, sigma, both)
         return velocity
-    both = with_negative(model, cond, negative)
     with_cond, without = model.under_two_conditions(x, sigma, both).chunk(2)
     return combined(model, with_cond, without, w, sigma)
 
@@ -49,6 +49,16 @@ def with_second_scale(w: Guidance, second: float | None, model: Denoiser, key: s
         raise UserError(f"{key} is for a low-noise expert, and this model has none. Leave it out.")
     first = w[0] if isinstance(w, tuple) else w
     return w if second is None else first if first == second else (first, second)
+
+
+def for_guidance(model: Denoiser, cond: Condition, w: Guidance, negative: Negative) -> Condition:
+    """The conditions of a pass at the guidance `w`: as many rows as `cond`, or twice as many.
+
+    A model that embeds its guidance is told `w`, unless there is a `negative` to steer away from.
+    """
+    if model.embedded_guidance is not None and negative is None and not isinstance(w, tuple):
+        return cond.replace(guidance=torch.full((len(cond),), float(w), device=cond["text"].device))
+    return with_negative(model, cond, negative) if model.guides_at(w) else cond
 
 
 def with_negative(model: Denoiser, cond: Condition, negative: Negative) -> Condition:

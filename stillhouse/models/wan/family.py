@@ -45,7 +45,7 @@ class WanFamily(DiffusersFamily):
     Config, Autoencoder = TransformerConfig, WanAutoencoder
     sample_axes = 4
     fixes_prompts = True
-    optional_parts = ("transformer_2",)
+    further_denoisers = (PARTS["low"],)
 
     def build(self, config: Mapping[str, Any]) -> Any:
         if not (experts := self.experts(config)):
