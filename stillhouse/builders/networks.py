@@ -17,7 +17,7 @@ from ..engine import transforms
 from ..engine.sharding import Meshes, shard
 from ..models.base import Denoiser, Network
 from ..models.critic import Critic
-from ..models.experts import run_experts_together
+from ..models.experts import TwoExperts, run_experts_together
 from ..models.family import FAMILIES
 from ..models.lora import Lora, base_parameters, initial_adapters
 from ..models.sequence import SequenceGroup, share_samples
@@ -134,7 +134,7 @@ class NetworkBuilder(Generic[N]):
             meshes = (t.device_mesh for t in shared.values() if isinstance(t, DTensor))
             mesh = next(meshes, None) or self.meshes.for_network(root)
             logger.info("The %s is sharded over %d ranks.", role or "frozen model", mesh.shape[-1])
-            shard(root, blocks, mesh, rounded, on_host)
+            shard(root, blocks, mesh, rounded, on_host, isinstance(model, TwoExperts))
             run_experts_together(model, self.maximum)
 
         for name in shared.keys() & homes.keys():

@@ -126,10 +126,17 @@ class VideoEvaluator(ImageEvaluator):
             needs_one = self.space.first_frame and self.space.first_frame.as_channels
             return self._prompted, self._started(self._prompted, conds) if needs_one else conds
         first = list(range(min(self.shown.count, len(examples))))
-        cond = self.conditions(examples, first)
-        shots = [Shot(caption, self._usual_shape) for caption in examples.captions(first)]
-        conds = [cond[row : row + 1] for row in first]
-        longer = self.space.first_frame and self._usual_shape != self.space.shape
+        if self.space.buckets:
+            shapes = [self.space.shape_of(examples, index) for index in first]
+            if self.shown.frames:
+                shapes = [(*self._usual_shape[:2], *shape[2:]) for shape in shapes]
+            shots = list(map(Shot, examples.captions(first), shapes))
+            conds = [self.conditions(examples, [index]) for index in first]
+        else:
+            cond = self.conditions(examples, first)
+            shots = [Shot(caption, self._usual_shape) for caption in examples.captions(first)]
+            conds = [cond[row : row + 1] for row in first]
+        longer = self.space.first_frame and self.shown.frames
         return shots, self._started(shots, conds) if longer else conds
 
     def _started(self, shots: list[Shot], conds: list[Condition]) -> list[Condition]:

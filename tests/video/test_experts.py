@@ -4,10 +4,12 @@ import shutil
 
 import pytest
 import torch
+import torch.distributed as dist
 from peft import LoraConfig, get_peft_model_state_dict
 from safetensors.torch import save_file
 from scipy.stats import ks_2samp
 from support import train, weights
+from torch.distributed.device_mesh import init_device_mesh
 from toys import exported_samples
 from wans import arguments, assert_close, assert_differ, our_videos, stock_pipeline, stock_videos
 
@@ -17,6 +19,7 @@ from stillhouse.base.errors import UserError
 from stillhouse.base.expert_files import by_expert
 from stillhouse.base.rng import Rng
 from stillhouse.cards.references import resolve
+from stillhouse.engine.sharding import shard
 from stillhouse.exporting.folder import export_adapter
 from stillhouse.sampling.path import FlowPath
 
@@ -65,6 +68,22 @@ def test_levels_keep_their_distribution_and_all_ranks_draw_one_side(times):
     high = torch.stack(steps) >= 0.875
     assert (high == high[:, :1]).all()
     assert abs(high.float().mean() - (whole >= 0.875).float().mean()) < 0.06
+
+
+@pytest.mark.slow
+def test_a_resting_expert_gets_no_sharded_gradients(a14b, tmp_path):
+    model, x = stillhouse.load(a14b).model.requires_grad_(True), torch.randn(1, 16, 1, 2, 2)
+    dist.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        shard(model, model.repeated_blocks(), init_device_mesh("cpu", (1,)), may_rest=True)
+        for sigma, working, resting in [(0.9, model.high, model.low), (0.1, model.low, model.high)]:
+            model.zero_grad()
+            cond = Condition.of_text(torch.randn(1, 4, 32))
+            model(x, torch.tensor([sigma]), cond).sum().backward()
+            assert all(p.grad is not None for p in working.blocks.parameters())
+            assert all(p.grad is None for p in resting.blocks.parameters())
+    finally:
+        dist.destroy_process_group()
 
 
 def test_separate_runs_train_one_expert_each_and_end_in_a_whole_model(a14b, encoded, tmp_path):

@@ -167,6 +167,20 @@ def test_clips_that_were_encoded_for_text_to_video_serve_too(release, encoded, c
     assert read_mp4(run / "samples/step_4/000_a_cat.mp4")[0].shape == (3, 9, 32, 64)
 
 
+@pytest.mark.slow
+def test_clips_in_buckets_keep_their_own_first_frames(release, clips, tmp_path):
+    model, out = release("wan21-i2v"), tmp_path / "prepared"
+    argv = ["prepare", "videos", clips, out, "--encode", model, "--buckets", "--size=48"]
+    app(list(map(str, [*argv, "--frames=5"])), standalone_mode=False)
+    data = PreparedVideos(out)
+    rows = [data.read([index]) for index in range(len(data))]
+    assert len(data.shapes) == 2 and all(r.cond[LATENTS].shape == r.x.shape for r in rows)
+    for each in rows:
+        assert_close(each.cond[LATENTS][:, :, 0], each.x[:, :, 0])
+    run = train(*arguments("flow", model, out, "generate.frames=9"))
+    assert read_mp4(next(run.glob("samples/step_4/*.mp4")))[0].shape[1] == 9
+
+
 def test_the_digits_captions_hide_the_digit_and_their_splits_share_none():
     splits = get_datasets(compose(["dset=moving_digits_i2v"]).cfg)
     assert len(set(splits["train"].captions(list(range(200))))) == 4

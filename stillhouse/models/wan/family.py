@@ -64,7 +64,7 @@ class WanFamily(DiffusersFamily):
         return None if ".norm_added_q." in stored else stored  # which Wan 2.1 I2V never uses
 
     def configure(self, model: TransformerConfig, data: DataSpec) -> dict[str, Any]:
-        (channels, *size), patch = data.shape, model.patch_for(data.shape)
+        (channels, *size), patch = data.shape, model.patch_for(data.tile)
         if patch not in (fitting := tilings(data.shape)):
             raise UserError(f"model.patch={patch} does not tile {size[1:]}; use one of {fitting}.")
         if model.width % (2 * model.heads):
