@@ -119,12 +119,9 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         if cfg.score.features == "dinov2":
             yield cfg.score.model
 
-    def model(self, expert: Expert | None = None) -> Learner[Denoiser]:
-        """The model that the run is for: a fresh one, or that of `continue_from`.
-
-        With an `expert`, the other of its two is frozen.
-        """
-        return self.trained_model("model", self.start(), self.cfg.optim.total_updates, expert)
+    def model(self) -> Learner[Denoiser]:
+        """The model that the run is for: a fresh one, or that of `continue_from`."""
+        return self.trained_model("model", self.start(), self.cfg.optim.total_updates)
 
     def student(self, updates: int | None = None) -> Learner[Denoiser]:
         """The student that the run is for. Its schedule spans `updates`, or else the run's."""
@@ -247,7 +244,10 @@ class DenoiserContext(BuildContext[DenoiserRun]):
     def trained_model(
         self, role: str, source: ModelSource, updates: int, expert: Expert | None = None
     ) -> Learner[Denoiser]:
-        """The learner whose weights the run is for. `optim` and `freeze` describe it."""
+        """The learner whose weights the run is for. `optim` and `freeze` describe it.
+
+        With an `expert`, the other of its two is frozen.
+        """
         wanted = [expert] if expert else list(EXPERTS)
         idle = [other for other in EXPERTS if other not in wanted]
         model = self.networks.network(role, source, (*self.cfg.freeze, *idle))

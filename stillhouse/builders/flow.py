@@ -75,7 +75,7 @@ def build(cfg: FlowRun, ctx: DenoiserContext) -> TrainingSetup:
     ctx.require_samples("solver=flow")
     if (expert := cfg.flow.expert) and ctx.binding.model.boundary is None:
         raise UserError(f"flow.expert={expert} needs a model of two experts. Leave it out.")
-    model = ctx.model(expert)
+    model = ctx.trained_model("model", ctx.start(), cfg.optim.total_updates, expert)
     ctx.prompts.drops = cfg.flow.cond_dropout > 0
     solver = FlowSolver(
         model=model,

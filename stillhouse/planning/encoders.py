@@ -46,8 +46,8 @@ def _stored(link: Link | str) -> dict[str, tuple[int, int]]:
     name = link.reference.removeprefix(PRETRAINED)
     if name in _TEXT_PARAMETERS:
         return {"text_encoder": (_TEXT_PARAMETERS[name], 4)}
-    if (card := released_card(name)) and (parts := card.family.published_parts(name)):
-        return {part: (count, width) for part, count, width in parts}
+    if (card := released_card(name)) and (known := card.family.published_parts(name)):
+        return {part: (count, width) for part, count, width in known}
     folder = Path(link.copy) if link.copy and Path(link.copy).is_dir() else at_hand(name)
     if not (folder / hub.INDEX).is_file():
         return {"text_encoder": _in_files(folder)}
