@@ -16,6 +16,11 @@ RECIPES = [
     *("recipe=dmd_wan_14b", "recipe=dmd_wan_lora"),
     *("recipe=flow_wan_14b_720p", "recipe=dmd_wan_14b_720p"),
     *(
+        f"solver={solver} model={model}"
+        for model in ("wan21_i2v/14b", "wan22_ti2v/5b", "wan22_t2v/a14b", "wan22_i2v/a14b")
+        for solver in ("flow", "dmd")
+    ),
+    *(
         f"recipe={solver}_{family}"
         for family in ("qwen_image", "flux", "sd3", "sdxl", "sana", "z_image")
         for solver in ("flow", "dmd")

@@ -10,6 +10,7 @@ import torch
 
 from ..base.condition import Condition
 from ..base.errors import UserError
+from ..base.first_frame import FirstFrame
 from ..base.schema import plain
 from ..cards.saved import SavedModel
 from ..config.denoiser_schema import DenoiserRun
@@ -87,8 +88,36 @@ class DataModelBinding:
         encoders, fix = None, self.cfg.fix_prompts
         if link:
             encoders = Encoders(link, self.device, offload=True, text_dtype=dtype, fix_prompts=fix)
-        shape, buckets = self._shapes(encoders)
-        return LatentSpace(shape, takes, encoders, self.device, self.modality.bounded, buckets)
+        (shape, buckets), first = self._shapes(encoders), self._first_frame()
+        bounded = self.modality.bounded
+        space = LatentSpace(shape, takes, encoders, self.device, bounded, buckets, first)
+        if first and first.as_channels and self.data.latent and encoders and encoders.has_vae:
+            stored = self.data.read([0]).cond
+            if not isinstance(stored, Condition) or space.lacks_first_frames(stored):
+                logger.warning(
+                    "This data was not encoded for this image-to-video model, so its first frames "
+                    "are decoded from its latents at every update. Preparing it with that model "
+                    "as --encode is quicker, and takes them from the clips themselves."
+                )
+        return space
+
+    def _first_frame(self) -> FirstFrame | None:
+        """How the run's models take each clip's first frame. None: they train without."""
+        wanted, has_clips = self.cfg.first_frame, self.data.has_samples
+        if not self.lead:
+            return FirstFrame(as_channels=True) if wanted else None
+        way, name = self.model.first_frame, self.lead.reference
+        if wanted and not way:
+            raise UserError(f"first_frame=true, but {name} takes no picture. Leave it out.")
+        needed = bool(way and way.as_channels)
+        if needed and wanted is False:
+            raise UserError(f"first_frame=false, but {name} needs a picture. Leave it out.")
+        if (needed or wanted) and not has_clips:
+            raise UserError(
+                f"{name} starts from each clip's first frame, and this data has only prompts. "
+                "Give it videos."
+            )
+        return way if has_clips and wanted is not False else None
 
     def _shapes(self, encoders: Encoders | None) -> tuple[Shape, tuple[Shape, ...]]:
         """The usual shape of a sample as a model sees it, and all shapes if there are several."""
@@ -125,6 +154,9 @@ class DataModelBinding:
         classes = len(self.data.classes) if space.takes == "classes" else 0
         spec = DataSpec(space.shape, classes, text_width, space.buckets)
         config = family.configure(self.cfg.model, spec)
+        if space.first_frame:
+            time_factor = space.encoders.time_factor if space.encoders else 1
+            config = family.with_first_frame(config, time_factor)
         try:  # as its card will give it back
             return ModelSource(family.name, json.loads(json.dumps(config)))
         except TypeError as error:
@@ -187,6 +219,8 @@ class DataModelBinding:
             return (
                 f"it takes {model.takes} as its condition, and the other roles {self.space.takes}"
             )
+        if model.first_frame != self.model.first_frame:
+            return "it differs from the other roles in whether or how it takes a first frame"
         if model.takes == "classes" and saved.card.classes != data.classes:
             return (
                 f"it has the classes {list(saved.card.classes)}, and the data {list(data.classes)}"

@@ -43,6 +43,8 @@ def get_evaluator(
         in_one_sheet=cfg.data_kind.in_one_sheet,
     )
     evaluator = binding.modality.Evaluator(_scorer(cfg, binding), binding.space, splits, preview)
+    if binding.space.first_frame and not binding.space.buckets:
+        evaluator.shuffled_control = cfg.score.features == "pixels"
     return with_clip_scores(evaluator, cfg, datasets["train"], ranks)
 
 

@@ -34,6 +34,7 @@ class StockSampling:
     guidance: float
     negative_prompt: str | None
     size: tuple[int, ...]  # in pixels: any frames, then the height and the width
+    guidance_2: float | None = None  # of a low-noise expert, if it has its own
     distilled: bool = False  # a student, which is never guided
     absent_parts: tuple[str, ...] = ()  # the family's `optional_parts` that this pipeline lacks
 
@@ -44,6 +45,7 @@ class DiffusersFamily(ModelFamily):
     network: str  # our class, in `network.py` beside the family's module
     denoiser_class: str  # diffusers' class that it adapts,
     part = "transformer"  # and its name in a pipeline
+    further_denoisers: tuple[str, ...] = ()  # the parts that hold other experts, if there are any
     pipeline_class: str
     only_that_class = False  # other pipelines have the same parts, and use them in other ways
     optional_parts: tuple[str, ...] = ()  # of `encoder_parts`; diffusers needs None for each
@@ -96,7 +98,8 @@ class DiffusersFamily(ModelFamily):
     def recognises(self, folder: Path) -> bool:
         parts = hub.components(folder) if (folder / hub.INDEX).is_file() else {}
         wanted = _TELLING_PARTS.intersection(self.encoder_parts)
-        if not (self.has_denoiser(parts) and _TELLING_PARTS & parts.keys() == wanted):
+        found = _TELLING_PARTS.intersection(parts).difference(self.further_denoisers)
+        if not (self.has_denoiser(parts) and found == wanted):
             return False
         return not self.only_that_class or hub.pipeline_class(folder) == self.pipeline_class
 
@@ -146,6 +149,12 @@ class DiffusersFamily(ModelFamily):
             "_diffusers_version": need("diffusers").__version__,
             **config["network"],
         }
+
+    def stock_index(
+        self, model: Any, sampling: StockSampling, source: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """The `model_index.json` of an export, from that of the pipeline which has its encoders."""
+        return {**source, "_class_name": self.pipeline_class}
 
     def stock_scheduler(self, config: Mapping[str, Any], sampling: StockSampling) -> Any:
         """The scheduler with which the stock pipeline takes the card's `levels`."""

@@ -92,7 +92,7 @@ def _shape_for(cfg: DenoiserRun, lead: SavedModel) -> tuple[int, ...]:
             return model.shape[0], *(wish.latent_size or model.shape[1:])
     channels, *frames, rows, columns = model.shape
     encoders, released = lead.encoders, released_card(lead.card.name)
-    published = lead.card.family.published_vae_factor if released else 1
+    published = lead.card.family.published_factor(lead.card.name) if released else 1
     factor = encoders.factor if encoders else published
     if data := _prepared(cfg):
         time_factor = _PUBLISHED_TIME_FACTOR if released else 1

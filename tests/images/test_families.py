@@ -199,7 +199,7 @@ def test_an_export_keeps_a_negative_prompt_and_a_sampler(short, tmp_path, kind, 
 
 
 @pytest.mark.parametrize("kind", MAIN)
-@pytest.mark.parametrize(("solver", "adapted"), [("flow", False), ("dmd", True)])
+@pytest.mark.parametrize(("solver", "adapted"), [("flow", False), ("dmd", False), ("dmd", True)])
 @pytest.mark.slow
 def test_two_sharded_ranks_match_one_process(short, finished, train_on, kind, solver, adapted):
     argv = [*short(solver, kind, from_latents=adapted), *LORA * adapted]
