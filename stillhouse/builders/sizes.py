@@ -30,11 +30,12 @@ def usual_shape(
 ) -> Shape:
     """The shape for a run's card: the data's commonest, among those of the config's size.
 
-    `seen` converts a stored shape to the model's, which has `factor` pixels to each place. A size
-    that the data lacks is refused, since training resizes nothing.
+    `seen` converts a stored shape to the model's, which has `factor` pixels to each place. Training
+    resizes nothing, so a size that the data lacks is refused, or for pictures of one shape unused.
     """
     wish, shapes = cfg.dataset, {shape: seen(shape) for shape in data.shapes}
-    if len(data.shape) not in (3, 4) or (len(data.shape) == 3 and cfg.data_kind.synthetic):
+    if len(data.shape) != 4 and not data.buckets:
+        _warn_of_unused_sides(cfg, seen(data.shape), factor)
         return seen(data.shape)
     for name, axis in (("height", -2), ("width", -1)):
         pixels, sides = getattr(wish, name), sorted({s[axis] * factor for s in shapes.values()})
@@ -57,3 +58,15 @@ def usual_shape(
         *(len(data.buckets.members()), in_words([side * factor for side in usual[-2:]])),
     )
     return usual
+
+
+def _warn_of_unused_sides(cfg: DenoiserRun, shape: Shape, factor: int) -> None:
+    """Warn of a size that pictures do not have. `unused_keys` covers data that never reads one."""
+    remedy = "Set dataset.latent_size" if cfg.data_kind.synthetic else "Prepare it at that size"
+    for name, side in zip(("height", "width"), shape[1:], strict=False):
+        pixels = getattr(cfg.dataset, name)
+        if f"dataset.{name}" in cfg.data_kind.keys and pixels not in (None, side * factor):
+            logger.warning(
+                "dataset.%s=%d has no effect: the data's %s is %d. %s.",
+                *(name, pixels, name, side * factor, remedy),
+            )

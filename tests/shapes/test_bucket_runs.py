@@ -24,8 +24,11 @@ from support import (
 import stillhouse
 from stillhouse.base.errors import UserError
 from stillhouse.base.layout import step_folder
+from stillhouse.builders.solvers import assemble
 from stillhouse.config.compose import compose
+from stillhouse.config.unused_keys import unused_keys
 from stillhouse.data.prepared import PreparedImages
+from stillhouse.engine.world import World
 from stillhouse.pipelines.pictures import on_canvas, side_by_side
 from stillhouse.planning.forecast import Forecast
 from stillhouse.reports.runs import Run
@@ -147,6 +150,18 @@ def test_the_config_may_choose_the_cards_size(brief):
         train(*argv, "dataset.height=20")
 
 
+@pytest.mark.parametrize("dset", ["images", "dummy", "digits"])
+def test_pictures_of_one_shape_keep_it_whatever_the_config_says(dset, pictures, tmp_path, caplog):
+    """The first release took such a config, so its runs must resume."""
+    argv = [f"dset={dset}", "model=dit/micro", "dataset.height=64"]
+    if dset == "images":
+        command("prepare", "images", pictures, tmp_path / "one", "--size", 8, "--labels", "none")
+        argv += [f"datasource.train={tmp_path}/one"]
+    setup = assemble((run := compose(argv)).cfg, World(), "test")
+    assert next(setup.data)[0].x.shape[2] == (16 if dset == "dummy" else 8)
+    assert ("dataset.height=64 has no effect" in caplog.text) != bool(unused_keys(run))
+
+
 @pytest.mark.slow
 def test_a_causal_students_card_has_the_longest_clips(brief, clips, tmp_path):
     source = shutil.copytree(clips, tmp_path / "in", ignore=shutil.ignore_patterns("[1-4].*"))
@@ -180,7 +195,6 @@ def test_a_sheet_of_mixed_shapes_can_be_cut_into_its_samples():
 
 @pytest.mark.slow
 def test_a_plug_ins_solver_trains(brief, start):
-
     home = {"STILLHOUSE_HOME": str(REPO / "examples" / "home")}
     start(*DORA, "run", *brief("reflow", "images"), "reflow.teacher_steps=2", env=home).succeed()
 
