@@ -45,8 +45,11 @@ def job_overrides(job: Job) -> list[str]:
             "real_score_model_path", job.real_score_model_path
         )  # as the student starts
     own = by_key(literal_overrides(job.overrides))
-    accumulate = value_of("optim.accumulate", own.get("optim.accumulate", ""), is_list=False)
-    accumulate = accumulate if isinstance(accumulate, int) else _ACCUMULATE
+    accumulate = _number(own, "optim.accumulate", _ACCUMULATE)
+    given, group = _number(own, "optim.accumulate", 0), _number(own, "parallel.sequence", 1)
+    if given > 0 and group > 1 and "dataset.batch_size" not in own:
+        # A group of ranks takes all of their samples, still `train_batch_size` at a time.
+        own["optim.accumulate"] = str(given * group)
     settings = {
         "recipe": "job",
         **_data(job, model),
@@ -61,6 +64,12 @@ def job_overrides(job: Job) -> list[str]:
     settings = {"solver": settings.pop("solver")} | settings
     texts = {key: _text(value) for key, value in settings.items() if value is not None}
     return [f"{key}={text}" for key, text in (texts | own).items()]
+
+
+def _number(overrides: Mapping[str, str], key: str, otherwise: int) -> int:
+    """An override's whole number. Any other value is left for `compose` to refuse."""
+    value = value_of(key, overrides.get(key, ""), is_list=False)
+    return value if isinstance(value, int) else otherwise
 
 
 def _text(value: Any) -> str:

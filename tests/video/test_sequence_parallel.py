@@ -12,6 +12,8 @@ from stillhouse.base.errors import UserError
 from stillhouse.builders.layout import fitted
 from stillhouse.builders.solvers import assemble
 from stillhouse.config.compose import compose
+from stillhouse.config.job_fields import read_job
+from stillhouse.config.jobs import job_overrides
 from stillhouse.engine.world import World
 from stillhouse.planning.advice import describe
 from stillhouse.planning.forecast import Forecast
@@ -31,6 +33,7 @@ WORK = {
     "masked": ["solver=ode_init", "teacher={}", "causal.chunk_size=2", "ode_init.teacher_steps=4"],
     "cached": ["solver=self_forcing", *DMD, "student=null", "causal.chunk_size=1"],
 }
+WORK["lora"] = ["solver=consistency", *DMD[:2], "consistency.guidance=2", "lora.rank=2"]
 WORK["masked"] += ["ode_init.trajectories=3"]
 WORK["cached"] += ["causal.local_attn_size=3", "causal.sink_size=1"]
 SHARDED = ["fsdp.use=true", "activation_checkpointing=true"]
@@ -76,7 +79,7 @@ def test_the_loss_and_every_gradient_are_one_processs(work, layout, model, finis
     assert ours.name == alone.name
     assert_close_losses(ours, alone)
     found, wanted = gradients(ours), gradients(alone)
-    assert found.keys() == wanted.keys() and len(wanted) > 100
+    assert found.keys() == wanted.keys() and len(wanted) > 60
     largest = max(gradient.abs().max() for gradient in wanted.values())
     for name, gradient in wanted.items():
         margin = float(1e-3 * gradient.abs().max() + 1e-7 * largest)
@@ -120,6 +123,17 @@ def test_a_number_that_does_not_fit_the_run_is_refused(model):
 def test_a_recipe_keeps_its_micro_batches_on_any_ranks(overrides, ranks, sequence, accumulate):
     cfg = fitted(compose(overrides.split()), ranks).cfg
     assert (cfg.parallel.sequence, cfg.optim.accumulate) == (sequence, accumulate)
+
+
+@pytest.mark.parametrize("own", [[], ["optim.accumulate=3"]])
+def test_a_job_keeps_its_batch_and_its_micro_batches(own):
+    def layout(*overrides):
+        job = read_job({"num_gpus": 4, "train_batch_size": 2, "overrides": [*own, *overrides]})
+        cfg = fitted(compose(job_overrides(job)), 4).cfg
+        return cfg.dataset.batch_size, cfg.optim.accumulate * 4 // cfg.parallel.sequence
+
+    size, micro_batches = layout()
+    assert layout("parallel.sequence=2") == (size, micro_batches) and size == 2 * micro_batches
 
 
 def test_a_plan_divides_the_activations_and_suggests_the_least_that_fits():
