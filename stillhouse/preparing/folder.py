@@ -32,6 +32,11 @@ def claim(out: Path, source: Path, index: T, own: Sequence[str]) -> T | None:
     if (out / INDEX).exists():
         earlier = read_index(out, type(index))
         then, now = vars(earlier), vars(index)
+        if bool(then.get("buckets")) != bool(now.get("buckets")):
+            raise UserError(
+                f"{out} was prepared {'with' if then['buckets'] else 'without'} --buckets. Do the "
+                "same, or name a new folder."
+            )
         if changed := [k for k in now if k not in _GROWING and not _same(then[k], now[k])]:
             raise UserError(
                 f"{out} was prepared with another {', '.join(changed)}. Name a new folder, or "

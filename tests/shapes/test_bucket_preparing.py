@@ -77,7 +77,7 @@ def test_preparing_goes_on_after_a_kill_and_with_more_files(pictures, tmp_path, 
     Image.new("RGB", (400, 100)).save(source / "00 new.png")
     command("prepare", "images", source, out, "--buckets")
     assert shapes_of(PreparedImages(out))[-2:] == [(56, 20), (16, 64)]
-    with pytest.raises(UserError, match="another buckets"):
+    with pytest.raises(UserError, match="prepared with --buckets"):
         command("prepare", "images", source, out)
 
 
@@ -104,3 +104,11 @@ def test_flags_that_do_not_apply_are_refused(pictures, tmp_path):
     for kind, source, named in (("audio", pictures, "--buckets"), ("images", prompts, "no size")):
         with pytest.raises(UserError, match=named):
             command("prepare", kind, source, tmp_path / "out", "--buckets")
+
+
+def test_a_table_whose_pictures_are_gone_is_no_list_of_prompts_unless_asked(tmp_path):
+    (table := tmp_path / "metadata.csv").write_text("file_name,text\nimg/a.PNG,a cat\n")
+    with pytest.raises(UserError, match=r"line 2 names 'img/a\.PNG'.*--text-column"):
+        command("prepare", "images", table, tmp_path / "out")
+    command("prepare", "images", table, tmp_path / "out", "--text-column", "text")
+    assert PreparedImages(tmp_path / "out").captions([0]) == ["a cat"]
