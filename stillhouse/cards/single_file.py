@@ -2,11 +2,13 @@
 
 import logging
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from ..base import hub
@@ -22,6 +24,7 @@ from .saved import SavedModel
 logger = logging.getLogger(__name__)
 
 _DENOISER = "model.diffusion_model."  # its prefix in a file that may hold other models too
+_SCALES = re.compile(r"(^|\.)(scaled_fp8|scale_weight|weight_scale|comfy_quant|absmax)$")
 
 
 class _SingleFile(SavedModel):
@@ -36,6 +39,7 @@ class _SingleFile(SavedModel):
         if any("lora" in name for name in stored):
             raise UserError(f"{self.weights} holds a LoRA. Give it as --lora, or lora=.")
         own = {name: t for name, t in stored.items() if name.startswith(_DENOISER)} or stored
+        _refuse_quantised(self.weights, own)
         if others := sorted({name.partition(".")[0] for name in stored.keys() - own.keys()}):
             logger.warning(
                 "Only the denoiser of %s is used, and not its %s.", self.weights, some_of(others)
@@ -57,7 +61,26 @@ class _SingleFile(SavedModel):
             raise UserError(
                 f"{self.weights} is not a checkpoint of this {family.name} model: {reason}."
             ) from None
-        return plain if fitting > len(converted.keys() & names) else dict(converted)
+        if fitting > len(converted.keys() & names):
+            return plain
+        # A converter either removes from `own` what it has read, or passes it on uncopied.
+        used = {tensor.data_ptr() for tensor in converted.values()}
+        if dropped := [name for name, tensor in own.items() if tensor.data_ptr() not in used]:
+            logger.warning(
+                "This %s model has no place for %s of %s, which may be a checkpoint of another.",
+                *(family.name, some_of(dropped), self.weights),
+            )
+        return dict(converted)
+
+
+def _refuse_quantised(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    """Refuse weights that mean nothing without their scales, which a converter would drop."""
+    for name, tensor in tensors.items():
+        if _SCALES.search(name) or tensor.dtype in (torch.int8, torch.uint8):
+            raise UserError(
+                f"{path} is a quantised checkpoint, as its tensor {name} shows, and is not "
+                "supported. Use one in bfloat16, float16 or plain fp8."
+            )
 
 
 @dataclass(frozen=True)

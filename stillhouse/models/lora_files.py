@@ -20,6 +20,7 @@ from ..base.errors import UserError
 from ..base.expert_files import Expert, by_expert
 from ..base.extras import need
 from ..base.layout import CARD
+from ..data.skips import some_of
 from .diffusers_family import DiffusersFamily
 from .family import ModelFamily
 from .weights import Weights, read_loose_weights
@@ -72,9 +73,14 @@ class LoraFile:
 
 
 def lora_path(given: str | os.PathLike[str]) -> Path:
-    """The file that a user means by a LoRA: itself, or the usual one in a folder."""
+    """The file that a user means by a LoRA: itself, or a folder's usual or only one."""
     path = Path(given).expanduser().absolute()
-    path = path / hub.LORA_FILE if path.is_dir() else path
+    if path.is_dir():
+        found = sorted(p for p in path.glob("[!.]*") if p.suffix.lower() == ".safetensors")
+        if len(found) > 1 and path / hub.LORA_FILE not in found:
+            names = some_of([each.name for each in found])
+            raise UserError(f"{path} holds several files, {names}. Name the LoRA among them.")
+        path = found[0] if len(found) == 1 else path / hub.LORA_FILE
     if not path.is_file():
         raise UserError(
             f"Found no LoRA file {path}. For a run's, see `stillhouse export --adapter-only`."

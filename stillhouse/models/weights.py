@@ -42,6 +42,8 @@ def read_weights(
 
 def read_loose_weights(path: Path) -> dict[str, Tensor]:
     """Read a file as people share them: a pickle may keep its tensors under `state_dict`."""
+    if path.suffix.lower() == ".gguf":
+        raise UserError(f"{path} is a GGUF file, which is not supported. Use safetensors.")
     if path.suffix.lower() not in (*PICKLED, ".ckpt"):
         return dict(read_weights(path))
     state = read_tensors(path)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import torch
 
-from ..base import hub
 from ..base.devices import pick_device
 from ..base.errors import UserError, unknown
 from ..cards.card import ModelCard
+from ..cards.exported_lora import check_exported_lora
 from ..cards.references import Reference, resolve
 from ..cards.single_file import with_transformer
 from ..cards.stray_loras import warn_of_stray_loras
@@ -63,15 +63,18 @@ def load(
     saved, task = models[0], models[0].card.family.task
     if (lora, transformer) != (None, None) and task != "denoiser":
         raise UserError("lora and transformer apply to models of images and videos.")
+    for name, file in (("lora", lora), ("transformer", transformer)):
+        if not isinstance(file, str | os.PathLike | None) or file == "":
+            raise UserError(f"{name} takes the path of one file, not {file!r:.80}.")
     if task in _GENERATORS and len(models) == 1:
         return _GENERATORS[task](saved, target, _DTYPES[dtype_name])
     if task != "denoiser" or len(models) > 1:
         return load_audio(models, target, _DTYPES[dtype_name])
     path = None if lora is None else lora_path(lora)
-    if path and saved.card.lora and any(map(path.samefile, hub.shards_of(saved.weights))):
-        raise UserError(f"{path} is this model's own LoRA, which would apply twice. Leave it out.")
     warn_of_stray_loras(saved, "To apply one, give it as --lora FILE, or lora=FILE.", path)
     saved = saved if transformer is None else with_transformer(saved, transformer)
+    if path:
+        check_exported_lora(saved, path)
     adapter = read_lora(path, saved.card.family, saved.card.model_config) if path else None
     model = saved.empty()
     for parameter in model.parameters():  # and not the buffers, which hold a schedule

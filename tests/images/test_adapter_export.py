@@ -57,8 +57,11 @@ def test_a_students_adapter_holds_its_lora_teachers_change(student, tmp_path, mo
     assert levels_off(stock_sample(out, monkeypatch, "load_lora"), expected[0]) > 2
     torch.testing.assert_close(stillhouse.load(out).generate(PROMPT), expected, atol=1e-3, rtol=0)
     assert "fits only" not in caplog.text
-    with pytest.raises(UserError, match="would apply twice"):
-        stillhouse.load(out, lora=out)
+    for model in (out, student):
+        with pytest.raises(UserError, match="would apply twice"):
+            stillhouse.load(model, lora=out)
+    stillhouse.load(resolve(out).base.card, lora=out)
+    assert "is a few-step student's LoRA" in caplog.text
 
     command("export", student, whole := tmp_path / "whole")
     assert (whole / LORA_FILE).read_bytes()[-999:] == (out / LORA_FILE).read_bytes()[-999:]

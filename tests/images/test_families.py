@@ -299,7 +299,7 @@ def z_image_original(state):
 
 @pytest.mark.parametrize("kind", MAIN)
 @pytest.mark.slow_except(kind=["z_image"])
-def test_a_single_file_replaces_the_denoiser(release, tmp_path, kind):
+def test_a_single_file_replaces_the_denoiser(release, tmp_path, kind, caplog):
     pipe, path = stock_pipeline(release(kind)), tmp_path / "model.safetensors"
     state = (pipe.unet if kind == "sdxl" else pipe.transformer).state_dict()
     for tensor in state.values():
@@ -307,6 +307,7 @@ def test_a_single_file_replaces_the_denoiser(release, tmp_path, kind):
     state = {sdxl_name(name): v for name, v in state.items()} if kind == "sdxl" else state
     save_file(z_image_original(state) if kind == "z_image" else state, path)
     ours = stillhouse.load(release(kind), transformer=path).generate(APPLE, steps=2, **SIZE)
+    assert "no place" not in caplog.text
     assert gap(ours, theirs(pipe, APPLE, num_inference_steps=2)) < TOLERANCE
 
 

@@ -27,6 +27,7 @@ from stillhouse.cards.toys import toy_folder
 from stillhouse.cli.evaluate import print_evaluation
 from stillhouse.config.compose import compose
 from stillhouse.engine.world import World
+from stillhouse.models.lora_files import lora_path
 from stillhouse.planning.advice import describe
 
 PROMPT = ["a red apple"]
@@ -195,6 +196,14 @@ def test_a_file_that_does_not_fit_is_refused(pipeline, lora, teacher, tmp_path):
             stillhouse.load(model, lora=file)
 
 
+def test_a_lora_is_one_file_or_a_folder_of_one(pipeline, lora):
+    assert lora_path(lora.parent) == lora
+    shutil.copy(lora, lora.with_name("other.SAFETENSORS"))
+    for says, given in [("holds several files", lora.parent), ("path of one file", [lora, lora])]:
+        with pytest.raises(UserError, match=says):
+            stillhouse.load(pipeline("sd"), lora=given)
+
+
 def test_a_sample_folder_records_its_lora(pipeline, lora, tmp_path):
     argv = ["sample", pipeline("sd"), *SMALL, "--seed", 0, "-o", out := tmp_path / "samples"]
     command(*argv, "--lora", lora)
@@ -301,6 +310,25 @@ def test_a_single_file_replaces_wans_transformer(tmp_path, prefix):
     ours = stillhouse.load("toy-wan", transformer=path).model.state_dict()
     torch.testing.assert_close(ours, theirs, atol=0, rtol=0)
     torch.testing.assert_close(ours, state, atol=0, rtol=0)
+
+
+def test_no_part_of_a_single_file_is_dropped_in_silence(pipeline, tmp_path, caplog):
+    state = {ldm_name(k): v for k, v in resolve(pipeline("sd")).tensors()}
+    path, first = tmp_path / "sd.safetensors", ldm_name("conv_in.weight")
+
+    def load(changes):
+        save_file(state | changes, path)
+        stillhouse.load(pipeline("sd"), transformer=path)
+        return caplog.text
+
+    assert "no place" not in load({})
+    assert "no place for model.diffusion_model.hint" in load({ldm_name("hint"): torch.ones(2)})
+    scale = {first.replace("weight", "scale_weight"): torch.ones(())}
+    for changes in (scale, {first: state[first].to(torch.int8)}):
+        with pytest.raises(UserError, match="is a quantised checkpoint"):
+            load(changes)
+    with pytest.raises(UserError, match="is a GGUF file"):
+        stillhouse.load(pipeline("sd"), transformer=path.rename(path.with_suffix(".GGUF")))
 
 
 @pytest.mark.slow
