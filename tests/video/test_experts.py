@@ -20,7 +20,7 @@ from stillhouse.base.expert_files import by_expert
 from stillhouse.base.rng import Rng
 from stillhouse.cards.references import resolve
 from stillhouse.engine.sharding import shard
-from stillhouse.exporting.folder import export_adapter
+from stillhouse.exporting.folder import export, export_adapter
 from stillhouse.sampling.path import FlowPath
 
 
@@ -162,3 +162,19 @@ def test_a_single_file_replaces_the_expert_that_it_names(a14b, tmp_path):
     pipe = stock_pipeline(a14b)
     pipe.transformer_2 = pipe.transformer
     assert_close(our_videos(stillhouse.load(a14b, transformer=path)), stock_videos(pipe))
+
+
+@pytest.mark.slow
+def test_runs_side_by_side_join_in_their_exports(a14b, encoded, tmp_path):
+    runs = {}
+    for expert in ("high", "low"):
+        argv = arguments("flow", a14b, encoded("wan22-t2v"), f"flow.expert={expert}", "lora.rank=2")
+        runs[expert] = resolve(train(*argv))
+        export(runs[expert], tmp_path / expert, merge=True)
+    shutil.copytree(
+        tmp_path / "low/transformer_2", tmp_path / "high/transformer_2", dirs_exist_ok=True
+    )
+    joined = dict(resolve(tmp_path / "high").tensors())
+    assert changed_experts(tmp_path / "high", a14b) == {"high", "low"}
+    for expert, run in runs.items():
+        assert all(t.equal(joined[name]) for name, t in run.tensors() if name.startswith(expert))

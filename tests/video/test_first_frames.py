@@ -197,7 +197,7 @@ def test_the_digits_captions_hide_the_digit_and_their_splits_share_none():
 @pytest.mark.slow
 def test_the_digit_follows_the_picture_and_not_a_shuffled_one(text_encoder):
     argv = [*SHORT_VIDEO, "dset=moving_digits_i2v", f"model.text_encoder={text_encoder}"]
-    argv += ["optim.optimizer=muon", "optim.lr=8e-3", "optim.updates_per_epoch=200"]
+    argv += ["optim.optimizer=muon", "optim.lr=8e-3", "optim.updates_per_epoch=400"]
     argv += ["dataset.batch_size=32", "flow.shift=3", "sampler.steps=4"]
     scores = history(train(*argv, "dataset.evaluate.num_samples=200"))[-1]["evaluate"]
     assert scores["digit_last"] > 0.7 and scores["shuffled/digit_last"] < 0.2
