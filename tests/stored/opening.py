@@ -29,6 +29,11 @@ def _tensors(folder):
     if name in ("bucketed_images", "bucketed_videos"):
         data = (PreparedImages if name == "bucketed_images" else PreparedVideos)(folder)
         return [torch.tensor(data.shapes), *(data.read([row]).x for row in range(len(data)))]
+    if name == "prepared_first_frames":
+        rows = PreparedVideos(folder).read([0])
+        return rows.x, rows.cond["image_latents"]
+    if name == "export_experts":
+        return stillhouse.load(folder, device="cpu").generate("7", image=-torch.eye(16)[None])
     if name == "prepared_audio":
         cfg = {"datasource": {"train": str(folder)}, "sample_rate": 1000}
         return [next(iter(get_audio_datasets(cfg)["valid"]))]

@@ -23,6 +23,7 @@ from support import train
 from toys import write_pictures, write_text_encoder
 
 from stillhouse.base.condition import Condition
+from stillhouse.cards.toys import toys
 from stillhouse.cli import app
 from stillhouse.data.cache import DiskCache
 from stillhouse.data.trajectories import Trajectories
@@ -110,6 +111,28 @@ def write_buckets():
     command("prepare", "videos", clips, "bucketed_videos", "--buckets", "--size", 6, "--frames", 2)
 
 
+def write_experts():
+    """An image-to-video model of two experts with adapters, and clips with their first frames."""
+    torch.manual_seed(0)
+    pipe, clips = toys()["toy-wan22-i2v"](), write_clips(Path("first clips"), 1)
+    for name in ("transformer", "transformer_2"):
+        sizes = {"num_layers": 1, "num_attention_heads": 1, "attention_head_dim": 6, "ffn_dim": 2}
+        old = getattr(pipe, name)
+        setattr(pipe, name, type(old).from_config(old.config, freq_dim=2, **sizes))
+    for part in (pipe.vae, pipe.text_encoder, pipe.transformer, pipe.transformer_2):
+        for parameter in part.parameters():  # a pattern that repeats, so that it packs well
+            pattern = parameter.data.flatten()[:37]
+            parameter.data = (
+                pattern.repeat(parameter.numel())[: parameter.numel()].view_as(parameter).clone()
+            )
+    pipe.save_pretrained("experts")
+    size = ["--size", 16, "--frames", 5]
+    command("prepare", "videos", clips, "prepared_first_frames", "--encode", "experts", *size)
+    argv = ["continue_from=experts", "dset=videos", "datasource.train=prepared_first_frames"]
+    argv += ["lora.rank=1", "sampler.steps=3", "sampler.shift=9", "sampler.guidance_2=2", *BRIEF]
+    command("export", train(*argv, "optim.max_updates=8"), "export_experts")
+
+
 def nameless(member):
     member.uname = member.gname = ""
     return member
@@ -121,6 +144,7 @@ if __name__ == "__main__":
     os.environ["STILLHOUSE_DIR"] = "outputs"
     write_data(write_models())
     write_buckets()
+    write_experts()
     expected = {}
     everything = ("run", "pruned_run", "export_*", "prepared_*", "bucketed_*", "caches")
     patterns = sys.argv[2:] or everything
