@@ -65,6 +65,12 @@ def get_datasets(cfg: DenoiserRun, lead: SavedModel | None = None) -> Datasets:
                 f"datasource.{name} and dataset.{name}.num_samples, or set score.features=null."
             )
     for name, examples in datasets.items():
+        if examples.has_samples != datasets["train"].has_samples:
+            bare, full = ("train", name) if examples.has_samples else (name, "train")
+            raise UserError(
+                f"datasource.{bare} has only prompts, and datasource.{full} has samples. Give both "
+                "splits one kind of data."
+            )
         for what in FORM:
             theirs, ours = getattr(examples, what), getattr(datasets["train"], what)
             bucketed = what == "shape" and (examples.buckets or datasets["train"].buckets)

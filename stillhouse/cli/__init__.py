@@ -208,6 +208,8 @@ def prepare(
 
     choices = Choices(labels, captions, file_column, text_column)
     options = VideoOptions(height, width, frames, fps, negative_prompt, part)
+    if size and height and width and kind in ("images", "videos"):
+        print("Warning: --size has no effect beside --height and --width.", file=sys.stderr)
     if kind == "videos":
         return write_videos(source, out, size, pad, choices, encode, device, options, buckets)
     unused = options._asdict()

@@ -17,6 +17,7 @@ from ..base.schema import flatten, plain
 from ..builders.context import TrainingSetup, fingerprint
 from ..builders.layout import sequence_size
 from ..builders.solvers import assemble, context_of
+from ..cards.guidance import warn_if_unguidable
 from ..cards.references import path_of, resolve, resolve_pinned
 from ..cards.saved import SavedModel
 from ..config.compose import Composed, compose, matches
@@ -169,10 +170,12 @@ def _check_inputs(run: Composed, own: Any, parts: TrainingSetup, then: record.Re
 def _warn_of_differences(
     run: Composed, parts: TrainingSetup, saved: SavedModel, then: record.Record
 ) -> None:
-    stage = run.cfg.execute_only or ""
-    wanted = flatten(plain(run.cfg)).get(key := f"dataset.{stage}.num_samples")
+    stage, values = run.cfg.execute_only or "", flatten(plain(run.cfg))
+    wanted = values.get(key := f"dataset.{stage}.num_samples")
     if key in run.overrides and (wanted or 0) > (count := len(parts.datasets[stage])):
         logger.warning("%s=%d, but the %s split has only %d examples.", key, wanted, stage, count)
+    if (key := "sampler.guidance") in run.overrides and values[key] is not None:
+        warn_if_unguidable(saved.card, "this model", key, values[key])
     for name, value in then.model.get("sampler", {}).items():
         if (edited := saved.card.sampler.get(name, value)) != value:
             logger.warning(

@@ -47,7 +47,8 @@ def describe(argv: Sequence[str], gpus: int, memory_gb: float) -> Iterator[str]:
         yield f"On {gpus} GPUs it needs {' '.join(needed)}, which this plan assumes."
     fitted(run := compose(argv := [*argv, *needed]), gpus)  # for its refusals
     plan = Forecast(run, gpus, memory_gb)
-    group = plan.cfg.parallel.sequence
+    if (group := plan.cfg.parallel.sequence) != run.cfg.parallel.sequence:
+        yield f"On {gpus} GPU(s), parallel.sequence={run.cfg.parallel.sequence} becomes {group}."
     yield (
         f"solver={plan.cfg.solver} on {gpus} GPU(s) of {memory_gb:g} GB. "
         f"Each {f'group of {group} ' * (group > 1)}takes "

@@ -13,6 +13,7 @@ from stillhouse.cards.references import resolve
 from stillhouse.config.compose import compose
 from stillhouse.engine.world import World
 from stillhouse.exporting.folder import export
+from stillhouse.launch.evaluation import evaluate
 
 OTHER = ["lora.rank=3", "lora.alpha=9", "lora.target_modules=to_v,conv1", "optim.lr=3e-2"]
 
@@ -77,3 +78,9 @@ def test_guiding_a_model_that_kept_every_condition(
     for _ in range(2):
         pipe.generate("1", guidance=2)
     assert caplog.text.count("flow.cond_dropout=0, so it has none") == 1
+
+
+def test_scoring_such_a_fine_tune_with_guidance(teacher, finished, caplog):
+    model = finished(*SHORT, f"continue_from={teacher}", "flow.cond_dropout=0")
+    evaluate(str(model), ["sampler.guidance=3"], None)
+    assert "at most that of the model it started from. Set sampler.guidance=1" in caplog.text

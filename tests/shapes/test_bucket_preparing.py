@@ -56,8 +56,9 @@ def test_pictures_keep_their_upright_shape(tmp_path, capsys):
     assert "03.png 18.7 times" in said.out + said.err
 
 
-def test_height_and_width_give_one_shape(pictures, tmp_path):
-    command("prepare", "images", pictures, tmp_path / "a", "--height", 8, "--width", 24)
+def test_height_and_width_give_one_shape(pictures, tmp_path, capsys):
+    command("prepare", "images", pictures, tmp_path / "a", "--height=8", "--width=24", "--size=9")
+    assert "--size has no effect" in capsys.readouterr().err
     data = PreparedImages(tmp_path / "a")
     assert data.buckets is None and data.read([0, 10]).x.shape == (2, 3, 8, 24)
     command("prepare", "images", pictures, tmp_path / "b", "--size", 8)
