@@ -117,6 +117,11 @@ class DataModelBinding:
                 f"{name} starts from each clip's first frame, and this data has only prompts. "
                 "Give it videos."
             )
+        if wanted and not needed and all(shape[1] == 1 for shape in self.data.shapes):
+            raise UserError(
+                f"first_frame=true leaves {name} nothing to learn from clips of one frame. Leave "
+                "it out, to train on them from their text."
+            )
         return way if has_clips and wanted is not False else None
 
     def _shapes(self, encoders: Encoders | None) -> tuple[Shape, tuple[Shape, ...]]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+from ..base.errors import UserError
 from ..base.schema import Count, Fraction, NonNegative, Positive
 from ..config.denoiser_schema import DistillationRun
 from ..config.schema import OptimizerConfig, Rule
@@ -78,7 +79,13 @@ class DMDRun(DistillationRun):
 def build(cfg: DMDRun, ctx: DenoiserContext) -> TrainingSetup:
     def rollout(student: Denoiser) -> Rollout:
         sampler = few_step_sampler(cfg.dmd.sampler, cfg.dmd.sigmas, student)
-        return Rollout(sampler, cfg.dmd.rollout, cfg.dmd.last_step_only)
+        rollout = Rollout(sampler, cfg.dmd.rollout, cfg.dmd.last_step_only)
+        if rollout.neglects_an_expert(student):
+            raise UserError(
+                "dmd.last_step_only would never train the high-noise expert, which takes the "
+                "student's first step. Leave it out."
+            )
+        return rollout
 
     if cfg.dmd.rollout == "data_latent":
         ctx.require_samples("dmd.rollout=data_latent")

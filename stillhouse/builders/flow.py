@@ -19,7 +19,7 @@ from .denoiser_context import DenoiserContext
 from .losses import get_loss
 
 _STARTS = ("resume_from", "continue_from")
-_LEVELS = "flow.times flow.shift flow.expert"  # the keys that choose noise levels
+_LEVELS = "flow.times flow.shift"  # the keys that choose noise levels
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,12 @@ class FlowRun(DenoiserRun):
                 f"sampler.guidance={self.sampler.guidance} needs an unconditional velocity, which "
                 "flow.cond_dropout=0 never trains. Try flow.cond_dropout=0.1."
             )
+        if self.flow.expert and (self.dataset.fixed_noise or self.data_kind.brings_noise):
+            cause = "dataset.fixed_noise" if self.dataset.fixed_noise else "this data"
+            raise ValueError(
+                f"flow.expert={self.flow.expert} draws that expert's noise levels, but {cause} "
+                "sets each sample's own. Leave flow.expert out, to train both."
+            )
 
     def rules(self) -> Iterator[Rule]:
         yield from super().rules()
@@ -74,7 +80,10 @@ def build(cfg: FlowRun, ctx: DenoiserContext) -> TrainingSetup:
     sampler = _sampler(cfg.sampler, ctx)
     ctx.require_samples("solver=flow")
     if (expert := cfg.flow.expert) and ctx.binding.model.boundary is None:
-        raise UserError(f"flow.expert={expert} needs a model of two experts. Leave it out.")
+        raise UserError(
+            f"flow.expert={expert} needs a model of two experts, and this has one transformer. "
+            "Start from a pipeline with both, or leave it out to train at all noise levels."
+        )
     model = ctx.trained_model("model", ctx.start(), cfg.optim.total_updates, expert)
     ctx.prompts.drops = cfg.flow.cond_dropout > 0
     solver = FlowSolver(

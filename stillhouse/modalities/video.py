@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,9 +15,11 @@ from ..base.condition import Condition
 from ..base.errors import UserError
 from ..base.extras import need
 from ..base.layout import TEACHER
+from ..base.once import once
 from ..base.rng import seed_from
 from ..data.prompts import Prompt, read_prompts
 from ..engine.solver import Stage
+from ..pipelines.given_pictures import check_picture
 from ..pipelines.movies import tiled_frames, write_mp4
 from ..pipelines.pictures import side_by_side
 from ..pipelines.sizes import sized
@@ -163,6 +165,24 @@ class Videos(DenoisedModality):
     def pictures(self, samples: Tensor) -> list[Tensor]:
         """The first, the middle and the last frame."""
         return list(samples[:, :, [0, samples.shape[2] // 2, -1]].unbind(dim=2))
+
+    def columns(self, pipe: Any) -> Mapping[str, str]:
+        return {**super().columns(pipe), **({"image": "image"} if pipe.model.first_frame else {})}
+
+    def read_list(self, path: Path, used: Collection[str] | None) -> list[Prompt]:
+        """Read prompts. The path in a row's `image` starts from the list's folder."""
+        prompts = super().read_list(path, used)
+        for prompt in prompts if used is None or "image" in used else ():
+            if not isinstance(name := prompt.cells.pop("image", None) or "", str):
+                raise UserError(f"{prompt.where}: image must be a path, not {name!r:.60}.")
+            if name.strip():
+                prompt.cells["image"] = path.parent / Path(name.strip()).expanduser()
+        return prompts
+
+    def check_prompt(self, pipe: Any, prompt: str, options: Mapping[str, Any]) -> None:
+        super().check_prompt(pipe, prompt, options)
+        if "image" in options:
+            once(check_picture, options["image"])
 
     def render(
         self, pipe: Any, prompts: list[str] | int, options: dict[str, Any], path: Path

@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from ..base.errors import UserError
+from ..base.once import once
 from ..data.picture_files import cropped_share, flattened, read_upright
 from .first_frames import as_picture
 
@@ -21,6 +22,10 @@ Picture = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor
 Pictures = Picture | Sequence[Picture]
 
 _NOTICED = 0.05  # the change of proportions that gets a warning
+_STRETCHED = (
+    "A picture %d high and %d wide is stretched to %d by %d. Set the height and the width to keep "
+    "its proportions."
+)
 _FORMS = (
     "Give a path, a PIL image, a tensor [C, H, W] in [-1, 1], or an array [H, W, C] of uint8 or "
     "in [0, 1]."
@@ -47,25 +52,26 @@ def first_frame_from(given: Picture, shape: tuple[int, int, int]) -> tuple[Tenso
     elif isinstance(given, Image.Image | str | os.PathLike):
         picture = _read(given)
     else:
-        raise UserError(f"image is a {type(given).__name__}. {_FORMS}")
+        raise UserError(f"image has the type {type(given).__name__}. {_FORMS}")
     channels, height, width = shape
     if channels not in (1, 3):
         raise UserError("This model makes latents, and names no VAE that would encode an image.")
     if cropped_share(picture.size, (width, height)) > _NOTICED:
-        logger.warning(
-            "A picture %d high and %d wide is stretched to %d by %d. Set the height and the width "
-            "to keep its proportions.",
-            *(picture.height, picture.width, height, width),
-        )
+        once(logger.warning, _STRETCHED, picture.height, picture.width, height, width)
     resized = picture.convert("L" if channels == 1 else "RGB")
     levels = np.atleast_3d(np.array(resized.resize((width, height), Image.Resampling.LANCZOS)))
     return torch.from_numpy(levels).permute(2, 0, 1) / 127.5 - 1, picture
 
 
+def check_picture(path: Path) -> None:
+    """Refuse a file that cannot be read as a picture."""
+    _read(path)
+
+
 def _read(given: Image.Image | str | os.PathLike[str]) -> Image.Image:
     path = None if isinstance(given, Image.Image) else Path(given).expanduser()
-    if path and not path.is_file():
-        raise UserError(f"The image {path} is not a file.")
+    if path and not os.path.isfile(path):  # noqa: PTH113  # pathlib fails on a very long name
+        raise UserError(f"The image {str(path):.300} is not a file.")
     try:
         return read_upright(path) if path else flattened(given)
     except (OSError, ValueError, SyntaxError) as error:  # Pillow raises each for a damaged file

@@ -51,6 +51,8 @@ class LatentSpace:
     def conditions(self, examples: Dataset, rows: Rows) -> Condition:
         """The conditions of some rows, with their first frames if the model takes those."""
         cond, way = self._descriptions(examples, rows), self.first_frame
+        if way and not way.as_channels and rows.x.shape[2] == 1:
+            way = None  # given its only frame, a model would have nothing to learn
         if way is None:  # the data may have them, for another model
             own = {k: v for k, v in cond.tensors.items() if k not in (LATENTS, EMBEDS)}
             return Condition(len(cond), **own)

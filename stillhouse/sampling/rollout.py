@@ -61,6 +61,13 @@ class Rollout:
         """The part of a sample that has gradients, which here is all of it."""
         return x
 
+    def neglects_an_expert(self, student: Denoiser) -> bool:
+        """Whether one of two experts takes a step of the sampler, and never gets a gradient."""
+        if student.boundary is None or not (self.last_step_only and self.mode == "simulate"):
+            return False
+        high = torch.tensor(self.sampler.sigmas) >= student.boundary  # in float32, as it is routed
+        return bool(high[0] != high[-1])
+
 
 @dataclass(frozen=True)
 class CausalRollout:

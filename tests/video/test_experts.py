@@ -95,6 +95,14 @@ def test_separate_runs_train_one_expert_each_and_end_in_a_whole_model(a14b, enco
     assert "guidance_scale_2=3" in (tmp_path / "out/README.md").read_text()
 
 
+def test_settings_that_would_train_an_expert_wrongly_are_refused(a14b, encoded):
+    data = encoded("wan22-t2v")
+    with pytest.raises(UserError, match="never train the high-noise expert"):
+        train(*arguments("dmd", a14b, data, "dmd.last_step_only=true"))
+    with pytest.raises(UserError, match="fixed_noise sets each sample's own"):
+        train(*arguments("flow", a14b, data, "flow.expert=high", "dataset.fixed_noise=true"))
+
+
 @pytest.mark.slow
 def test_what_does_not_suit_two_experts_is_refused(a14b, encoded, wan, prepared):
     data = encoded("wan22-t2v")

@@ -25,6 +25,7 @@ from stillhouse.base.condition import Condition
 from stillhouse.base.errors import UserError
 from stillhouse.base.first_frame import EMBEDS, LATENTS
 from stillhouse.builders.datasets import get_datasets
+from stillhouse.cards.references import resolve
 from stillhouse.cli import app
 from stillhouse.config.compose import compose
 from stillhouse.data.batch import overlap
@@ -94,10 +95,11 @@ def test_a_wrong_or_missing_picture_is_refused(release, wan, tmp_path):
         ([], "list of images is empty"),
         ([picture()] * 3, "3 images for 2 prompt"),
         (tmp_path / "none.png", "is not a file"),
+        ("data:image;base64," + "A" * 5000, "is not a file"),
         (broken, "Cannot read the image"),
         (torch.zeros(8, 12, 3), r"a tensor \[8, 12, 3\]"),
         (np.full((8, 12, 3), 200.0), "out of range"),
-        (7, "image is a int"),
+        (7, "image has the type int"),
     ]:
         with pytest.raises(UserError, match=message):
             our_videos(pipe, image=image)
@@ -127,6 +129,41 @@ def test_the_command_takes_one_picture_or_one_each(release, tmp_path):
     assert read_mp4(tmp_path / "both.mp4")[0].shape[1] == 5
     with pytest.raises(UserError, match="one for each --prompt"):
         sample(tmp_path / "three", 0, 1, 0)
+
+
+def test_a_table_gives_each_row_its_picture_and_all_are_checked_first(release, tmp_path):
+    def sample(output, *options):
+        argv = ["sample", release("wan22-ti2v"), "-o", tmp_path / output, "--steps=1", "--seed=0"]
+        argv += ["--frames=1", "--height=32", "--width=64", *options]
+        app(list(map(str, argv)), standalone_mode=False)
+        return [read_mp4(path)[0] for path in sorted((tmp_path / output).glob("*.mp4"))]
+
+    picture().save(good := tmp_path / "снимок 1.png")
+    (tmp_path / "broken.png").write_text("no picture")
+    (table := tmp_path / "list.csv").write_text(f"prompt,Image\r\na,{good.name}\r\nb,\r\n")
+    pictured, plain = sample("rows", "--prompts-file", table)
+    assert np.array_equal(pictured, sample("flag", "--prompt=a", "--image", good)[0])
+    assert np.array_equal(plain, sample("text", "--prompt=b")[0])
+    assert not np.array_equal(pictured, plain)
+    for name, message in [("broken.png", "Cannot read the image"), ("none.png", "is not a file")]:
+        table.write_text(f"prompt,image\na,{good.name}\nb,{name}\n")
+        with pytest.raises(UserError, match=f"line 3: .*{message}"):
+            sample("refused", "--prompts-file", table)
+    assert not (tmp_path / "refused").exists()
+
+
+def test_ti2v_learns_from_clips_of_one_frame(release, encoded):
+    argv = arguments("flow", release("wan22-ti2v"), encoded("wan22-ti2v"), "optim.epochs=1")
+    run = train(*argv, "dataset.latent_frames=1", "score.features=null")
+    assert history(run)[-1]["train"]["loss"] > 0.5  # the noise alone has a variance of 1
+    with pytest.raises(UserError, match="nothing to learn from clips of one frame"):
+        train(*argv, "dataset.latent_frames=1", "first_frame=true")
+
+
+def test_the_vae_of_ti2v_decodes_a_stream_as_a_whole_clip(release):
+    encoders, latents = resolve(release("wan22-ti2v")).encoders, torch.randn(1, 48, 3, 1, 2)
+    parts = list(encoders.decode_chunks(iter(latents.split(2, dim=2))))
+    assert_close(torch.cat(parts, dim=2).clamp(-1, 1), encoders.decode(latents))
 
 
 def test_prepared_clips_hold_the_stock_condition_of_their_first_frame(release, encoded, clips):

@@ -1,14 +1,17 @@
 """Each released kind of Wan trains, resumes, shards and exports."""
 
+import contextlib
 import shutil
 
 import pytest
+import torch
 from support import assert_close_losses, assert_same_run, folder_of, train
 from toys import exported_samples, picture
 from wans import KINDS, arguments, assert_close, our_videos, stock_pipeline, stock_videos
 
 from stillhouse.base.layout import step_folder
 from stillhouse.cards.references import resolve
+from stillhouse.cli import app
 from stillhouse.exporting.folder import export
 
 RUNS = {"full": ["flow"], "lora": ["flow", "lora.rank=2"], "dmd": ["dmd"]}
@@ -48,6 +51,19 @@ def test_an_exported_ti2v_takes_a_picture_in_diffusers(release, encoded, tmp_pat
     assert_close(our_videos(run, image=picture()), theirs)
 
 
+@pytest.mark.parametrize("pipeline", ["WanPipeline", "WanImageToVideoPipeline"])
+def test_the_readme_of_ti2v_makes_either_pipeline_and_rounds_no_layer(release, tmp_path, pipeline):
+    export(resolve(release("wan22-ti2v")), out := tmp_path / "out")
+    code = (out / "README.md").read_text().split("```python")[1].split("videos = ")[0]
+    code = code.replace("torch.float32", "torch.bfloat16")
+    with contextlib.chdir(out):
+        exec(code.replace("import WanPipeline", f"import {pipeline}"), found := {})
+    pipe, network = found["pipe"], found["pipe"].transformer
+    assert type(pipe).__name__ == pipeline and pipe.config.expand_timesteps
+    assert network.proj_out.weight.dtype == torch.bfloat16
+    assert network.scale_shift_table.dtype == network.rope.freqs_cos.dtype == torch.float32
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 @pytest.mark.parametrize("kind", KINDS)
@@ -66,6 +82,18 @@ def test_two_ranks_that_share_each_clip_train_as_one(release, encoded, finished,
     argv = arguments("dmd", release(kind), encoded(kind))
     shared = train_on(2, *argv, "parallel.sequence=2", "fsdp.use=true")
     assert_close_losses(shared, finished(*argv), rtol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["wan22-i2v", "wan22-ti2v"])
+def test_sharded_ranks_distil_on_buckets_as_one_process(release, clips, tmp_path, train_on, kind):
+    """A bucket of three clips leaves a rank without a sample in some micro-batches."""
+    prepare = ["prepare", "videos", clips, tmp_path / "data", "--encode", release(kind)]
+    app(list(map(str, [*prepare, "--buckets", "--size=96", "--frames=5"])), standalone_mode=False)
+    argv = arguments("dmd", release(kind), tmp_path / "data", "dataset.batch_size=4")
+    alone = train(*argv).rename(tmp_path / "alone")
+    sharded = train_on(2, *argv, "fsdp.use=true", "optim.accumulate=2")
+    assert_close_losses(sharded, alone, rtol=1e-3)
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import torch
+from einops import rearrange
 from torch import Tensor
 
 from ...base.finite import check_output
@@ -51,4 +52,5 @@ class WanAutoencoder(Autoencoder):
                 for frame in vae.post_quant_conv(self.unnormalised(chunk)).split(1, dim=2):
                     frames.append(vae.decoder(frame, memory, [0], first_chunk=first))
                     first = False
-            yield torch.cat(frames, dim=2)
+            pixels, p = torch.cat(frames, dim=2), self._patch
+            yield rearrange(pixels, "b (c q p) f h w -> b c f (h p) (w q)", p=p, q=p)

@@ -73,12 +73,15 @@ def boundary_for(sampling: StockSampling, model: Denoiser) -> float | None:
 def call_for(sampling: StockSampling, model: Denoiser) -> tuple[list[str], list[str]]:
     """The lines before the pipeline's call, and its arguments."""
     before, way, guidance = [], model.first_frame, sampling.guidance
-    if way and not way.as_channels:
+    boundary = boundary_for(sampling, model)
+    if way and not way.as_channels:  # `from_pipe` would round the layers that must stay in float32
+        experts = "" if boundary is None else f", boundary_ratio={boundary}"
         before += [
-            f"from diffusers import {_FROM_TEXT}  # or {_FROM_IMAGE}, which takes image=",
-            f"pipe = {_FROM_TEXT}.from_pipe(pipe, dtype=dtype)",
+            f"from diffusers import {_FROM_TEXT} as Pipeline  # {_FROM_IMAGE} takes image=",
+            'parts = {k: v for k, v in pipe.components.items() if not k.startswith("image_")}',
+            f"pipe = Pipeline(**parts, expand_timesteps=True{experts})",
         ]
-    if (boundary := boundary_for(sampling, model)) != model.boundary:
+    elif boundary != model.boundary:
         before.append(f"pipe.register_to_config(boundary_ratio={boundary})  # a step lies on it")
     if guidance == 1 and sampling.guidance_2 is not None:
         guidance += 1e-6  # at 1, the pipeline would guide neither expert
@@ -91,7 +94,8 @@ def call_for(sampling: StockSampling, model: Denoiser) -> tuple[list[str], list[
         ]
     names = ("num_frames", "height", "width", "num_inference_steps", "guidance_scale")
     values = (*sampling.size, sampling.steps, guidance)
-    call = ['["a red apple"]', *(f"{n}={v}" for n, v in zip(names, values, strict=True))]
+    prompt = "prompt=" * bool(way) + '["a red apple"]'  # where a picture may come first
+    call = [prompt, *(f"{n}={v}" for n, v in zip(names, values, strict=True))]
     if sampling.guidance_2 is not None:
         call.append(f"guidance_scale_2={sampling.guidance_2}")
     if way and way.as_channels:
