@@ -71,7 +71,7 @@ def check_picture(path: Path) -> None:
 def _read(given: Image.Image | str | os.PathLike[str]) -> Image.Image:
     path = None if isinstance(given, Image.Image) else Path(given).expanduser()
     if path and not os.path.isfile(path):  # noqa: PTH113  # pathlib fails on a very long name
-        raise UserError(f"The image {str(path):.300} is not a file.")
+        raise UserError(f"The image {path!s:.300} is not a file.")
     try:
         return read_upright(path) if path else flattened(given)
     except (OSError, ValueError, SyntaxError) as error:  # Pillow raises each for a damaged file
