@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -22,6 +23,8 @@ from .saved import SavedModel
 logger = logging.getLogger(__name__)
 
 _DENOISER = "model.diffusion_model."  # its prefix in a file that may hold other models too
+# Tensors that come with quantised weights. diffusers' converters would drop them without a word.
+_QUANTISED = re.compile(r"scaled_fp8|scale_weight|weight_scale|comfy_quant|quant_state|absmax")
 
 
 class _SingleFile(SavedModel):
@@ -36,6 +39,11 @@ class _SingleFile(SavedModel):
         if any("lora" in name for name in stored):
             raise UserError(f"{self.weights} holds a LoRA. Give it as --lora, or lora=.")
         own = {name: t for name, t in stored.items() if name.startswith(_DENOISER)} or stored
+        if name := next(filter(_QUANTISED.search, own), None):
+            raise UserError(
+                f"{self.weights} is quantised (it has {name}), which is not supported. Name a "
+                "checkpoint with plain weights."
+            )
         if others := sorted({name.partition(".")[0] for name in stored.keys() - own.keys()}):
             logger.warning(
                 "Only the denoiser of %s is used, and not its %s.", self.weights, some_of(others)

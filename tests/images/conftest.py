@@ -3,6 +3,7 @@ import os
 from unittest import mock
 
 import pytest
+from family_toys import write_family
 from toys import write_pictures, write_pipeline
 
 from stillhouse.base.rng import CPU
@@ -27,6 +28,12 @@ def pipeline(shared):
         return shared(name, lambda path: write_pipeline(kind, path))
 
     return folder
+
+
+@pytest.fixture(scope="session")
+def release(shared):
+    """The folder of a toy of `family_toys.MAKERS`. Tests must not change it."""
+    return lambda kind: shared(f"семьи (1)/{kind}", lambda path: write_family(kind, path))
 
 
 @pytest.fixture(scope="session")

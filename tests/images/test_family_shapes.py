@@ -1,7 +1,6 @@
 """Each released image family trains on buckets, and distils from prompts alone."""
 
 import pytest
-from family_toys import write_family
 from PIL import Image
 from stock_lora import command
 from support import logged, train
@@ -18,13 +17,8 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def release(shared, pipeline):
-    def reference(kind):
-        if kind == "sd":
-            return f"//pretrained/{pipeline(kind)}"
-        return f"//pretrained/{shared(f'семьи (1)/{kind}', lambda to: write_family(kind, to))}"
-
-    return reference
+def release(release, pipeline):
+    return lambda kind: f"//pretrained/{(pipeline if kind == 'sd' else release)(kind)}"
 
 
 @pytest.fixture
