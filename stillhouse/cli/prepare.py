@@ -1,5 +1,6 @@
 """`stillhouse prepare`: turns a user's files into training data."""
 
+import logging
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ from ..preparing.shards import Prepared
 from ..preparing.speech import prepare_speech
 from ..preparing.videos import prepare_videos
 from .parts import parse_part
+
+logger = logging.getLogger(__name__)
 
 _CPU_SIZE, _CPU_FRAMES, _CPU_FPS = 32, 9, 8.0
 
@@ -50,6 +53,11 @@ def write_images(
             height, width = (given or own for given, own in zip(size, usual, strict=True))
             if buckets or height != width:
                 sized(model.shape, model.size_multiple, encoders, height, width)
+            elif height // encoders.factor % (step := model.size_multiple or 1):
+                logger.warning(
+                    "%s takes sides that are multiples of %d, so it cannot train at --size %d.",
+                    *(encode, step * encoders.factor, height),
+                )
             multiple = _side_multiple(saved, encoders) if buckets else 1
         sides = height or _CPU_SIZE, width or _CPU_SIZE
         kinds = bucket_sides(sides, multiple) if buckets else ()
