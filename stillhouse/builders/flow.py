@@ -11,7 +11,7 @@ from ..config.denoiser_schema import DenoiserRun
 from ..config.schema import Rule
 from ..config.solvers import register_solver
 from ..sampling.path import FlowPath, Times
-from ..sampling.samplers import FlowSampler, Sampler
+from ..sampling.samplers import FlowSampler, RoundedFlowSampler, Sampler
 from ..sampling.scheduler import SchedulerSampler
 from ..solvers.flow import FlowSolver
 from .context import TrainingSetup
@@ -36,6 +36,7 @@ class SamplerConfig:
     method: Literal["euler", "heun", "scheduler"]
     steps: Count
     shift: Positive
+    round_levels: bool
     guidance: NonNegative | None
     guidance_2: NonNegative | None
 
@@ -61,6 +62,7 @@ class FlowRun(DenoiserRun):
         yield Rule(_LEVELS, "dataset.fixed_noise", not self.dataset.fixed_noise)
         yield Rule(_LEVELS, "datasource.kind", not self.data_kind.brings_noise)
         yield Rule("sampler.shift", "sampler.method", self.sampler.method != "scheduler")
+        yield Rule("sampler.round_levels", "sampler.shift", self.sampler.shift != 1)
 
     def scoring_keys(self) -> Iterator[str]:
         yield "sampler.*"
@@ -97,7 +99,11 @@ def build(cfg: FlowRun, ctx: DenoiserContext) -> TrainingSetup:
 def _sampler(own: SamplerConfig, ctx: DenoiserContext) -> Sampler:
     guidance = ctx.guidance("sampler.guidance", own.guidance, *_STARTS, second=own.guidance_2)
     if own.method != "scheduler":
-        return FlowSampler(own.method, own.steps, own.shift, guidance)
+        exact, model = FlowSampler(own.method, own.steps, own.shift, guidance), ctx.binding.model
+        shifts = own.round_levels and own.shift != 1
+        if shifts and not model.has_levels(exact.levels(model, ctx.space.shape)):
+            return RoundedFlowSampler(own.method, own.steps, own.shift, guidance)
+        return exact
     found = next((ctx.named[key].card.build_sampler() for key in _STARTS if key in ctx.named), None)
     if not isinstance(found, SchedulerSampler):
         raise UserError(

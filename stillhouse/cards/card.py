@@ -19,7 +19,7 @@ from ..base.schema import Natural, Positive, parse, plain
 from ..models.family import FAMILIES, ModelFamily
 from ..models.lora import Lora
 from ..sampling.causal import CausalSampler
-from ..sampling.samplers import FewStepSampler, FlowSampler, Sampler
+from ..sampling.samplers import FewStepSampler, FlowSampler, RoundedFlowSampler, Sampler
 from ..sampling.scheduler import SchedulerSampler
 
 FORMAT_VERSION = 1
@@ -87,7 +87,8 @@ class ModelCard:
         if self.has_scheduler:
             usual = {"steps": self.family.default_steps(self._scheduler), "guidance": 1.0}
             return parse(SchedulerSampler, usual | self.sampler, "sampler.")
-        return parse(FlowSampler, _SAMPLER | self.sampler, "sampler.")
+        flow = RoundedFlowSampler if "round_levels" in self.sampler else FlowSampler
+        return parse(flow, _SAMPLER | self.sampler, "sampler.")
 
     @property
     def has_scheduler(self) -> bool:

@@ -215,7 +215,8 @@ def _inherited_sampler(card: ModelCard, own: Mapping[str, Any]) -> dict[str, Any
     if method not in (None, "scheduler"):
         return card.without_scheduler().sampler
     if not card.has_scheduler:
-        return {k: v for k, v in card.sampler.items() if not (method and k == "shift")}
+        dropped = ("shift", "round_levels") if method else ()
+        return {key: value for key, value in card.sampler.items() if key not in dropped}
     # A network's config may hold its scheduler's too, and a change to that counts for both.
     before = section(card.model_config, "scheduler")
     after = section(section(own, "model_config"), "scheduler")

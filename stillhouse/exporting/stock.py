@@ -1,5 +1,6 @@
 """How a stock diffusers pipeline samples as a card does, and the code that calls it."""
 
+import logging
 from collections.abc import Sequence
 
 from ..base.expert_files import LORA_FILES
@@ -10,6 +11,8 @@ from ..models.diffusers_family import DiffusersFamily, StockSampling
 from ..models.encoders import Encoders
 from ..sampling.samplers import FewStepSampler, FlowSampler
 from ..sampling.scheduler import SchedulerSampler
+
+logger = logging.getLogger(__name__)
 
 
 def loading_line(source: str, sampling: StockSampling) -> str:
@@ -29,6 +32,12 @@ def stock_sampling(card: ModelCard, model: Denoiser, encoders: Encoders | None) 
         scheduler, levels, released = sampler.prepared(model, model.shape), [], True
     else:
         scheduler, levels = None, sampler.levels(model, model.shape)
+    if isinstance(sampler, FlowSampler) and not model.has_levels(levels):
+        logger.warning(
+            "The stock pipeline takes whole timesteps, and this model's shift puts its steps "
+            "between them, so their samples will differ. For the same samples, add "
+            "`round_levels: true` to the `sampler` of its card."
+        )
     w = sampler.guidance
     optional = card.family.optional_parts if isinstance(card.family, DiffusersFamily) else ()
     return StockSampling(

@@ -21,7 +21,12 @@ from ..config.solvers import defaults_of
 logger = logging.getLogger(__name__)
 
 # Keys whose default is not how the code behaved without them, each with the value that is.
-_BEFORE = {"score.held_out": False, "final_checkpoint": "last", "fix_prompts": False}
+_BEFORE = {
+    "score.held_out": False,
+    "final_checkpoint": "last",
+    "fix_prompts": False,
+    "sampler.round_levels": False,
+}
 
 
 @dataclass(frozen=True, kw_only=True)

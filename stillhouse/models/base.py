@@ -128,6 +128,10 @@ class Denoiser(Network):
         """Round `sigma` to the nearest level that the stock pipeline supports."""
         return sigma
 
+    def has_levels(self, sigmas: Sequence[float]) -> bool:
+        """Whether the stock pipeline supports each of `sigmas` as it is."""
+        return all(self.nearest_level(sigma) == sigma for sigma in sigmas)
+
     def start(self, noise: Tensor, sigma: float) -> Tensor:
         """The point at `sigma` that stands for pure noise."""
         return noise

@@ -60,6 +60,20 @@ class FlowSampler:
 
 
 @dataclass(frozen=True)
+class RoundedFlowSampler(FlowSampler):
+    """Rounds its shifted levels to the model's timesteps, so that a stock pipeline can take them.
+
+    Levels that fall on one timestep make one step.
+    """
+
+    round_levels: bool = True
+
+    def levels(self, model: Denoiser, shape: Shape) -> list[float]:
+        exact = super().levels(model, shape)
+        return list(dict.fromkeys(map(model.nearest_level, exact))) if self.round_levels else exact
+
+
+@dataclass(frozen=True)
 class FewStepSampler:
     """Jumps to a clean estimate, noises it to the next level, and repeats. Never guided.
 

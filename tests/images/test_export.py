@@ -41,6 +41,8 @@ def run_snippets(folder, monkeypatch):
         ("dmd", "ddpm_v", ["dmd.sampler=ode"], False),
         ("flow", "ddpm", [], False),
         ("flow", "qwen", ["sampler.shift=3"], False),
+        ("flow", "sd_v", ["sampler.shift=3", "sampler.steps=8"], False),
+        ("flow", "ddpm", ["sampler.shift=0.5"], False),
     ],
 )
 @pytest.mark.slow_except(solver=["dmd"], kind=["qwen", "ddpm"])

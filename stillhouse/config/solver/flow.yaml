@@ -12,6 +12,7 @@ sampler:
   method: euler  # or heun, with two passes a step; or scheduler, that of continue_from's pipeline
   steps: 32
   shift: 1.0
+  round_levels: true  # to a UNet's whole timesteps after that shift, as its export must
   guidance: null  # 1 means none; null: that of continue_from's card, or else 1
   guidance_2: null  # for a low-noise expert; null: as guidance
 
