@@ -34,6 +34,14 @@ _WEIGHTS = [
         *(f"{stem}.bin", f"{stem}.bin.index.json"),
     )
 ]
+_WEIGHTS += [
+    name
+    for stem in _STEMS
+    for name in (
+        f"{stem}.bf16.safetensors",
+        *(f"{stem}.safetensors.index.{variant}.json" for variant in ("bf16", "fp16")),
+    )
+]
 _VOCABULARIES = (["tokenizer.json"], ["vocab.json", "merges.txt"], ["vocab.txt"], ["spiece.model"])
 _SMALL = ["*.json", "*.txt", "*.model", "*.jinja", "*.md", "*.yaml", f"*{LORA_FILE}", "LICENSE*"]
 _SMALL += [expert_files.LORA_FILES["low"]]
@@ -164,6 +172,11 @@ def weights_in(folder: Path) -> Path | None:
     return next((folder / name for name in _WEIGHTS if (folder / name).is_file()), None)
 
 
+def variant_of(weights: Path | None) -> str | None:
+    """The `variant` with which diffusers and transformers find a file that `weights_in` chose."""
+    return next((v for v in ("fp16", "bf16") if weights and f".{v}." in weights.name), None)
+
+
 def weight_files(folder: Path) -> list[Path]:
     return shards_of(path) if (path := weights_in(folder)) else []
 
@@ -188,7 +201,7 @@ def shards_of(path: Path) -> list[Path]:
 
 
 def _shards(path: Path) -> list[Path]:
-    if not path.name.endswith(".index.json"):
+    if not (path.suffix == ".json" and ".index." in path.name):
         return [path]
     names = reading.read_json(path).get("weight_map", {}).values()
     return [path.with_name(name) for name in sorted(set(names))]
@@ -196,7 +209,7 @@ def _shards(path: Path) -> list[Path]:
 
 def spare_weights(folder: Path) -> set[Path]:
     """Other copies of a model's weights, in other precisions and formats."""
-    suffixes = (".safetensors", ".bin", ".ckpt", ".msgpack", ".h5", ".onnx", ".ot")
+    suffixes = (".safetensors", ".bin", ".ckpt", ".msgpack", ".h5", ".onnx", ".onnx_data", ".ot")
     copies = (p for p in folder.iterdir() if p.suffix in suffixes or ".index." in p.name)
     return set(copies) - {weights_in(folder), *weight_files(folder)}
 
@@ -257,5 +270,7 @@ def _needed(names: list[str]) -> list[str]:
         best = next((name for name in _WEIGHTS if str(folder / name) in names), None)
         if best and best.endswith(".index.json"):
             best = best.removesuffix(".index.json").replace(".", "-*-of-*.")
+        elif best and best.endswith(".json"):  # the shards of a variant have had two kinds of name
+            best = f"{best.partition('.')[0]}*.{variant_of(Path(best))}*safetensors"
         wanted += [str(folder / best)] if best else []
     return wanted

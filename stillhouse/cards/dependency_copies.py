@@ -89,7 +89,10 @@ def encoder_files(source: Path, leave: Collection[str] = _DENOISERS) -> list[Pat
 
 
 def copy_encoders(source: Path, target: Path, leave: Collection[str] = _DENOISERS) -> None:
+    """Copy the encoders' files. Weights that are stored as a variant become the default ones."""
     for path in encoder_files(source, leave):
-        copy = target / path.parent.relative_to(source) / path.name.replace(".fp16.", ".")
+        copy = target / path.relative_to(source)
+        if path == hub.weights_in(path.parent) and (variant := hub.variant_of(path)):
+            copy = copy.with_name(path.name.replace(f".{variant}.", "."))
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy)

@@ -109,6 +109,7 @@ class Encoders:
 
     With `offload`, a large text encoder waits on the host, and visits the device for new prompts.
     With `fix_prompts`, prompts pass through ftfy if they do in the pipeline.
+    With `widen_text`, a pipeline's text encoders load in float32, however they are stored.
     """
 
     def __init__(
@@ -118,10 +119,12 @@ class Encoders:
         offload: bool = False,
         text_dtype: torch.dtype | None = None,
         fix_prompts: bool = True,
+        widen_text: bool = False,
     ) -> None:
         self.link, self.device, self.offload, self.text_dtype = link, device, offload, text_dtype
         self._texts: dict[tuple[str, bool], Condition] = {}  # by prompt, and if it is a negative
         self._cached_bytes, self._may_fix_prompts = 0, fix_prompts
+        self._text_options = {"dtype": torch.float32} if widen_text else {}
 
     @cached_property
     def folder(self) -> Path:
@@ -279,9 +282,11 @@ class Encoders:
         kind, folder = getattr(need(library), self._parts.get(part, ""), None), self.folder / part
         if kind is None or not folder.is_dir():
             raise UserError(f"{self.folder} has no {part} that {library} can load.")
-        half = any(".fp16." in path.name for path in hub.weight_files(folder))
+        options: dict[str, Any] = dict(self._text_options if "text_encoder" in part else {})
+        if variant := hub.variant_of(hub.weights_in(folder)):
+            options["variant"] = variant
         with loading(folder):
-            loaded = kind.from_pretrained(folder, **({"variant": "fp16"} if half else {}))
+            loaded = kind.from_pretrained(folder, **options)
         if part.startswith("tokenizer"):
             return loaded
         if self.device.type == "cpu" and loaded.dtype == torch.float16:

@@ -195,6 +195,7 @@ class ModelFamily:
     encoder_parts: tuple[str, ...] = ("vae", "text_encoder", "tokenizer")  # of a pipeline
     empty_prompt = ""
     fixes_prompts = False  # its pipeline passes them through ftfy
+    widens_text = False  # loaded in float32, it runs half-precision text encoders in float32 too
     published_vae_factor = 8  # pixels to a latent, for a plan that has no VAE to ask
     # For a plan too: each part's name, its number of parameters, and the bytes of one.
     published_encoders: tuple[tuple[str, int, int], ...] = ()

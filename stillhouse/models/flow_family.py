@@ -16,6 +16,8 @@ def euler_scheduler(released: Mapping[str, Any]) -> Any:
 
 
 class FlowFamily(DiffusersFamily):
+    widens_text = True
+
     def dummy_size(self, config: Mapping[str, Any]) -> tuple[int, ...] | None:
         named = config.get("size") or config["network"].get("sample_size")
         return None if named else (32, 32)

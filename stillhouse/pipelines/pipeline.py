@@ -32,7 +32,8 @@ class Pipeline:
         self.model, self.card, self.device = model, card, device
         self._sampler = card.build_sampler()
         link, fix = card.encoders, bool(card.fix_prompts)
-        self._encoders = Encoders(link, device, fix_prompts=fix) if link else None
+        widen = card.family.widens_text and next(model.parameters()).element_size() > 2
+        self._encoders = Encoders(link, device, fix_prompts=fix, widen_text=widen) if link else None
         self._checked_guidance: set[float | None] = {None}
 
     @property

@@ -59,6 +59,6 @@ def _in_files(folder: Path) -> tuple[int, int]:
     """Size a model by its files. A text model's may hold a decoder too, which no run loads."""
     paths = [path for path in hub.weight_files(folder) if path.exists()]
     config = reading.read_json(folder / "config.json")
-    names = (config.get("dtype"), config.get("torch_dtype"), *(path.name for path in paths))
-    width = 2 if any(half in str(n) for n in names for half in ("float16", ".fp16.")) else 4
+    half = any("float16" in str(config.get(key)) for key in ("dtype", "torch_dtype"))
+    width = 2 if half or hub.variant_of(hub.weights_in(folder)) else 4
     return sum(path.stat().st_size for path in paths) // width, width

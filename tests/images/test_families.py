@@ -7,7 +7,8 @@ import shutil
 import diffusers
 import pytest
 import torch
-from family_toys import MAKERS, stock_pipeline, write_family
+from family_toys import MAKERS, stock_pipeline
+from huggingface_hub.utils import filter_repo_objects
 from safetensors.torch import save_file
 from stock_lora import command, levels_off, stock_sample
 from support import (
@@ -23,6 +24,7 @@ from test_weight_files import adapters, gap, kohya, ldm_name, write_lora
 from toys import exported_samples, stock_images, with_part, write_pictures
 
 import stillhouse
+from stillhouse.base import hub
 from stillhouse.base.condition import Condition
 from stillhouse.base.errors import UserError
 from stillhouse.base.layout import DONE, step_folder
@@ -41,11 +43,6 @@ PROMPTS = ["A Cat", "a very long prompt, " * 3, ""]
 SIZE = {"height": 32, "width": 64}
 LORA = ["lora.rank=2", "lora.alpha=6"]
 TOLERANCE = 2e-3
-
-
-@pytest.fixture(scope="session")
-def release(shared):
-    return lambda kind: shared(f"семьи (1)/{kind}", lambda path: write_family(kind, path))
 
 
 @pytest.fixture(scope="session")
@@ -189,13 +186,69 @@ def test_a_flux_teacher_is_told_its_guidance_in_full_precision(short):
     ("kind", "sampler"),
     [
         *((kind, "sampler.method=scheduler") for kind in [*MAIN, "flux_schnell"]),
-        *((kind, "sampler.shift=2") for kind in ["flux_dev", "sana", "z_image"]),
+        *((kind, "sampler.shift=2") for kind in MAIN),
     ],
 )
 @pytest.mark.slow
 def test_an_export_keeps_a_negative_prompt_and_a_sampler(short, tmp_path, kind, sampler):
     run = train(*short("flow", kind, True), sampler, "negative_prompt=Dark", "sampler.guidance=2")
     assert gap(*exported_samples(run, tmp_path / "out")) < TOLERANCE
+
+
+@pytest.mark.slow
+def test_a_run_that_began_with_exact_levels_keeps_them(short, tmp_path, caplog):
+    argv = [*short("flow", "sdxl", True), "sampler.shift=3"]
+    whole = train(*argv, "sampler.round_levels=false")
+    run = shutil.copytree(whole, folder_of(*argv))
+    record = json.loads((run / "run.json").read_text())
+    del record["config"]["sampler.round_levels"]
+    (run / "run.json").write_text(json.dumps(record))
+    shutil.rmtree(step_folder(run, 4))
+    (run / DONE).unlink()
+    assert_same_run(train(*argv), whole)
+    assert gap(*exported_samples(run, tmp_path / "exact")) > TOLERANCE
+    rounded = stillhouse.create_model_card(run, sampler={"round_levels": True})
+    assert gap(*exported_samples(rounded, tmp_path / "rounded")) < TOLERANCE
+    assert caplog.text.count("their samples will differ") == 1
+
+
+@pytest.mark.parametrize("kind", MAIN)
+@pytest.mark.slow_except(kind=["sana"])
+def test_a_release_in_bfloat16_samples_as_the_stock_pipeline_in_float32(release, tmp_path, kind):
+    stock_pipeline(release(kind)).to(torch.bfloat16).save_pretrained(tmp_path)
+    pipe = diffusers.DiffusionPipeline.from_pretrained(tmp_path, dtype=torch.float32)
+    ours = stillhouse.load(tmp_path).generate(APPLE, steps=2, **SIZE)
+    assert gap(ours, theirs(pipe, APPLE, num_inference_steps=2)) < 1e-4
+    half = stillhouse.load(tmp_path, dtype="bfloat16")
+    assert half._encoders.reader["text_encoder"].dtype == torch.bfloat16
+
+
+def test_encoding_at_a_size_that_the_model_cannot_take_warns(release, tmp_path, capsys):
+    source, model = write_pictures(tmp_path / "source", count=1), release("flux_dev")
+    for size in (32, 24):
+        command(
+            "prepare", "images", source, tmp_path / f"{size}", "--size", size, "--encode", model
+        )
+        assert ("multiples of 16" in capsys.readouterr().err) == (size == 24)
+
+
+@pytest.mark.parametrize(("variant", "shard"), [("fp16", "8KB"), ("bf16", "8KB"), ("bf16", "1GB")])
+@pytest.mark.slow_except(variant=["fp16"])
+def test_a_release_may_have_only_a_variant_of_its_weights(release, tmp_path, variant, shard):
+    pipe = stock_pipeline(release("sd3.5"))
+    pipe.to({"fp16": torch.float16, "bf16": torch.bfloat16}[variant])
+    pipe.save_pretrained(folder := tmp_path / "half", variant=variant, max_shard_size=shard)
+    assert bool(list(folder.glob("text_encoder/*.index.*"))) == (shard == "8KB")
+    listed = [path.relative_to(folder).as_posix() for path in folder.rglob("*.*")]
+    assert list(filter_repo_objects(listed, allow_patterns=hub._needed(listed))) == listed
+    (folder / "text_encoder/model.onnx_data").touch()  # as in SDXL's release
+
+    card = stillhouse.create_model_card(folder, sampler={"steps": 2})
+    stock, ours = exported_samples(card, tmp_path / "out")
+    pipe = diffusers.DiffusionPipeline.from_pretrained(folder, variant=variant, dtype=torch.float32)
+    expected = stock_images(pipe, APPLE, num_inference_steps=2)
+    assert max(gap(stock, expected), gap(ours, expected)) < 1e-4
+    assert not list((tmp_path / "out").rglob("*.onnx_data"))
 
 
 @pytest.mark.parametrize("kind", MAIN)

@@ -65,6 +65,7 @@ class QwenImageFamily(FlowFamily):
     guidance = 4.0
     Autoencoder = QwenAutoencoder
     empty_prompt = " "
+    widens_text = False  # so that stored runs sample as they did
     releases = _RELEASES
     published_encoders = (("text_encoder", 8_292_166_656, 2), ("vae", 126_892_531, 4))
 

@@ -48,6 +48,7 @@ class SDXLFamily(UNetFamily):
     network, denoiser_class = "SDXL", "UNet2DConditionModel"
     pipeline_class, only_that_class = "StableDiffusionXLPipeline", True
     guidance = 5.0
+    widens_text = True
     Autoencoder = SDXLAutoencoder
     encoder_parts = ("vae", "text_encoder", "tokenizer", "text_encoder_2", "tokenizer_2")
     releases = _RELEASES
