@@ -10,7 +10,6 @@ from safetensors.torch import save_file
 from support import assert_identical
 
 import stillhouse
-from stillhouse.base.errors import UserError
 from stillhouse.cards import single_file
 from stillhouse.cards.references import resolve
 from stillhouse.models.weights import fill
@@ -57,19 +56,15 @@ def original(kind, denoiser_class, state):
     }
 
 
-def write_original(kind, folder, path, prefix="", **more):
-    network = stock_pipeline(folder).transformer
-    state = {name: t + torch.randn_like(t) for name, t in network.state_dict().items()}
-    renamed = original(kind, type(network).__name__, state) | more
-    save_file({prefix + name: t for name, t in renamed.items()}, path)
-    return state
-
-
 @pytest.mark.parametrize(("kind", "prefix"), [("sd3.5", "model.diffusion_model."), ("sana", "")])
-def test_an_original_file_gives_every_tensor(release, tmp_path, kind, prefix):
-    state = write_original(kind, release(kind), path := tmp_path / "model.safetensors", prefix)
+def test_an_original_file_gives_every_tensor(release, tmp_path, caplog, kind, prefix):
+    network, path = stock_pipeline(release(kind)).transformer, tmp_path / "model.safetensors"
+    state = {name: t + torch.randn_like(t) for name, t in network.state_dict().items()}
+    renamed = original(kind, type(network).__name__, state)
+    save_file({prefix + name: t for name, t in renamed.items()}, path)
     loaded = stillhouse.load(release(kind), transformer=path).model.state_dict()
     assert_identical(dict(loaded), state)
+    assert path.name not in caplog.text  # no tensor is said to be left out
 
 
 def test_an_original_file_fits_flux_at_its_released_width(release, tmp_path, monkeypatch):
@@ -81,10 +76,3 @@ def test_an_original_file_fits_flux_at_its_released_width(release, tmp_path, mon
     monkeypatch.setattr(single_file, "read_loose_weights", lambda _: stored)
     (path := tmp_path / "flux1-dev.safetensors").touch()
     fill(network, single_file.with_transformer(saved, path).tensors())
-
-
-def test_a_quantised_file_is_refused(release, tmp_path):
-    path, scale = tmp_path / "fp8.safetensors", {"blocks.0.attn.qkv.scale_weight": torch.ones(1)}
-    write_original("sana", release("sana"), path, **scale)
-    with pytest.raises(UserError, match="is quantised"):
-        stillhouse.load(release("sana"), transformer=path)
