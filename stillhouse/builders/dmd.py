@@ -1,5 +1,6 @@
 """`solver=dmd`. `config/solver/dmd.yaml` explains the keys."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from ..base.schema import Count, Fraction, NonNegative, Positive
 from ..config.denoiser_schema import DistillationRun
 from ..config.schema import OptimizerConfig, Rule
 from ..config.solvers import register_solver
+from ..losses.f_distill import Divergence, DivergenceWeights
 from ..models.base import Denoiser
 from ..sampling.path import FlowPath, Times, shifted
 from ..sampling.rollout import CausalRollout, Rollout
@@ -16,14 +18,19 @@ from ..sampling.samplers import check_descending
 from ..solvers.dmd import DMDSolver
 from .context import TrainingSetup
 from .denoiser_context import DenoiserContext
+from .discriminator import HeadConfig, get_discriminator
 from .distillation import few_step_sampler
 from .networks import ModelSource
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class GANConfig:
     weight: NonNegative
+    features: Literal["critic", "teacher"] | None
     critic_weight: Positive
+    head: HeadConfig
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,8 @@ class DMDConfig:
     shift: Positive
     sigma_min: Fraction
     sigma_max: Fraction
+    divergence: Divergence
+    decoupled: bool
     critic_optim: OptimizerConfig
     gan: GANConfig
 
@@ -48,6 +57,23 @@ class DMDConfig:
             raise ValueError(
                 f"dmd.sigma_min={self.sigma_min} must not exceed dmd.sigma_max={self.sigma_max}."
             )
+        self.gan.head.check("dmd.gan.head")
+        if self.reweights and self.gan.features == "critic":
+            raise ValueError(
+                f"dmd.divergence={self.divergence} needs the head on the teacher's features. "
+                "Set dmd.gan.features=teacher."
+            )
+
+    @property
+    def reweights(self) -> bool:
+        return self.divergence != "reverse_kl"
+
+    @property
+    def head_on(self) -> Literal["critic", "teacher"] | None:
+        """The network whose features the GAN head reads, if there is a head."""
+        if self.reweights:
+            return "teacher"
+        return (self.gan.features or "critic") if self.gan.weight else None
 
     @property
     def sigmas(self) -> tuple[float, ...]:
@@ -65,7 +91,11 @@ class DMDRun(DistillationRun):
 
     def rules(self) -> Iterator[Rule]:
         yield from super().rules()
-        yield Rule("dmd.gan.*", "dmd.gan.weight")
+        head_on = self.dmd.head_on
+        yield Rule("dmd.gan.head.r1_noise", "dmd.gan.head.r1_weight")
+        yield Rule("dmd.gan.head.*", "dmd.gan.features", head_on == "teacher")
+        yield Rule("dmd.gan.critic_weight", "dmd.gan.features", head_on == "critic")
+        yield Rule("dmd.gan.*", "dmd.gan.weight", head_on is not None)
         yield Rule("dmd.last_step_only", "dmd.rollout", self.dmd.rollout == "simulate")
 
     def scoring_keys(self) -> Iterator[str]:
@@ -92,12 +122,24 @@ def assemble_dmd(
 ) -> TrainingSetup:
     """Build DMD2 for a student that starts from `source`, and the rollout that suits it."""
     dmd, updates = cfg.dmd, cfg.optim.total_updates
-    if dmd.gan.weight:
-        ctx.require_samples("dmd.gan.weight")
+    adversarial = f"dmd.divergence={dmd.divergence}" if dmd.reweights else "dmd.gan.weight"
+    if dmd.head_on:
+        ctx.require_samples(adversarial)
     student = ctx.trained_model("student", source, math.ceil(updates / dmd.interval))
-    critic = ctx.networks.critic(ctx.source("critic", ctx.source("teacher")), dmd.gan.weight > 0)
+    critic = ctx.networks.critic(
+        ctx.source("critic", ctx.source("teacher")), with_head=dmd.head_on == "critic"
+    )
     sampler = (rollout := rollout_of(student.module)).sampler
     teacher = ctx.teacher()
+    guidance = ctx.guidance("dmd.guidance", dmd.guidance, "teacher")
+    if dmd.decoupled and guidance == 1 and not ctx.source("teacher").stand_in:
+        logger.warning("dmd.decoupled has no effect without guidance. Set dmd.guidance above 1.")
+    discriminator = divergence = None
+    if dmd.head_on == "teacher":
+        discriminator = get_discriminator(dmd.gan.head, ctx, teacher.model, adversarial)
+        if dmd.reweights:
+            divergence = DivergenceWeights(dmd.divergence, ctx.device, ctx.world.sum_)
+            discriminator.head.extras["divergence"] = divergence.running
     solver = DMDSolver(
         student=student,
         critic=ctx.learner(critic, dmd.critic_optim, updates),
@@ -105,10 +147,13 @@ def assemble_dmd(
         rollout=rollout,
         path=FlowPath(dmd.times, dmd.shift, dmd.sigma_min, dmd.sigma_max),
         interval=dmd.interval,
-        guidance=ctx.guidance("dmd.guidance", dmd.guidance, "teacher"),
+        guidance=guidance,
         gan_weight=dmd.gan.weight,
-        gan_critic_weight=dmd.gan.critic_weight,
+        gan_critic_weight=dmd.gan.critic_weight if dmd.head_on == "critic" else 0.0,
         comparison=ctx.comparison(teacher, ctx.generator(student.module, sampler)),
         negative=teacher.negative,
+        discriminator=discriminator,
+        divergence=divergence,
+        decoupled=dmd.decoupled and guidance != 1,
     )
     return ctx.assemble(solver, sampler)

@@ -18,6 +18,7 @@ from ..engine.sharding import Meshes, shard
 from ..models.base import Denoiser, Network
 from ..models.critic import Critic
 from ..models.family import FAMILIES
+from ..models.feature_head import FeatureHead, uniform_weights
 from ..models.lora import Lora, base_parameters, initial_adapters
 from ..models.weights import Weights, completed, fill, materialise
 from .initial_lora import InitialLora
@@ -87,8 +88,16 @@ class NetworkBuilder(Generic[N]):
             return critic
         self._place("critic", source, critic, denoiser)
         if critic.head:
-            fill(critic.head, critic.head.initial_weights(seed_from(self.cfg.seed, "head")))
+            fill(critic.head, uniform_weights(critic.head, seed_from(self.cfg.seed, "head")))
         return critic
+
+    def feature_head(self, teacher: Denoiser) -> FeatureHead:
+        """Build a GAN head for a teacher's features. It is small, so each rank holds all of it."""
+        with torch.device("meta"):
+            head = FeatureHead(teacher.feature_width, teacher.feature_count)
+        self._materialise(head, ())
+        fill(head, uniform_weights(head, seed_from(self.cfg.seed, "head")))
+        return head
 
     def _adapted(self, role: str | None, source: ModelSource) -> N:
         model: N = FAMILIES[source.family].empty(source.config)

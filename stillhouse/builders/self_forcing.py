@@ -35,6 +35,9 @@ class SelfForcingRun(DMDRun):
         super().__post_init__()
         if self.dmd.rollout != "simulate":
             raise ValueError("Self-Forcing always simulates. Leave dmd.rollout out.")
+        one_exit = self.self_forcing.same_step_across_blocks or self.dmd.last_step_only
+        if self.dmd.decoupled and not one_exit:
+            raise ValueError("dmd.decoupled needs self_forcing.same_step_across_blocks=true.")
 
     def scoring_keys(self) -> Iterator[str]:
         yield from ("causal.*", "self_forcing.context_noise")

@@ -19,10 +19,18 @@ def kl_direction(x: Tensor, real: Tensor, fake: Tensor) -> Tensor:
 
 
 def distribution_matching(
-    x: Tensor, real: Tensor, fake: Tensor, trained: Callable[[Tensor], Tensor] = lambda x: x
+    x: Tensor,
+    real: Tensor,
+    fake: Tensor,
+    trained: Callable[[Tensor], Tensor] = lambda x: x,
+    weight: Tensor | None = None,
 ) -> Tensor:
     """A mean over the `trained` part of `x`, whose gradient there is along `kl_direction`.
 
-    The direction is normalised over the whole sample. The loss's value says nothing of quality.
+    The direction is normalised over the whole sample, then multiplied by any `weight` [B].
+    The loss's value says nothing of quality.
     """
-    return 0.5 * F.mse_loss(trained(x), trained(x.detach() - kl_direction(x, real, fake)))
+    direction = kl_direction(x, real, fake)
+    if weight is not None:
+        direction = direction * weight.view(-1, *[1] * (x.ndim - 1))
+    return 0.5 * F.mse_loss(trained(x), trained(x.detach() - direction))

@@ -1,6 +1,6 @@
 """DMD2's critic: a denoiser, with a small GAN head on its features if it needs one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from ..base.condition import Condition
 from ..base.errors import UserError
 from .base import Denoiser
+from .feature_head import spread_taps
 
-_TAPS = 3
 _HIDDEN = 128
 
 
@@ -22,17 +22,9 @@ class GANHead(nn.Module):
 
     def __init__(self, width: int, depth: int) -> None:
         super().__init__()
-        self.taps = sorted({(depth * (i + 1) - 1) // _TAPS for i in range(_TAPS)})
+        self.taps = spread_taps(depth)
         self.tokens = nn.Linear(width * len(self.taps), _HIDDEN)
         self.pooled = nn.Sequential(nn.Linear(_HIDDEN, _HIDDEN), nn.SiLU(), nn.Linear(_HIDDEN, 1))
-
-    def initial_weights(self, seed: int) -> Iterator[tuple[str, Tensor]]:
-        generator = torch.Generator().manual_seed(seed)
-        for name, parameter in self.named_parameters():
-            value = torch.zeros(parameter.shape)
-            if value.ndim == 2:
-                value.uniform_(-1, 1, generator=generator).div_(value.shape[1] ** 0.5)
-            yield name, value
 
     def forward(self, features: Sequence[Tensor]) -> Tensor:
         """Map a denoiser's features, each [B, L, D], to logits [B], high for real samples."""

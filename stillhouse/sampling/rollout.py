@@ -15,6 +15,15 @@ from .causal import CausalSampler, NextChunk
 from .samplers import FewStepSampler
 
 
+@dataclass(frozen=True)
+class Rolled(Batch):
+    fake: Tensor  # the student's samples, detached
+
+    @classmethod
+    def of(cls, batch: Batch, fake: Tensor) -> "Rolled":
+        return cls(batch.x, batch.cond, batch.rows, fake.detach())
+
+
 class _SameText(Denoiser):
     """A model that projects its text once, for the passes of one rollout."""
 
@@ -48,14 +57,18 @@ class Rollout:
     last_step_only: bool = False  # for `simulate`; on real data, it would leave the rest untrained
 
     def __call__(self, student: Denoiser, batch: Batch, rng: Rng) -> Tensor:
-        k, shape = rng.shared_index(self.sampler.steps), tuple(batch.x.shape[1:])
+        k, shape = self.exit_step(rng), tuple(batch.x.shape[1:])
         if self.mode == "simulate":
-            k = self.sampler.steps - 1 if self.last_step_only else k
             student = _SameText(student) if k and student.caches_text else student
             x = self.sampler.input_at(k, student, shape, batch.cond, rng)
         else:
             x = batch.x.lerp(rng.normal(*shape), self.sampler.sigmas[k])
         return self.sampler.jump(student, x, k, batch.cond)
+
+    def exit_step(self, rng: Rng) -> int:
+        """Draw the step that has gradients. It is a rollout's first draw."""
+        k = rng.shared_index(self.sampler.steps)
+        return self.sampler.steps - 1 if self.last_step_only and self.mode == "simulate" else k
 
     def trained_part(self, student: Denoiser, x: Tensor) -> Tensor:
         """The part of a sample that has gradients, which here is all of it."""
@@ -79,13 +92,18 @@ class CausalRollout:
         sampler, video = self.sampler, list[Tensor]()
         for chunk in NextChunk.each(student, tuple(batch.x.shape[1:])):
             if not video or not self.same_step_across_blocks:
-                k = sampler.steps - 1 if self.last_step_only else rng.shared_index(sampler.steps)
+                k = self.exit_step(rng)
             x = sampler.input_at(k, chunk, chunk.shape, batch.cond, rng)
             trained = chunk.frames.start >= self.start_gradient_frame
             with torch.set_grad_enabled(trained and torch.is_grad_enabled()):
                 video.append(sampler.jump(chunk, x, k, batch.cond))
             chunk.commit(video[-1], batch.cond, sampler.context_noise, rng)
         return torch.cat(video, dim=2)
+
+    def exit_step(self, rng: Rng) -> int:
+        """Draw the step that has gradients. The first chunk's is a rollout's first draw."""
+        steps = self.sampler.steps
+        return steps - 1 if self.last_step_only else rng.shared_index(steps)
 
     def trained_part(self, student: Denoiser, x: Tensor) -> Tensor:
         """The frames of some videos [B, C, F, H, W] that have gradients."""

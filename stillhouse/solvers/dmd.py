@@ -1,9 +1,11 @@
 """DMD2 (Yin et al., 2024, arXiv:2405.14867), on the flow's path.
 
-The paper's GAN head reads a UNet's bottleneck. A transformer has none, so it reads several blocks.
+The paper's GAN head reads the bottleneck of the critic's UNet. Ours reads several blocks: the
+critic's, or with a `discriminator` the frozen teacher's. Two later methods are settings of it:
+f-distill (Xu et al., 2025, arXiv:2502.15681) and Decoupled DMD (Liu et al., 2025, arXiv:2511.22677).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,21 +22,14 @@ from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
 from ..losses import gan
 from ..losses.dmd import distribution_matching
+from ..losses.f_distill import DivergenceWeights
 from ..modalities.comparison import Comparison
 from ..models.base import Denoiser
 from ..models.critic import Critic
-from ..sampling.guidance import Negative, guided
+from ..sampling.guidance import Negative, guided, with_negative
 from ..sampling.path import FlowPath, Noised
-from ..sampling.rollout import CausalRollout, Rollout
-
-
-@dataclass(frozen=True)
-class Rolled(Batch):
-    fake: Tensor  # the student's samples, detached
-
-    @classmethod
-    def of(cls, batch: Batch, fake: Tensor) -> "Rolled":
-        return cls(batch.x, batch.cond, batch.rows, fake.detach())
+from ..sampling.rollout import CausalRollout, Rolled, Rollout
+from .discriminator import Discriminator, watch_gradient
 
 
 @dataclass
@@ -46,10 +41,13 @@ class DMDSolver:
     path: FlowPath  # the noise levels at which samples are scored
     interval: int
     guidance: float
-    gan_weight: float  # in the student's loss; above 0, the critic has a GAN head
-    gan_critic_weight: float
+    gan_weight: float  # in the student's loss
+    gan_critic_weight: float  # in the critic's loss; above 0, the critic has the GAN head
     comparison: Comparison
     negative: Negative = None  # what the teacher's guidance steers away from
+    discriminator: Discriminator | None = None  # a GAN head on the teacher, with its own optimizer
+    divergence: DivergenceWeights | None = None  # f-distill, which needs the discriminator
+    decoupled: bool = False
 
     @property
     def best_by(self) -> str | None:
@@ -57,7 +55,8 @@ class DMDSolver:
 
     @property
     def learners(self) -> dict[str, Learner[Any]]:
-        return {"student": self.student, "critic": self.critic}
+        head = {"head": self.discriminator.head} if self.discriminator else {}
+        return {"student": self.student, "critic": self.critic, **head}
 
     def step(self, data: Stream, rng: Rng) -> Metrics:
         batches, metrics = next(data), {}
@@ -65,8 +64,12 @@ class DMDSolver:
             with self.critic.frozen():
                 update = self.student.update(self.student_loss, batches, rng.fork("student"))
             rolled, metrics = update.outputs, update.named("student")
+            if self.divergence:
+                self.divergence.end_update()
         else:
             rolled = [self.roll(batch, rng.fork("student").at(batch.rows)) for batch in batches]
+        if self.discriminator:
+            metrics |= self.discriminator.update(rolled, rng.fork("head"))
         return self.critic.update(self.critic_loss, rolled, rng.fork("critic")).metrics | metrics
 
     def roll(self, batch: Batch, rng: Rng) -> Rolled:
@@ -74,24 +77,62 @@ class DMDSolver:
             return Rolled.of(batch, self.rollout(self.student.module, batch, rng))
 
     def student_loss(self, batch: Batch, rng: Rng) -> Loss:
-        """Descend KL(fake || real), whose gradient is the difference of two scores."""
+        """Distribution matching, plus the GAN term."""
         x = self.rollout(self.student.module, batch, rng)
+        rolled, terms, norms = Rolled.of(batch, x), dict[str, Tensor](), dict[str, Tensor]()
+        for_dmd = for_gan = x
+        if self.discriminator and self.gan_weight:  # log how hard each term pulls on the samples
+            for_dmd, norms["dmd_gradient"] = watch_gradient(x)
+            for_gan, norms["gan_gradient"] = watch_gradient(x)
+        loss, logits = self.matching_loss(for_dmd, batch.cond, rng)
+        if self.gan_weight:
+            terms["gan"] = (
+                self.discriminator.generator_loss(for_gan, batch.cond, rng)
+                if self.discriminator
+                else gan.generator_loss(logits)
+            )
+            loss = loss + self.gan_weight * terms["gan"]
+        result = Loss.from_mean(loss, len(x), rolled, **terms)
+        return replace(result, terms=result.terms | norms)
+
+    def matching_loss(self, x: Tensor, cond: Condition, rng: Rng) -> tuple[Tensor, Tensor]:
+        """Descend KL(fake || real), whose gradient is the difference of two scores.
+
+        The critic's pass also gives its GAN head's logits, if it has that head.
+        """
         p = self.path.sample(x, rng)
         with torch.no_grad():
-            real = guided(self.teacher, p.x, p.sigma, batch.cond, self.guidance, self.negative)
-        with torch.set_grad_enabled(self.gan_weight > 0):
-            fake, logits = self.critic.module(p.x, p.sigma, batch.cond)
+            if self.decoupled:
+                real, offset = self.decoupled_estimates(p, cond, rng)
+            else:
+                velocity = guided(self.teacher, p.x, p.sigma, cond, self.guidance, self.negative)
+                real, offset = p.denoise(velocity), 0.0
+        with torch.set_grad_enabled(self.gan_critic_weight > 0):
+            velocity, logits = self.critic.module(p.x, p.sigma, cond)
+        fake, weight = p.denoise(velocity) + offset, None
+        if self.divergence and self.discriminator:
+            weight = self.divergence(self.discriminator.log_ratio(p, cond), p.sigma)
         trained = partial(self.rollout.trained_part, self.student.module)
-        loss, terms = distribution_matching(x, p.denoise(real), p.denoise(fake), trained), {}
-        if self.gan_weight:
-            terms["gan"] = gan.generator_loss(logits)
-            loss = loss + self.gan_weight * terms["gan"]
-        return Loss.from_mean(loss, len(x), Rolled.of(batch, x), **terms)
+        return distribution_matching(x, real, fake, trained, weight), logits
+
+    def decoupled_estimates(self, p: Noised, cond: Condition, rng: Rng) -> tuple[Tensor, Any]:
+        """The guided estimate at a second level q, and an offset for the critic's estimate at p.
+
+        The difference becomes (critic - cond)(p) + (cond - guided)(q): distribution matching at
+        any level, and guidance only below that of the student's step.
+        """
+        sigma_k = self.rollout.sampler.sigmas[self.rollout.exit_step(rng.at(rng.rows))]
+        sigma = (sigma_k * self.path.sigma(rng)).clamp_min(self.path.sigma_min)
+        q = Noised.between(p.data, rng.normal(*p.x.shape[1:]), sigma)
+        both = with_negative(self.teacher, cond, self.negative)
+        with_cond, without = self.teacher.under_two_conditions(q.x, q.sigma, both).chunk(2)
+        real = q.denoise(self.teacher.guide(with_cond, without, self.guidance))
+        return real, q.denoise(with_cond) - p.denoise(self.teacher(p.x, p.sigma, cond))
 
     def critic_loss(self, batch: Rolled, rng: Rng) -> Loss:
         """Flow matching on the student's samples, and telling them from real ones."""
         p, count = self.path.sample(batch.fake, rng), len(batch.fake)
-        if not self.gan_weight:
+        if not self.gan_critic_weight:
             velocity, _ = self.critic.module(p.x, p.sigma, batch.cond)
             return Loss.from_mean(F.mse_loss(velocity, p.velocity), count)
         real = Noised.between(batch.x, rng.normal(*batch.x.shape[1:]), p.sigma)

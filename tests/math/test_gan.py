@@ -130,7 +130,7 @@ def test_the_dmd_student_wants_its_noised_samples_called_real():
 @pytest.mark.parametrize("gan_weight", [0.0, 0.3])
 def test_the_dmd_critic_denoises_the_students_samples_and_calls_the_data_real(gan_weight):
     real, fake = torch.randn(4, 3) + 1, torch.randn(4, 3) - 1
-    solver = dmd_solver(fake, gan_weight, gan_critic_weight=0.7)
+    solver = dmd_solver(fake, gan_weight, gan_critic_weight=0.7 if gan_weight else 0.0)
     loss = solver.critic_loss(Rolled.of(batch_of(real), fake), ConstantNoise(rows=ROWS))
     denoising = (2 * noised(fake) - (NOISE - fake)).square().mean()
     if not gan_weight:

@@ -19,14 +19,30 @@ dmd:
   shift: 1.0
   sigma_min: 0.02
   sigma_max: 0.98
+  # f-distill: or forward_kl, jensen_shannon, squared_hellinger or jeffreys. Those read the GAN head.
+  divergence: reverse_kl
+  decoupled: false  # take the guidance term at a noise level of its own, below the student's step
   critic_optim:
     optimizer: adamw
     lr: 5e-4
     max_norm: 1.0
     adam: {betas: [0.0, 0.99], weight_decay: 0.01, eps: 1e-8}
   gan:
-    weight: 0.0  # in the student's loss; 0 builds no GAN head
-    critic_weight: 0.01  # in the critic's loss
+    weight: 0.0  # in the student's loss; 0 builds no GAN head, unless the divergence needs one
+    # What the head reads: teacher, which works better here, or critic, as in the paper.
+    features: null  # null: critic, or teacher if the divergence needs a head
+    critic_weight: 0.01  # with features=critic: the head's share of the critic's loss
+    head:  # with features=teacher; as in ladd.yaml
+      shift: 1.0
+      sigma_min: 0.02
+      sigma_max: 0.98
+      r1_weight: 0.0
+      r1_noise: 0.1
+      optim:
+        optimizer: adamw
+        lr: 1e-3
+        max_norm: 1.0
+        adam: {betas: [0.0, 0.99], weight_decay: 0.01, eps: 1e-8}
 
 # The student's. Lengths count critic updates; the EMA counts the student's.
 optim:

@@ -1,0 +1,19 @@
+# @package _global_
+dataset:
+  batch_size: 64
+
+ladd:
+  head: {sigma_max: 0.52}
+
+optim:
+  epochs: 6
+  updates_per_epoch: 400
+  lr: 6e-4
+  ema: {decay: 0.99}
+
+schedule:
+  lr_scheduler: cosine
+  cosine: {warmup: 50}
+
+logging:
+  every: 100
