@@ -14,6 +14,8 @@ RECIPES = [
     ),
     *("recipe=dmd_wan_14b_teacher", "recipe=self_forcing_wan_14b_teacher"),
     *("recipe=dmd_wan_14b", "recipe=dmd_wan_lora"),
+    *("recipe=dmd_wan_gan", "recipe=self_forcing_wan_gan", "solver=ladd model=wan/1.3b"),
+    *("recipe=dmd_wan_f_distill", "recipe=dmd_wan_decoupled"),
     *("recipe=flow_qwen_image", "recipe=dmd_qwen_image"),
     *("solver=musicgen model=lm/small", "solver=audiogen model=lm/medium"),
     *(

@@ -97,6 +97,10 @@ def solver_arguments(solver, teacher):
             *("solver=consistency", *SHORT[:-1], f"teacher={teacher}"),
             *("consistency.steps=[1000,500]", "consistency.guidance=1.5"),
         ],
+        "ladd": [
+            *("solver=ladd", *SHORT[:-1], f"teacher={teacher}"),
+            *("ladd.steps=[1000,500]", "ladd.head.r1_weight=0.1"),
+        ],
         "ode_init": [
             *("solver=ode_init", *SHORT_VIDEO, f"teacher={teacher}", "causal.chunk_size=2"),
             *("ode_init.teacher_steps=4", "ode_init.guidance=1.5", "ode_init.trajectories=21"),

@@ -2,7 +2,7 @@
 
 The paper's GAN head reads the bottleneck of the critic's UNet. Ours reads several blocks: the
 critic's, or with a `discriminator` the frozen teacher's. Two later methods are settings of it:
-f-distill (Xu et al., 2025, arXiv:2502.15681) and Decoupled DMD (Liu et al., 2025, arXiv:2511.22677).
+f-distill (Xu et al., 2025, arXiv:2502.15681) and Decoupled DMD (arXiv:2511.22677).
 """
 
 from dataclasses import dataclass, replace

@@ -36,6 +36,8 @@ def run_snippets(folder, monkeypatch):
         ("flow", "qwen", [*LORA, "sampler.guidance=3"], True),
         ("dmd", "sd", LORA, False),
         ("consistency", "sd_v", [], False),
+        ("ladd", "ddpm", [], False),
+        ("dmd", "sd", ["dmd.divergence=forward_kl", "dmd.decoupled=true", "dmd.guidance=2"], False),
         ("flow", "sd", ["sampler.guidance=3"], False),
         ("dmd", "ddpm", LORA, False),
         ("dmd", "ddpm_v", ["dmd.sampler=ode"], False),

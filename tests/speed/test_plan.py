@@ -51,6 +51,7 @@ def assert_foretold(argv):
         "solver=dmd",
         pytest.param("solver=flow activation_checkpointing=selective", marks=pytest.mark.slow),
         "solver=dmd dmd.gan.weight=0.1 lora.rank=4 dmd.guidance=2",
+        pytest.param("recipe=dmd_digits_gan dmd.divergence=jeffreys", marks=pytest.mark.slow),
         "solver=consistency autocast=true dataset.batch_size=32",
         "solver=compression optim.optimizer=adam rvq.kmeans_iters=1 dataset.batch_size=8",
     ],

@@ -6,6 +6,8 @@ defaults:
 
 dmd:
   gan:
-    weight: 1.0
+    weight: 0.5
     features: teacher
-    head: {sigma_max: 0.52}
+    head:
+      sigma_max: 0.52
+      optim: {lr: 4e-3}

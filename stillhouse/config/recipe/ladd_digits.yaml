@@ -3,12 +3,14 @@ dataset:
   batch_size: 64
 
 ladd:
-  head: {sigma_max: 0.52}
+  head:
+    sigma_max: 0.7
+    optim: {lr: 4e-3}
 
 optim:
   epochs: 6
   updates_per_epoch: 400
-  lr: 6e-4
+  lr: 1e-3
   ema: {decay: 0.99}
 
 schedule:

@@ -42,7 +42,7 @@ dmd:
         optimizer: adamw
         lr: 1e-3
         max_norm: 1.0
-        adam: {betas: [0.0, 0.99], weight_decay: 0.01, eps: 1e-8}
+        adam: {betas: [0.5, 0.99], weight_decay: 0.01, eps: 1e-8}
 
 # The student's. Lengths count critic updates; the EMA counts the student's.
 optim:

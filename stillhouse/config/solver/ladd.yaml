@@ -20,7 +20,7 @@ ladd:
       optimizer: adamw
       lr: 1e-3
       max_norm: 1.0
-      adam: {betas: [0.0, 0.99], weight_decay: 0.01, eps: 1e-8}
+      adam: {betas: [0.5, 0.99], weight_decay: 0.01, eps: 1e-8}
 
 optim:  # the student's
   adam: {betas: [0.0, 0.99], weight_decay: 0.01}

@@ -1,0 +1,9 @@
+# @package _global_
+# Decoupled DMD, with the settings of dmd_moving_digits. It has not been tuned or scored.
+defaults:
+  - dmd_moving_digits
+  - _self_
+  - override /solver: dmd
+  - override /dset: moving_digits
+
+dmd: {decoupled: true}

@@ -1,0 +1,9 @@
+# @package _global_
+# f-distill, with FastGen's divergence and GAN weight for Wan. It has never been run.
+defaults:
+  - dmd_wan_gan
+  - _self_
+
+dmd:
+  divergence: jensen_shannon
+  gan: {weight: 1e-3}
