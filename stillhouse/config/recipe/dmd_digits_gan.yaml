@@ -1,4 +1,5 @@
 # @package _global_
+# DMD2 with the GAN term, by which the data correct a poor teacher.
 defaults:
   - dmd_digits
   - _self_
@@ -6,8 +7,17 @@ defaults:
 
 dmd:
   gan:
-    weight: 0.5
+    weight: 2.0
     features: teacher
     head:
       sigma_max: 0.52
-      optim: {lr: 4e-3}
+      r1_weight: 10.0  # without it the head wins, and the student loses variety
+      optim: {lr: 3e-3}
+
+optim:
+  lr: 5e-4
+
+# The two players circle, and as the rates fall they do so too slowly for the EMA to average it out.
+schedule:
+  lr_scheduler: linear_warmup
+  linear_warmup: {warmup: 50}

@@ -4,7 +4,8 @@ dataset:
 
 ladd:
   head:
-    sigma_max: 0.7
+    sigma_max: 0.52
+    r1_weight: 5.0  # without it the head wins, and the student loses variety
     optim: {lr: 4e-3}
 
 optim:

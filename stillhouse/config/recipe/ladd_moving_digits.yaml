@@ -9,6 +9,7 @@ ladd:
   last_step_only: true
   head:
     sigma_max: 0.7
+    r1_weight: 5.0
     optim: {lr: 4e-3}
 optim:
   epochs: 6
