@@ -16,7 +16,12 @@ RECIPES = [
     *("recipe=dmd_wan_14b", "recipe=dmd_wan_lora"),
     *("recipe=dmd_wan_gan", "recipe=self_forcing_wan_gan", "solver=ladd model=wan/1.3b"),
     *("recipe=dmd_wan_f_distill", "recipe=dmd_wan_decoupled"),
-    *("recipe=flow_qwen_image", "recipe=dmd_qwen_image"),
+    *("recipe=flow_wan_14b_720p", "recipe=dmd_wan_14b_720p"),
+    *(
+        f"recipe={solver}_{family}"
+        for family in ("qwen_image", "flux", "sd3", "sdxl", "sana", "z_image")
+        for solver in ("flow", "dmd")
+    ),
     *("solver=musicgen model=lm/small", "solver=audiogen model=lm/medium"),
     *(
         f"solver=musicgen model=lm/{size} fsdp.use=true optim.optimizer=adamw optim.lr=1e-4"

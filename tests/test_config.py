@@ -195,6 +195,7 @@ def test_every_recipe_file_is_for_a_pair_or_stands_alone(recipe):
         assert (run.cfg.solver, run.delta["dset"]) == (solver, data)
     elif recipe not in (
         "job",
+        "large_images",
         "none",
         "wan",
         "compression_seanet",

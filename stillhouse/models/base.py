@@ -1,6 +1,6 @@
 """All that solvers and samplers know about a network."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
@@ -11,6 +11,18 @@ from .causal import Causality
 from .weights import Weights
 
 Takes = Literal["classes", "text", "nothing"]  # as its condition
+
+
+class Features(list[Tensor]):
+    """A list for `features=` that names the ones to be read. A network may leave others empty."""
+
+    def __init__(self, read: Collection[int]) -> None:
+        super().__init__()
+        self.read = read
+
+
+def is_read(features: list[Tensor], number: int) -> bool:
+    return not isinstance(features, Features) or number in features.read
 
 
 class Network(nn.Module):
@@ -47,11 +59,15 @@ class Denoiser(Network):
 
     shape: tuple[int, ...]  # of a sample, unless a call asks for another
     size_multiple: int | None = None  # it runs at such heights and widths; None: at `shape` alone
+    max_sides: Sequence[int] | None = None  # the largest height and width that it has positions for
     num_classes = 0  # if set, it takes `label`, whose value `num_classes` means "no class"
     text_width = 0  # if set, it takes `text` and `text_mask`
     text_length: int | None = None  # the most tokens that it reads
     other_conditions: Mapping[str, tuple[int, ...]] = {}  # that come with a text, and their shapes
     null_is_empty_prompt = False  # "no text" is the encoded empty prompt, and not zeros
+    guides_below_one = True  # towards the negative prompt; if not, such a guidance means none
+    # If set, it takes a guidance scale as the condition `guidance` [B], and this is the usual one.
+    embedded_guidance: float | None = None
     caches_text = False  # if set, `forward` takes a `TextCache` as `cache=`
     feature_count = 0  # the features that `forward` can give,
     feature_width = 0  # and their width
@@ -86,6 +102,10 @@ class Denoiser(Network):
         """The condition that means "none", for each row of `cond`: "no class", or else zeros."""
         none = cond.map(torch.zeros_like)
         return none.replace(label=none["label"] + self.num_classes) if self.num_classes else none
+
+    def guides_at(self, w: float) -> bool:
+        """Whether classifier-free guidance at the scale `w` changes anything."""
+        return w > 1 or (w < 1 and self.guides_below_one)
 
     def guide(self, with_cond: Tensor, without: Tensor, w: float) -> Tensor:
         """Combine a conditional and an unconditional velocity, at the guidance scale `w`."""
