@@ -36,14 +36,18 @@ class DivergenceWeights:
         self.running, self._pending = (torch.zeros(3, _BINS, device=device) for _ in range(2))
 
     @torch.no_grad()
-    def __call__(self, logits: Tensor, sigma: Tensor) -> Tensor:
-        """The weights [B] of fake samples with these `logits` [B], at the levels `sigma` [B]."""
+    def __call__(self, logits: Tensor, sigma: Tensor, counted: bool = True) -> Tensor:
+        """The weights [B] of fake samples with these `logits` [B], at the levels `sigma` [B].
+
+        Only `counted` samples enter the running means.
+        """
         bins = (sigma * _BINS).long().clamp(0, _BINS - 1)
         ratios, weights, counts = self.running
         r = logits.nan_to_num().exp().clamp(*RATIO_RANGE)
         h = self.h(r / _mean(ratios, counts)[bins])  # since E_fake r = 1 at each level
-        inside = bins[:, None] == torch.arange(_BINS, device=bins.device)
-        self._pending += (torch.stack([r, h, torch.ones_like(r)])[..., None] * inside).sum(dim=1)
+        if counted:
+            inside = bins[:, None] == torch.arange(_BINS, device=bins.device)
+            self._pending += (torch.stack([r, h, torch.ones_like(r)])[..., None] * inside).sum(1)
         return h / _mean(weights.sum(), counts.sum())
 
     def end_update(self) -> None:

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..base.condition import Condition
-from .base import Denoiser
+from .base import Denoiser, Features
 
 _TAPS = 3
 _SPANS = 4
@@ -73,20 +73,11 @@ class FeatureHead(nn.Module):
         return torch.cat([head(each) for head, each in zip(self.heads, features, strict=True)], 1)
 
 
-class _Tapped(list[Tensor]):
-    """A `features` argument that keeps only some blocks' outputs.
-
-    As a subclass it also reaches a sharded network itself, where FSDP may copy a plain list.
-    """
-
-    def __init__(self, taps: Sequence[int] = ()) -> None:
-        super().__init__()
-        self.taps, self.seen = taps, 0
+class _Tapped(Features):
+    """A `features` argument that frees the outputs of the blocks that are not read."""
 
     def append(self, features: Tensor) -> None:
-        if self.seen in self.taps:
-            super().append(features)
-        self.seen += 1
+        super().append(features if len(self) in self.read else features.new_empty(0))
 
 
 def tapped_features(
@@ -95,7 +86,8 @@ def tapped_features(
     """Run a denoiser on `x`, and return its features at the indices `taps`."""
     features = _Tapped(taps)
     velocity = model(x, sigma, cond, features=features)
-    if not velocity.requires_grad:
-        return list(features)
-    # FSDP gathers the weights outside the blocks again only when a gradient reaches the output.
-    return [*features[:-1], features[-1] + 0 * velocity.mean()]
+    *earlier, last = (features[index] for index in taps)
+    if velocity.requires_grad:
+        # FSDP gathers the weights outside the blocks again only when a gradient reaches the output.
+        last = last + 0 * velocity.mean()
+    return [*earlier, last]

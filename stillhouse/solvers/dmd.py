@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ..base.condition import Condition
 from ..base.rng import Rng
-from ..data.batch import Batch
+from ..data.batch import FILLER, Batch
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
@@ -26,7 +26,7 @@ from ..losses.f_distill import DivergenceWeights
 from ..modalities.comparison import Comparison
 from ..models.base import Denoiser
 from ..models.critic import Critic
-from ..sampling.guidance import Negative, guided, with_negative
+from ..sampling.guidance import Negative, guided
 from ..sampling.path import FlowPath, Noised
 from ..sampling.rollout import CausalRollout, Rolled, Rollout
 from .discriminator import Discriminator, watch_gradient
@@ -100,34 +100,30 @@ class DMDSolver:
 
         The critic's pass also gives its GAN head's logits, if it has that head.
         """
-        p = self.path.sample(x, rng)
-        with torch.no_grad():
-            if self.decoupled:
-                real, offset = self.decoupled_estimates(p, cond, rng)
-            else:
-                velocity = guided(self.teacher, p.x, p.sigma, cond, self.guidance, self.negative)
-                real, offset = p.denoise(velocity), 0.0
+        p, weight = self.path.sample(x, rng), None
+        q = self.below_exit(x, rng) if self.decoupled else p
+        real = self.teacher_estimate(q, cond, guide=True)
         with torch.set_grad_enabled(self.gan_critic_weight > 0):
             velocity, logits = self.critic.module(p.x, p.sigma, cond)
-        fake, weight = p.denoise(velocity) + offset, None
+        fake = p.denoise(velocity)
+        if self.decoupled:  # fake - real becomes (critic - cond)(p) + (cond - guided)(q)
+            fake = fake + self.teacher_estimate(q, cond) - self.teacher_estimate(p, cond)
         if self.divergence and self.discriminator:
-            weight = self.divergence(self.discriminator.log_ratio(p, cond), p.sigma)
+            log_ratio = self.discriminator.log_ratio(p, cond)
+            weight = self.divergence(log_ratio, p.sigma, counted=rng.rows is not FILLER)
         trained = partial(self.rollout.trained_part, self.student.module)
         return distribution_matching(x, real, fake, trained, weight), logits
 
-    def decoupled_estimates(self, p: Noised, cond: Condition, rng: Rng) -> tuple[Tensor, Any]:
-        """The guided estimate at a second level q, and an offset for the critic's estimate at p.
+    @torch.no_grad()
+    def teacher_estimate(self, p: Noised, cond: Condition, guide: bool = False) -> Tensor:
+        w = self.guidance if guide else 1.0
+        return p.denoise(guided(self.teacher, p.x, p.sigma, cond, w, self.negative))
 
-        The difference becomes (critic - cond)(p) + (cond - guided)(q): distribution matching at
-        any level, and guidance only below that of the student's step.
-        """
+    def below_exit(self, x: Tensor, rng: Rng) -> Noised:
+        """Noise the samples again, to a level below that of the student's step that made them."""
         sigma_k = self.rollout.sampler.sigmas[self.rollout.exit_step(rng.at(rng.rows))]
         sigma = (sigma_k * self.path.sigma(rng)).clamp_min(self.path.sigma_min)
-        q = Noised.between(p.data, rng.normal(*p.x.shape[1:]), sigma)
-        both = with_negative(self.teacher, cond, self.negative)
-        with_cond, without = self.teacher.under_two_conditions(q.x, q.sigma, both).chunk(2)
-        real = q.denoise(self.teacher.guide(with_cond, without, self.guidance))
-        return real, q.denoise(with_cond) - p.denoise(self.teacher(p.x, p.sigma, cond))
+        return Noised.between(x, rng.normal(*x.shape[1:]), sigma)
 
     def critic_loss(self, batch: Rolled, rng: Rng) -> Loss:
         """Flow matching on the student's samples, and telling them from real ones."""

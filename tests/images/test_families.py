@@ -171,6 +171,14 @@ def test_an_export_keeps_a_negative_prompt_and_a_sampler(short, tmp_path, kind, 
 
 
 @pytest.mark.parametrize("kind", MAIN)
+@pytest.mark.slow
+def test_the_gan_term_passes_through_the_teacher(short, kind):
+    later = ["dmd.divergence=forward_kl", "dmd.decoupled=true", "dmd.guidance=2"]
+    (row,) = logged(train(*short("dmd", kind), *later, "optim.max_updates=1"))
+    assert row["student_gan_gradient"] > 0 and row["student_dmd_gradient"] > 0
+
+
+@pytest.mark.parametrize("kind", MAIN)
 @pytest.mark.parametrize(("solver", "adapted"), [("flow", False), ("dmd", False), ("dmd", True)])
 @pytest.mark.slow
 def test_two_sharded_ranks_match_one_process(short, finished, train_on, kind, solver, adapted):

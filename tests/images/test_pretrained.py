@@ -155,9 +155,9 @@ def test_every_part_of_dmd_runs_on_each_family(brief, kind):
     assert all(row["student_grad_norm"] > 0 and row["gan"] > 0 for row in logged(run))
 
 
-@pytest.mark.parametrize("kind", ["ddpm", "sd", "qwen"])
+@pytest.mark.parametrize("kind", ["sd", "qwen"])
 @pytest.mark.slow
-def test_the_head_on_the_teacher_runs_on_each_family(brief, kind):
+def test_the_head_on_the_teacher_runs_with_adapters(brief, kind):
     argv = [*brief("dmd", kind), "dmd.gan.weight=0.1", "dmd.divergence=forward_kl", "lora.rank=2"]
     run = train(*argv, "activation_checkpointing=true", "optim.accumulate=2", "autocast=true")
     assert all(row["student_gan_gradient"] > 0 and row["head_grad_norm"] > 0 for row in logged(run))

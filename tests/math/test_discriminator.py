@@ -205,6 +205,7 @@ def test_only_the_tapped_blocks_features_are_kept():
     def model(x, sigma, cond, features):
         for block in range(30):
             features.append(x + block)
+        assert sum(each.numel() for each in features) == 3
         return x
 
     taps = FeatureHead(width=8, depth=30).taps

@@ -34,6 +34,7 @@ from stillhouse.reports.sheets import cut
 RUNS = [
     *(("flow", "images"), ("dmd", "images"), ("consistency", "images"), ("flow", "videos")),
     *(("dmd", "videos"), ("ode_init", "videos"), ("self_forcing", "videos")),
+    *(("ladd", "images"), ("ladd", "videos")),
 ]
 
 

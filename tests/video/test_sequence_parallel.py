@@ -28,9 +28,11 @@ WORK = {
     "dense": ["solver=flow", "continue_from={}", "sampler.steps=2"],
     "sparse": ["solver=flow", "continue_from={}", "sampler.steps=2", "vsa.sparsity=0.5"],
     "gan": ["solver=dmd", *DMD, "dmd.gan.weight=1"],
+    "head": ["solver=dmd", *DMD, "dmd.gan.weight=1", "dmd.divergence=jeffreys"],
     "masked": ["solver=ode_init", "teacher={}", "causal.chunk_size=2", "ode_init.teacher_steps=4"],
     "cached": ["solver=self_forcing", *DMD, "student=null", "causal.chunk_size=1"],
 }
+WORK["head"] += ["dmd.decoupled=true", "dmd.gan.head.optim.max_norm=0"]
 WORK["masked"] += ["ode_init.trajectories=3"]
 WORK["cached"] += ["causal.local_attn_size=3", "causal.sink_size=1"]
 SHARDED = ["fsdp.use=true", "activation_checkpointing=true"]
