@@ -16,13 +16,16 @@ from stillhouse.launch.run import launch
 SEEDS = (1, 2, 3)
 SCORES = ("fd", "precision", "recall", "accuracy", "nearest")
 WEAK_TEACHER = "solver=flow optim.epochs=1 optim.updates_per_epoch=300"
+GUIDED = "solver=dmd dmd.steps=[1000,500] dmd.guidance=1.5 optim.epochs=2"
 RUNS = {
     "weak_gan": "recipe=dmd_digits_gan teacher={weak}",
-    "weak_control": "solver=dmd teacher={weak}",
+    "weak_control": "recipe=dmd_digits_gan teacher={weak} dmd.gan.weight=0",
     "ladd": "solver=ladd",
     "dmd": "solver=dmd",
     "best": "recipe=dmd_digits_best",
     "f_distill": "solver=dmd dmd.divergence=jensen_shannon",
+    "guided": GUIDED,
+    "decoupled": f"{GUIDED} dmd.decoupled=true",
 }
 
 
