@@ -12,9 +12,10 @@ import torch
 
 from ..base import hub
 from ..base.errors import UserError
+from ..base.expert_files import EXPERTS, Expert
 from ..base.links import Link
 from ..base.rng import LARGE_VALUES
-from ..base.schema import parse, plain
+from ..base.schema import Guidance, parse, plain
 from ..cards.card import ModelCard, Parent
 from ..cards.guidance import warn_if_unguidable
 from ..cards.saved import SavedModel
@@ -33,11 +34,13 @@ from ..engine.transforms import allow_variants, ramp_sparsity
 from ..engine.world import World
 from ..modalities.comparison import Comparison
 from ..models.base import Denoiser
+from ..models.experts import TwoExperts
 from ..models.family import FAMILIES
 from ..models.lora_files import lora_path, read_lora
 from ..models.sequence import SequenceGroup
 from ..models.sparse import ramped
 from ..sampling.generator import Generator
+from ..sampling.guidance import with_second_scale
 from ..sampling.samplers import FewStepSampler, Sampler
 from .binding import DataModelBinding
 from .context import BuildContext, Pins, TrainingSetup
@@ -78,6 +81,7 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         self.networks: NetworkBuilder[Denoiser] = NetworkBuilder(
             cfg, world.device, self.mesh(), lora, lora.roles, initial=initial, sequence=group
         )
+        self.networks.maximum = world.maximum
         self.frozen: dict[str, Denoiser] = {}  # by role, those that stay throughout training
         self._trained: tuple[str, ModelSource, Learner[Denoiser]] | None = None
 
@@ -237,9 +241,21 @@ class DenoiserContext(BuildContext[DenoiserRun]):
     def student_source(self) -> ModelSource:
         return self.start(otherwise=self.source("student", otherwise=self.source("teacher")))
 
-    def trained_model(self, role: str, source: ModelSource, updates: int) -> Learner[Denoiser]:
-        """The learner whose weights the run is for. `optim` and `freeze` describe it."""
-        model = self.networks.network(role, source, self.cfg.freeze)
+    def trained_model(
+        self, role: str, source: ModelSource, updates: int, expert: Expert | None = None
+    ) -> Learner[Denoiser]:
+        """The learner whose weights the run is for. `optim` and `freeze` describe it.
+
+        With an `expert`, the other of its two is frozen.
+        """
+        wanted = [expert] if expert else list(EXPERTS)
+        idle = [other for other in EXPERTS if other not in wanted]
+        model = self.networks.network(role, source, (*self.cfg.freeze, *idle))
+        if isinstance(model, TwoExperts) and model.trained != wanted:
+            raise UserError(
+                "freeze leaves a whole expert with nothing to train at its noise levels. To train "
+                "one alone, use solver=flow with flow.expert=high or low."
+            )
         learner = self.learner(model, self.cfg.optim, updates)
         learner.ema = get_ema({"model": model}, self.cfg.optim.ema)
         target, by, every = astuple(self.cfg.vsa)
@@ -259,13 +275,21 @@ class DenoiserContext(BuildContext[DenoiserRun]):
             wanted = self.binding.modality.name
             raise UserError(f"{what} needs {wanted}, and this data has only prompts.")
 
-    def guidance(self, key: str, given: float | None, *roles: str) -> float:
-        """The value of the config's `key`. Null means that of the first of `roles` with a card."""
+    def guidance(
+        self, key: str, given: Guidance | None, *roles: str, second: float | None = None
+    ) -> Guidance:
+        """The value of the config's `key`. Null means that of the first of `roles` with a card.
+
+        `second` is the value of `KEY_2`, for a low-noise expert. With one, the result is a pair.
+        """
         if given is None:
             cards = (self.named[role].card for role in roles if role in self.named)
             given = next((card.build_sampler().guidance for card in cards), 1.0)
         elif given != 1 and self.space.takes == "nothing":
             raise UserError(f"{key}={given} needs a condition, and this model takes none.")
+        if second is not None:
+            models = (self.named[role].empty() for role in roles if role in self.named)
+            given = with_second_scale(given, second, next(models, self.binding.model), f"{key}_2")
         if "teacher" in roles and (teacher := self.named.get("teacher")):
             warn_if_unguidable(teacher.card, f"teacher={teacher.reference}", key, given)
         self.prompts.guides |= given != 1

@@ -42,6 +42,7 @@ class DMDConfig:
     last_step_only: bool
     interval: Count
     guidance: NonNegative | None
+    guidance_2: NonNegative | None
     times: Times
     shift: Positive
     sigma_min: Fraction
@@ -131,7 +132,7 @@ def assemble_dmd(
     )
     sampler = (rollout := rollout_of(student.module)).sampler
     teacher = ctx.teacher()
-    guidance = ctx.guidance("dmd.guidance", dmd.guidance, "teacher")
+    guidance = ctx.guidance("dmd.guidance", dmd.guidance, "teacher", second=dmd.guidance_2)
     if dmd.decoupled and guidance == 1 and not ctx.source("teacher").stand_in:
         logger.warning("dmd.decoupled has no effect without guidance. Set dmd.guidance above 1.")
     discriminator = divergence = None
@@ -145,7 +146,7 @@ def assemble_dmd(
         critic=ctx.learner(critic, dmd.critic_optim, updates),
         teacher=teacher.model,
         rollout=rollout,
-        path=FlowPath(dmd.times, dmd.shift, dmd.sigma_min, dmd.sigma_max),
+        path=FlowPath(dmd.times, dmd.shift, dmd.sigma_min, dmd.sigma_max, teacher.model.boundary),
         interval=dmd.interval,
         guidance=guidance,
         gan_weight=dmd.gan.weight,

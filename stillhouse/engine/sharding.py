@@ -5,7 +5,7 @@ import socket
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import nn
@@ -91,22 +91,23 @@ def shard(
     mesh: DeviceMesh,
     rounded: Collection[nn.Module] = (),
     on_host: bool = False,
+    may_rest: bool = False,
 ) -> None:
     """Shard each block, then the rest. No input is cast, and gradients are reduced in float32.
 
     The blocks' layers in `rounded` are gathered in bfloat16. With `on_host`, the blocks' shards
-    wait in the host's memory.
+    wait in the host's memory. With `may_rest`, a block may sit out an update, on all ranks alike.
     """
     offload = CPUOffloadPolicy(mesh.device_type == "cuda") if on_host else OffloadPolicy()
     # By default the root stays gathered after a pass without a backward, and so would miss the
     # next change to its shards.
     sharded = partial(fully_shard, mesh=mesh, reshard_after_forward=True, mp_policy=_AS_STORED)
     for block in blocks:
-        _adjust(sharded(block, offload_policy=offload), rounded)
+        _adjust(sharded(block, offload_policy=offload), rounded, may_rest)
     _adjust(sharded(model), ())
 
 
-def _adjust(module: Any, rounded: Collection[nn.Module]) -> None:
+def _adjust(module: Any, rounded: Collection[nn.Module], may_rest: bool = False) -> None:
     """Give a module's parameters each their own precision, and a gradient on every rank.
 
     This reaches into FSDP, whose policy has one dtype for a whole block and would round its norms.
@@ -117,7 +118,7 @@ def _adjust(module: Any, rounded: Collection[nn.Module]) -> None:
         if each._module_info.module in rounded:
             each.init_dtype_attrs = partial(_with_policy, each.init_dtype_attrs, _ROUNDED)
     module.register_forward_pre_hook(partial(_keep_gradient_dtypes, group))  # after the gather
-    group.post_backward = partial(_reduce_all, group, group.post_backward)
+    group.post_backward = partial(_reduce_all, group, group.post_backward, may_rest)
 
 
 def _with_policy(init: Any, policy: MixedPrecisionPolicy, _: MixedPrecisionPolicy) -> None:
@@ -131,10 +132,13 @@ def _keep_gradient_dtypes(group: Any, *_: Any) -> None:
             each.unsharded_param.grad_dtype = each.orig_dtype
 
 
-def _reduce_all(group: Any, reduce: Any, *args: Any) -> None:
+def _reduce_all(group: Any, reduce: Any, may_rest: bool, *args: Any) -> None:
     """Reduce unused parameters too, so that every rank sends a message of the same size."""
-    for each in group.fsdp_params:
-        whole = cast(nn.Parameter | None, getattr(each, "_unsharded_param", None))
+    wholes = [getattr(each, "_unsharded_param", None) for each in group.fsdp_params]
+    # Zeros for a resting expert would take as much memory and traffic as its gradients.
+    used = any(whole is not None and whole.grad is not None for whole in wholes)
+    rests = may_rest and not used and group._partial_reduce_output is None
+    for each, whole in () if rests else zip(group.fsdp_params, wholes, strict=True):
         if whole is not None and whole.requires_grad and whole.grad is None:
             whole.grad = torch.zeros(whole.shape, dtype=each.orig_dtype, device=whole.device)
     reduce(*args)

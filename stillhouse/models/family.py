@@ -13,6 +13,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from ..base.condition import Condition
 from ..base.errors import UserError, unknown
+from ..base.expert_files import Expert
 from ..base.extras import need
 from ..base.links import Link
 from ..base.registry import Registry
@@ -61,6 +62,7 @@ class Release:
     sampler: dict[str, Any] = field(default_factory=dict)
     has_encoders: bool = False  # its folder holds a text encoder, and perhaps a VAE
     has_codec: bool = False
+    fps: float | None = None  # of its videos, if it is not the usual one
     prefix: str = ""  # of its tensors' names, in a file that it shares
 
 
@@ -134,6 +136,17 @@ class ModelFamily:
         """The config of the same weights, with sparse attention."""
         raise UserError(f"vsa.sparsity applies to Wan models alone, not to a {self.name} model.")
 
+    def with_first_frame(self, config: dict[str, Any], time_factor: int) -> dict[str, Any]:
+        """The config of a fresh network that takes a first frame as further channels.
+
+        `time_factor` is the number of frames to a latent frame.
+        """
+        raise UserError(f"first_frame=true needs a Wan model and videos, not a {self.name} model.")
+
+    def experts(self, config: Mapping[str, Any]) -> dict[Expert, dict[str, Any]]:
+        """For a model of two experts, the config of each as a model of its own."""
+        return {}
+
     def dummy_size(self, config: Mapping[str, Any]) -> tuple[int, ...] | None:
         """The height and width of `dset=dummy`, if they are not the network's own."""
         return None
@@ -185,6 +198,14 @@ class ModelFamily:
     published_vae_factor = 8  # pixels to a latent, for a plan that has no VAE to ask
     # For a plan too: each part's name, its number of parameters, and the bytes of one.
     published_encoders: tuple[tuple[str, int, int], ...] = ()
+
+    def published_factor(self, name: str) -> int:
+        """The `published_vae_factor` of a hub id, for a family whose releases differ in it."""
+        return self.published_vae_factor
+
+    def published_parts(self, name: str) -> tuple[tuple[str, int, int], ...]:
+        """The `published_encoders` of a hub id, likewise."""
+        return self.published_encoders
 
     def same_encoders(self, a: Link, b: Link) -> bool:
         """Whether two releases are known to share their encoders, whatever their files' hashes."""

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..base.errors import UserError
 from ..base.extras import need
+from ..base.first_frame import FirstFrame
 from ..data.buckets import Sides
 from ..data.prepared import FORMAT_VERSION, ONE_SHAPE_VERSION
 from ..data.prepared_videos import VideoIndex
@@ -17,6 +18,7 @@ from ..data.sources.media import VIDEOS, Choices
 from ..data.sources.search import Found
 from ..data.video_files import Clip, read_clip
 from ..models.encoders import Encoders
+from .first_frames import with_first_frames
 from .folder import claim
 from .prompts import SHARD_PROMPTS, media_or_prompts
 from .shards import OWN, Prepared, Progress, ShardWriter, each_apart, report_cropping
@@ -39,6 +41,7 @@ def prepare_videos(
     progress: Progress = lambda done, total: None,
     buckets: tuple[Sides, ...] = (),
     lengths: tuple[int, ...] = (),
+    first_frame: FirstFrame | None = None,
 ) -> Prepared:
     """Prepare clips of `size`: frames, height, width. `part` is this job's number, of so many.
 
@@ -69,6 +72,8 @@ def prepare_videos(
 
     each = SHARD_PROMPTS if prompts_only else SHARD_CLIPS
     pack = functools.partial(each_apart, "clip", encoders)
+    if encoders and first_frame and first_frame.as_channels:  # or the clip's latents hold it
+        pack = functools.partial(with_first_frames, pack, first_frame, encoders)
     reader = None if prompts_only else read
     writer = ShardWriter(source, out, items, reader, pack, encoders, each, part, progress)
     if not (done := writer.write(index, earlier)).kept and part[1] == 1:

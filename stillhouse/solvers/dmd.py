@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ..base.condition import Condition
 from ..base.rng import Rng
+from ..base.schema import Guidance
 from ..data.batch import FILLER, Batch
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
@@ -40,7 +41,7 @@ class DMDSolver:
     rollout: Rollout | CausalRollout  # a causal one makes it Self-Forcing
     path: FlowPath  # the noise levels at which samples are scored
     interval: int
-    guidance: float
+    guidance: Guidance
     gan_weight: float  # in the student's loss
     gan_critic_weight: float  # in the critic's loss; above 0, the critic has the GAN head
     comparison: Comparison
