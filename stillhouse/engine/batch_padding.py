@@ -1,5 +1,6 @@
 """Pads a compiled denoiser's small batches, so that each shape is compiled at one batch size."""
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -44,7 +45,7 @@ def _padded_pass(
 
     own = {name: padded(value) for name, value in kwargs.items()}
     if (features := kwargs.get("features")) is not None:
-        own["features"] = []
+        own["features"] = copy.copy(features)  # still empty, and it may name those that are read
     output = forward(padded(x), *map(padded, args), **own)
     if features is not None:
         features += map(real, own["features"])
