@@ -101,6 +101,12 @@ def test_each_shape_is_compiled_once(solver, kind, brief, finished, graphs):
     assert len(graphs) == 3 * for_one_shape > 0
 
 
+@pytest.mark.slow
+def test_padded_batches_give_a_head_the_same_features(brief, finished, graphs):
+    argv = [*brief("ladd", "videos"), "ladd.head.r1_weight=1"]
+    assert_close_losses(train(*argv, "compile=true"), finished(*argv), rtol=1e-3)
+
+
 def test_a_fresh_dit_samples_at_every_shape_and_exports(brief, finished, bucketed, tmp_path):
     run = finished(*brief("flow", "images"))
     command("export", run, tmp_path / "exported")

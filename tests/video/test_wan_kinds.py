@@ -12,6 +12,7 @@ from stillhouse.cards.references import resolve
 from stillhouse.exporting.folder import export
 
 RUNS = {"full": ["flow"], "lora": ["flow", "lora.rank=2"], "dmd": ["dmd"]}
+RUNS["gan"] = ["dmd", "dmd.gan.weight=0.1", "dmd.divergence=jeffreys", "dmd.decoupled=true"]
 QUICK = {("wan21-i2v", "lora")}
 
 
