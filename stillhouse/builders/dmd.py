@@ -126,6 +126,8 @@ def assemble_dmd(
     adversarial = f"dmd.divergence={dmd.divergence}" if dmd.reweights else "dmd.gan.weight"
     if dmd.head_on:
         ctx.require_samples(adversarial)
+    if dmd.head_on == "critic" and not dmd.gan.features:
+        logger.info("The GAN head reads the critic. dmd.gan.features=teacher has worked better.")
     student = ctx.trained_model("student", source, math.ceil(updates / dmd.interval))
     critic = ctx.networks.critic(
         ctx.source("critic", ctx.source("teacher")), with_head=dmd.head_on == "critic"

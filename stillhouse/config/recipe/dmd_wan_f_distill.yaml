@@ -6,4 +6,6 @@ defaults:
 
 dmd:
   divergence: jensen_shannon
-  gan: {weight: 1e-3}
+  gan:
+    weight: 1e-3
+    head: {sigma_max: 0.98}  # it gives the ratio at every level

@@ -4,6 +4,7 @@ ladd:
   steps: [1000, 937, 833, 624]
   head:
     shift: 5.0
+    sigma_max: 0.85  # the digits' 0.52, under that shift
     r1_weight: 0.1
     optim: {lr: 1e-4}
 optim:

@@ -10,4 +10,6 @@ dmd:
     features: teacher
     head:
       shift: 5.0
+      sigma_max: 0.85  # the digits' 0.52, under that shift
+      r1_weight: 0.1
       optim: {lr: 1e-4}
