@@ -55,6 +55,7 @@ def on_meta(monkeypatch):
     def waits(argv):
         optimizers = ["optim.optimizer=muon"]
         optimizers += ["dmd.critic_optim.optimizer=muon"] * hasattr(compose(argv).cfg, "dmd")
+        optimizers += ["ladd.head.optim.optimizer=muon"] * hasattr(compose(argv).cfg, "ladd")
         run = compose([*argv, *optimizers, "optim.accumulate=2"])
         parts = meta_setup(run, run.cfg, World(META), None)
         for _ in range(2):  # the first sends tables and the empty prompt, which then stay
@@ -70,6 +71,11 @@ def on_meta(monkeypatch):
 
 def test_no_step_waits_for_its_device_or_leaves_it(args, on_meta):
     assert on_meta(args) == {}
+
+
+def test_nor_do_the_later_parts_of_dmd(teacher, on_meta):
+    later = ["dmd.divergence=jeffreys", "dmd.decoupled=true", "dmd.gan.head.optim.optimizer=muon"]
+    assert on_meta([*solver_arguments("dmd", teacher), *later]) == {}
 
 
 @pytest.mark.parametrize(

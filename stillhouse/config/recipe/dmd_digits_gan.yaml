@@ -17,7 +17,7 @@ dmd:
 optim:
   lr: 5e-4
 
-# The two players circle, and as the rates fall they do so too slowly for the EMA to average it out.
+# With rates that decay to zero, the last epoch was worse than the one before.
 schedule:
   lr_scheduler: linear_warmup
   linear_warmup: {warmup: 50}
