@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 import torch
 from steps import prepared_steps
-from support import SHORT, history, train
+from support import SHORT, history, solver_arguments, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch._dynamo.utils import counters
 from torch.utils._python_dispatch import TorchDispatchMode

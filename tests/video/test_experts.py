@@ -20,7 +20,7 @@ from stillhouse.base.expert_files import by_expert
 from stillhouse.base.rng import Rng
 from stillhouse.cards.references import resolve
 from stillhouse.engine.sharding import shard
-from stillhouse.exporting.folder import export_adapter
+from stillhouse.exporting.folder import export, export_adapter
 from stillhouse.sampling.path import FlowPath
 
 
@@ -95,6 +95,14 @@ def test_separate_runs_train_one_expert_each_and_end_in_a_whole_model(a14b, enco
     assert "guidance_scale_2=3" in (tmp_path / "out/README.md").read_text()
 
 
+def test_settings_that_would_train_an_expert_wrongly_are_refused(a14b, encoded):
+    data = encoded("wan22-t2v")
+    with pytest.raises(UserError, match="never train the high-noise expert"):
+        train(*arguments("dmd", a14b, data, "dmd.last_step_only=true"))
+    with pytest.raises(UserError, match="fixed_noise sets each sample's own"):
+        train(*arguments("flow", a14b, data, "flow.expert=high", "dataset.fixed_noise=true"))
+
+
 @pytest.mark.slow
 def test_what_does_not_suit_two_experts_is_refused(a14b, encoded, wan, prepared):
     data = encoded("wan22-t2v")
@@ -162,3 +170,19 @@ def test_a_single_file_replaces_the_expert_that_it_names(a14b, tmp_path):
     pipe = stock_pipeline(a14b)
     pipe.transformer_2 = pipe.transformer
     assert_close(our_videos(stillhouse.load(a14b, transformer=path)), stock_videos(pipe))
+
+
+@pytest.mark.slow
+def test_runs_side_by_side_join_in_their_exports(a14b, encoded, tmp_path):
+    runs = {}
+    for expert in ("high", "low"):
+        argv = arguments("flow", a14b, encoded("wan22-t2v"), f"flow.expert={expert}", "lora.rank=2")
+        runs[expert] = resolve(train(*argv))
+        export(runs[expert], tmp_path / expert, merge=True)
+    shutil.copytree(
+        tmp_path / "low/transformer_2", tmp_path / "high/transformer_2", dirs_exist_ok=True
+    )
+    joined = dict(resolve(tmp_path / "high").tensors())
+    assert changed_experts(tmp_path / "high", a14b) == {"high", "low"}
+    for expert, run in runs.items():
+        assert all(t.equal(joined[name]) for name, t in run.tensors() if name.startswith(expert))
