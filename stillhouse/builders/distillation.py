@@ -10,6 +10,7 @@ from ..base.errors import UserError
 from ..config.denoiser_schema import DistillationRun
 from ..data.batch import Dataset
 from ..models.base import Denoiser
+from ..sampling.rollout import Rollout
 from ..sampling.samplers import FewStepSampler, FlowSampler, Sampler
 from .networks import ModelSource
 from .prompts import Prompts
@@ -24,6 +25,16 @@ def few_step_sampler(
     if len(set(levels)) < len(levels):
         raise UserError("Two of the student's steps fall on one of its timesteps. Spread them.")
     return FewStepSampler(method, levels)
+
+
+def checked(rollout: Rollout, student: Denoiser, section: str) -> Rollout:
+    """Refuse a rollout that leaves an expert untrained. `section` holds its keys in the config."""
+    if rollout.neglects_an_expert(student):
+        raise UserError(
+            f"{section}.last_step_only would never train the high-noise expert, which takes the "
+            "student's first step. Leave it out."
+        )
+    return rollout
 
 
 def teacher_cache(

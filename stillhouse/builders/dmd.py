@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from ..base.errors import UserError
 from ..base.schema import Count, Fraction, NonNegative, Positive
 from ..config.denoiser_schema import DistillationRun
 from ..config.schema import OptimizerConfig, Rule
@@ -20,7 +19,7 @@ from ..solvers.dmd import DMDSolver
 from .context import TrainingSetup
 from .denoiser_context import DenoiserContext
 from .discriminator import HeadConfig, get_discriminator
-from .distillation import few_step_sampler
+from .distillation import checked, few_step_sampler
 from .networks import ModelSource
 
 logger = logging.getLogger(__name__)
@@ -109,13 +108,7 @@ class DMDRun(DistillationRun):
 def build(cfg: DMDRun, ctx: DenoiserContext) -> TrainingSetup:
     def rollout(student: Denoiser) -> Rollout:
         sampler = few_step_sampler(cfg.dmd.sampler, cfg.dmd.sigmas, student)
-        rollout = Rollout(sampler, cfg.dmd.rollout, cfg.dmd.last_step_only)
-        if rollout.neglects_an_expert(student):
-            raise UserError(
-                "dmd.last_step_only would never train the high-noise expert, which takes the "
-                "student's first step. Leave it out."
-            )
-        return rollout
+        return checked(Rollout(sampler, cfg.dmd.rollout, cfg.dmd.last_step_only), student, "dmd")
 
     if cfg.dmd.rollout == "data_latent":
         ctx.require_samples("dmd.rollout=data_latent")

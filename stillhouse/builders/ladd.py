@@ -13,7 +13,7 @@ from ..solvers.ladd import LADDSolver
 from .context import TrainingSetup
 from .denoiser_context import DenoiserContext
 from .discriminator import HeadConfig, get_discriminator
-from .distillation import few_step_sampler
+from .distillation import checked, few_step_sampler
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def build(cfg: LADDRun, ctx: DenoiserContext) -> TrainingSetup:
     solver = LADDSolver(
         student=student,
         discriminator=get_discriminator(own.head, ctx, teacher.model, "solver=ladd"),
-        rollout=Rollout(sampler, own.rollout, own.last_step_only),
+        rollout=checked(Rollout(sampler, own.rollout, own.last_step_only), student.module, "ladd"),
         comparison=ctx.comparison(teacher, ctx.generator(student.module, sampler)),
     )
     return ctx.assemble(solver, sampler)
