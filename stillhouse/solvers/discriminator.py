@@ -78,7 +78,7 @@ class Discriminator:
 def _hits_by_level(real: Tensor, fake: Tensor, u: Tensor) -> dict[str, Tensor]:
     """Each third's share of the batch, and the share that is both in it and judged rightly."""
     right = ((real.mean(dim=1) > 0).float() + (fake.mean(dim=1) <= 0).float()) / 2
-    terms = {}
+    terms: dict[str, Tensor] = {}
     for index, third in enumerate(THIRDS):
         inside = ((u * len(THIRDS)).floor() == index).float()
         terms |= {f"hits_{third}": (right * inside).mean(), f"share_{third}": inside.mean()}
