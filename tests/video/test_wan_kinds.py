@@ -15,6 +15,7 @@ from stillhouse.cli import app
 from stillhouse.exporting.folder import export
 
 RUNS = {"full": ["flow"], "lora": ["flow", "lora.rank=2"], "dmd": ["dmd"]}
+RUNS["gan"] = ["dmd", "dmd.gan.weight=0.1", "dmd.divergence=jeffreys", "dmd.decoupled=true"]
 QUICK = {("wan21-i2v", "lora")}
 
 
