@@ -19,6 +19,7 @@ from ..base.schema import Natural, Positive, parse, plain
 from ..models.family import FAMILIES, ModelFamily
 from ..models.lora import Lora
 from ..sampling.causal import CausalSampler
+from ..sampling.flow_map import FlowMapSampler
 from ..sampling.samplers import FewStepSampler, FlowSampler, Sampler
 from ..sampling.scheduler import SchedulerSampler
 
@@ -81,6 +82,8 @@ class ModelCard:
         return FAMILIES.find(self.model_family)
 
     def build_sampler(self) -> Sampler:
+        if self.sampler.get("method") == "flow_map":
+            return parse(FlowMapSampler, self.sampler, "sampler.")
         if "sigmas" in self.sampler:
             kind = CausalSampler if self.model_config.get("causal") else FewStepSampler
             return parse(kind, {"method": "stochastic"} | self.sampler, "sampler.")

@@ -63,3 +63,21 @@ class Comparison:
             "undistilled": replace(self.teacher, sampler=hurried),
             "student": self.student,
         }
+
+
+@dataclass(frozen=True)
+class Alone:
+    """Stands in for a `Comparison` where a few-step model was trained with no teacher."""
+
+    evaluator: Evaluator
+    student: Generator
+
+    @property
+    def best_by(self) -> str | None:
+        return self.evaluator.best_by
+
+    def scores(self, stage: Stage) -> Scores:
+        return self.evaluator.scores(stage, self.student)
+
+    def preview(self, stage: Stage, stem: Path) -> Path:
+        return self.evaluator.preview(stage, {"student": self.student}, stem)

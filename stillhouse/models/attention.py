@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import BlockMask
 
+from .attention_jvp import attention_with_tangent, has_tangent
 from .fastvideo import fastvideo_attend
 from .flex import flex
 from .sparse import Grid, sparse_attention
@@ -74,6 +75,8 @@ def attention(
     q, k, v = (t.transpose(1, 2) for t in (q, k, v))
     if isinstance(mask, BlockMask):
         return flex(q, k, v, mask, scale).transpose(1, 2)
+    if has_tangent(q, k, v):
+        return attention_with_tangent(q, k, v, mask, causal, scale).transpose(1, 2)
     return F.scaled_dot_product_attention(
         q, k, v, mask, is_causal=causal, scale=scale, enable_gqa=grouped
     ).transpose(1, 2)

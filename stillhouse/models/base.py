@@ -55,6 +55,9 @@ class Denoiser(Network):
     caches_text = False  # if set, `forward` takes a `TextCache` as `cache=`
     feature_count = 0  # the features that `forward` can give,
     feature_width = 0  # and their width
+    time_embedding_name: str | None = None  # of the module that embeds sigma, as [B, width]
+    takes_sigma_end = False  # `forward` does, for a mean velocity; `sigma_end.py` adds that
+    has_forward_mode = False  # torch's forward-mode derivatives pass through it
     causal: Causality | None = None
     sparsity: float | None = None  # of its attention; if set, `forward` takes `sparsity=` too
     step_options: Mapping[str, Any] = {}  # that the stock pipeline offers a scheduler's `step`

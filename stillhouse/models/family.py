@@ -15,9 +15,10 @@ from ..base.errors import UserError, unknown
 from ..base.extras import need
 from ..base.links import Link
 from ..base.registry import Registry
+from . import sigma_end
 from .autoencoder import Autoencoder
 from .causal import Causality
-from .weights import Weights
+from .weights import Weights, completed
 
 # What a model does, which decides the solvers that train it and the pipeline that loads it.
 Task = Literal["denoiser", "codec", "frozen_codec", "decoder", "audio_lm", "tts"]
@@ -79,7 +80,9 @@ class ModelFamily:
         The seed is fixed, so a random table that no checkpoint holds is the same in every process.
         """
         with self.explaining(ValueError), _meta_parameters(), _seeded(0):
-            network = self.build(config)
+            network = self.build(_without_sigma_end(config))
+            if config.get(sigma_end.KEY):
+                sigma_end.add_sigma_end(network, self.name)
         if len(list(network.named_parameters(remove_duplicate=False))) > len(
             list(network.parameters())
         ):
@@ -87,6 +90,9 @@ class ModelFamily:
         return network
 
     def initial_weights(self, config: Mapping[str, Any], seed: int) -> Weights:
+        if config.get(sigma_end.KEY):
+            plain = self.initial_weights(_without_sigma_end(config), seed)
+            return completed(plain, self.empty(config).additions())
         weights: Weights | None = self.empty(config).initial_weights(seed)
         if weights is not None:
             return weights
@@ -216,6 +222,11 @@ def config_type(name: object, task: Task) -> Any:
 
 def family_of_release(folder: Path) -> ModelFamily | None:
     return next((family for family in FAMILIES.values() if family.recognises(folder)), None)
+
+
+def _without_sigma_end(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The config that a family builds from. The second time input is added from outside."""
+    return {key: value for key, value in config.items() if key != sigma_end.KEY}
 
 
 @contextmanager

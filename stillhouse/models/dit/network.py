@@ -75,6 +75,8 @@ class Block(nn.Module):
 
 class DiT(Denoiser):
     lora_targets = ("qkv", "out", "up", "down")
+    time_embedding_name = "time"
+    has_forward_mode = True
 
     def __init__(self, config: DiTConfig) -> None:
         super().__init__()

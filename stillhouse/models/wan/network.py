@@ -77,6 +77,7 @@ class Wan(Denoiser, WanTransformer3DModel):  # type: ignore[misc]
         self.feature_width, self.feature_count = self.width, self.depth
         self.text_width, self.text_length = c.text_dim, settings.text_length
         self.causal, self.sparsity = settings.causal, settings.sparsity
+        self.has_forward_mode = self.sparsity is None and not self.causal
         for block in self.blocks:
             block.__class__ = Block
             if self.sparsity is not None:
