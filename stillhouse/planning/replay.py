@@ -7,13 +7,15 @@ call then takes that much memory and counts that much arithmetic.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.forward_ad import make_dual, unpack_dual
 from torch.autograd.graph import get_gradient_edge
-from torch.utils._pytree import tree_flatten, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
+from ..models.attention_jvp import has_tangent
 from .tally import Tally
 
 Form = tuple[torch.Size, torch.dtype]
@@ -51,6 +53,9 @@ def _call(
 ) -> Any:
     leaves, structure = tree_flatten((args, kwargs))
     inputs = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+    if has_tangent(*inputs):  # a forward-mode pass is replayed as one on values and tangents
+        split = partial(_on_pairs, forward)
+        return _joined(_call(traces, tally, offload, split, parameters, _split((args, kwargs))))
     wanted = torch.is_grad_enabled()
     key = (wanted, *((t.shape, t.dtype, t.requires_grad) for t in (*inputs, *parameters)))
 
@@ -67,6 +72,24 @@ def _call(
     given = (*inputs, *(parameters if wanted else ()))
     moved = [offload and wanted and any(x is arg for arg in args) for x in inputs]
     return tree_unflatten(_Replayed.apply(trace, tally, moved, *given), trace.structure)
+
+
+class _Pair(NamedTuple):
+    value: Tensor
+    tangent: Tensor
+
+
+def _split(tree: Any) -> Any:
+    return tree_map_only(Tensor, lambda x: _Pair(*unpack_dual(x)) if has_tangent(x) else x, tree)
+
+
+def _joined(tree: Any) -> Any:
+    return tree_map_only(_Pair, lambda p: make_dual(*p), tree, lambda x: isinstance(x, _Pair))
+
+
+def _on_pairs(forward: Callable[..., Any], arguments: Any) -> Any:
+    args, kwargs = _joined(arguments)
+    return _split(forward(*args, **kwargs))
 
 
 def _traced(

@@ -79,7 +79,7 @@ class Trace:
 
     def step(self, updates: int, last: bool = False) -> Ledger:
         """Trace a step as if after `updates` updates, without the optimizer's own arithmetic."""
-        flops = 0
+        flops, updates = 0, updates + getattr(self.meta_setup.solver, "warmup", 0)
 
         def before(kind: str, optimizer: Any, *_: Any) -> None:
             nonlocal flops
