@@ -97,6 +97,19 @@ def solver_arguments(solver, teacher):
             *("solver=consistency", *SHORT[:-1], f"teacher={teacher}"),
             *("consistency.steps=[1000,500]", "consistency.guidance=1.5"),
         ],
+        "meanflow": [
+            *("solver=meanflow", *SHORT[:-1], f"teacher={teacher}", "meanflow.steps=[1000,500]"),
+            *("meanflow.guidance=1.5", "meanflow.weighting=anyflow", "meanflow.warmup=2"),
+            *("meanflow.direction=model", "meanflow.instant=0.5", "meanflow.to_data=0.25"),
+        ],
+        "scm": [
+            *("solver=scm", *SHORT[:-1], f"teacher={teacher}", "scm.steps=[1000,500]"),
+            *("scm.guidance=1.5", "scm.warmup=2"),
+        ],
+        "rcm": [
+            *("solver=rcm", *SHORT[:-1], f"teacher={teacher}", "rcm.steps=[1000,500]"),
+            *("rcm.guidance=1.5", "rcm.warmup=2", "rcm.critic_updates=2", "rcm.rollout_steps=2"),
+        ],
         "ode_init": [
             *("solver=ode_init", *SHORT_VIDEO, f"teacher={teacher}", "causal.chunk_size=2"),
             *("ode_init.teacher_steps=4", "ode_init.guidance=1.5", "ode_init.trajectories=21"),

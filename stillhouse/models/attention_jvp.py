@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import make_dual, unpack_dual
 
-SCORES_PER_BLOCK = 2**26  # 256 MiB in float32; a block holds three such tensors
+SCORES_PER_BLOCK = 2**27  # 512 MiB in float32; a block holds three such tensors
 
 
 def has_tangent(*tensors: Tensor) -> bool:

@@ -36,7 +36,8 @@ def interval_features(length: Tensor) -> Tensor:
 def add_sigma_end(network: Denoiser, family: str) -> None:
     """Give a network that was just built the second time input, or refuse it by name."""
     name = network.time_embedding_name or _embedding_of_diffusers(network)
-    inside = network.get_submodule(name).modules() if name else ()
+    embedding = dict(network.named_modules()).get(name) if name else None
+    inside = () if embedding is None else embedding.modules()
     layers = [module for module in inside if isinstance(module, nn.Linear)]
     repeated = {module for block in network.repeated_blocks() for module in block.modules()}
     if not layers or layers[-1] in repeated:

@@ -1,8 +1,11 @@
 # @package _global_
+dataset:
+  batch_size: 64
+
 optim:
   epochs: 4
-  updates_per_epoch: 300
-  lr: 1e-3
+  updates_per_epoch: 400
+  lr: 3e-4
 
 schedule:
   lr_scheduler: cosine

@@ -27,5 +27,5 @@ meanflow:
   cond_dropout: 0.1
 
 optim:
-  adam: {betas: [0.9, 0.95]}
+  adam: {betas: [0.0, 0.99]}
   ema: {use: true}

@@ -17,5 +17,5 @@ scm:
   finite_difference: null  # a step in sigma; null: forward mode, or 0.005 for a model without it
 
 optim:
-  adam: {betas: [0.9, 0.99]}
+  adam: {betas: [0.0, 0.99]}
   ema: {use: true}
