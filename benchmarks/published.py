@@ -12,6 +12,7 @@ RECIPES = [
         for size in ("1.3b", "14b")
         for solver in ("flow", "dmd", "ode_init", "self_forcing")
     ),
+    *(f"solver={solver} model=wan/1.3b" for solver in ("meanflow", "scm", "rcm")),
     *("recipe=dmd_wan_14b_teacher", "recipe=self_forcing_wan_14b_teacher"),
     *("recipe=dmd_wan_14b", "recipe=dmd_wan_lora"),
     *("recipe=flow_wan_14b_720p", "recipe=dmd_wan_14b_720p"),

@@ -10,6 +10,7 @@ from torch.autograd.forward_ad import dual_level, make_dual, unpack_dual
 from torch.overrides import TorchFunctionMode
 
 from ..models.attention_jvp import has_tangent
+from ..models.sequence import all_to_all
 from ..sampling.path import per_sample
 
 
@@ -29,7 +30,7 @@ def time_derivative(
     """
     if difference is None:
         # Compiled kernels would drop the tangents.
-        with torch.compiler.set_stance("force_eager"), dual_level(), _ConstantWeights():
+        with torch.compiler.set_stance("force_eager"), dual_level(), _LinearRules():
             duals = make_dual(x, direction), make_dual(sigma, torch.ones_like(sigma))
             tangent = unpack_dual(f(*duals)).tangent
         assert tangent is not None, "the output must depend on x"
@@ -39,15 +40,17 @@ def time_derivative(
     return (above - below) / per_sample(ends[0] - ends[1], x).clamp_min(1e-12)
 
 
-class _ConstantWeights(TorchFunctionMode):
-    """Spares linear layers and layer norms the terms for their weights' tangents, which are zero.
+class _LinearRules(TorchFunctionMode):
+    """Applies a linear operation to a value and to its tangent, where torch's own rule is poor.
 
-    Torch would compute them: a third matrix product in each layer, and sums that `stillhouse plan`
-    cannot trace.
+    The exchange of sequence parallelism has no rule. For a layer, torch computes terms for its
+    weights' zero tangents: a third matrix product, and sums that `stillhouse plan` cannot trace.
     """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if func is torch.ops.stillhouse.all_to_all.default and has_tangent(*args):
+            return make_dual(*map(all_to_all, unpack_dual(args[0])))
         if func is F.linear and not kwargs and _only_the_first_moves(*args):
             value, tangent = unpack_dual(args[0])
             return make_dual(func(value, *args[1:]), func(tangent, args[1]))
