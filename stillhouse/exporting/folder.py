@@ -1,5 +1,6 @@
 """A model as a folder that needs nothing else, in diffusers' layout where it is theirs."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,12 @@ from ..models.diffusers_family import DiffusersFamily, StockSampling
 from ..models.encoders import folder_of
 from ..models.weights import fill, write_weights
 from .adapter import loading_lines, warn_if_base_is_trained, write_adapter
+from .anyflow import anyflow_runs, write_anyflow
 from .audio import write_audio_model
 from .readme import readme
 from .stock import snippet, stock_sampling
+
+logger = logging.getLogger(__name__)
 
 _DIFFUSERS_WEIGHTS = "diffusion_pytorch_model.safetensors"
 
@@ -36,13 +40,17 @@ def export(saved: SavedModel, out: Path, merge: bool = False) -> None:
     stock = _stock_family(card, model)
     with files.appearing(out) as folder:
         code = None
-        if stock and _has_pipeline(saved, model):
+        if anyflow_runs(saved, model):
+            card, code = write_anyflow(saved, model, folder)
+        elif stock and _has_pipeline(saved, model):
             sampling, apart = stock_sampling(card, model, encoders), stock.loads_lora and not merge
             card = _write_pipeline(saved, stock, sampling, model.shape, folder, apart)
             code = snippet(stock, model, sampling, bool(card.lora))
         else:
             config = stock.stock_config(card.model_config, model.shape) if stock else None
             card = _write_own(saved, folder, config)
+        if model.takes_sigma_end and not code and isinstance(card.family, DiffusersFamily):
+            logger.warning("No pipeline of diffusers runs this flow map. Only Stillhouse loads it.")
         card.save(folder / CARD)
         files.write_text(folder / "README.md", readme(card, code, bool(saved.card.lora), model))
 

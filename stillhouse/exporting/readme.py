@@ -35,6 +35,8 @@ def readme(
         facts.append(f"- Attention: sparse ({sparsity:g}), with gates that diffusers would drop")
     if denoiser and denoiser.causal:
         facts.append("- Attention: causal, which diffusers does not run")
+    if denoiser and denoiser.takes_sigma_end and not stock_code:
+        facts.append("- A flow map, whose second time input diffusers lacks for this model")
     if plugin := (card.plugins or {}).get("family"):
         facts.append(f"- Needs the plug-in: {_text(plugin)}")
     if card.lora and card.base:

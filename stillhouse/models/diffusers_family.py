@@ -46,6 +46,7 @@ class DiffusersFamily(ModelFamily):
     steps, guidance = 50, 1.0  # of the stock pipeline
     loads_lora = True  # the stock pipeline has `load_lora_weights`
     stock_noise = True
+    exported_classes: tuple[str, ...] = ()  # other denoisers that we export with its encoders
 
     @property
     def sampler(self) -> dict[str, Any]:

@@ -60,7 +60,10 @@ def _owner(folder: Path) -> ModelFamily:
         return family or ModelFamily()
     parts = hub.components(folder)  # of a variant, such as one with a second expert
     alike = (
-        f for f in FAMILIES.values() if isinstance(f, DiffusersFamily) and f.has_denoiser(parts)
+        f
+        for f in FAMILIES.values()
+        if isinstance(f, DiffusersFamily)
+        and (f.has_denoiser(parts) or parts.get(f.part) in f.exported_classes)
     )
     return next(alike, FAMILIES[_OTHER_PIPELINES])
 

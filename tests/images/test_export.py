@@ -28,6 +28,17 @@ def run_snippets(folder, monkeypatch):
     return results
 
 
+@pytest.mark.parametrize("kind", ["qwen", "sd"])
+@pytest.mark.slow
+def test_a_flow_map_that_diffusers_cannot_run_says_so(
+    brief, finished, tmp_path, monkeypatch, caplog, kind
+):
+    export(resolve(run := finished(*brief("meanflow", kind))), tmp_path / "out")
+    assert "No pipeline of diffusers runs this flow map" in caplog.text
+    [ours] = run_snippets(tmp_path / "out", monkeypatch)
+    assert_identical(ours, stillhouse.load(run).generate(["a red apple"]))
+
+
 @pytest.mark.parametrize(
     ("solver", "kind", "extra", "merge"),
     [
@@ -36,6 +47,8 @@ def run_snippets(folder, monkeypatch):
         ("flow", "qwen", [*LORA, "sampler.guidance=3"], True),
         ("dmd", "sd", LORA, False),
         ("consistency", "sd_v", [], False),
+        ("scm", "sd", [], False),
+        ("rcm", "qwen", LORA, False),
         ("flow", "sd", ["sampler.guidance=3"], False),
         ("dmd", "ddpm", LORA, False),
         ("dmd", "ddpm_v", ["dmd.sampler=ode"], False),

@@ -85,7 +85,7 @@ def test_plug_ins_and_built_in_parts_mix(example, teacher, rings_teacher):
     assert stillhouse.load(on_digits).generate(["3", "7"]).shape == (2, 1, 8, 8)
     on_a_dit = train("solver=reflow", *SHORT[:-1], f"teacher={teacher}", "reflow.teacher_steps=2")
     assert card(on_a_dit)["plugins"] == {"solver": "reflow.py"}
-    for solver in ("dmd", "consistency"):
+    for solver in ("dmd", "consistency", "meanflow"):
         run = train(f"solver={solver}", *BRIEF, f"teacher={rings_teacher}", "lora.rank=2")
         assert card(run)["plugins"] == {"family": "mlp.py", "data": "rings.py"}
         assert stillhouse.load(run).generate(4).isfinite().all()

@@ -52,6 +52,8 @@ def assert_foretold(argv):
         pytest.param("solver=flow activation_checkpointing=selective", marks=pytest.mark.slow),
         "solver=dmd dmd.gan.weight=0.1 lora.rank=4 dmd.guidance=2",
         "solver=consistency autocast=true dataset.batch_size=32",
+        "solver=meanflow dataset.batch_size=32",
+        pytest.param("solver=rcm", marks=pytest.mark.slow),
         "solver=compression optim.optimizer=adam rvq.kmeans_iters=1 dataset.batch_size=8",
     ],
 )

@@ -11,6 +11,8 @@ from stillhouse import api
 
 class MLP(api.Denoiser):
     lora_targets = ("up", "down")
+    time_embedding_name = "embed"  # where solver=meanflow adds its second time
+    has_forward_mode = True
 
     def __init__(self, shape, num_classes, width, depth):
         super().__init__()

@@ -32,6 +32,7 @@ _RELEASED_DATA = DataSpec((16, 21, 60, 104), text_width=4096)
 @register_family("wan")
 class WanFamily(DiffusersFamily):
     network, denoiser_class, pipeline_class = "Wan", "WanTransformer3DModel", "WanPipeline"
+    exported_classes = ("AnyFlowTransformer3DModel",)
     guidance = 5.0
     Config, Autoencoder = TransformerConfig, WanAutoencoder
     sample_axes = 4
