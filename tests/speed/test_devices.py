@@ -55,6 +55,7 @@ def on_meta(monkeypatch):
     def waits(argv):
         optimizers = ["optim.optimizer=muon"]
         optimizers += ["dmd.critic_optim.optimizer=muon"] * hasattr(compose(argv).cfg, "dmd")
+        optimizers += ["rcm.critic_optim.optimizer=muon"] * ("solver=rcm" in argv)
         run = compose([*argv, *optimizers, "optim.accumulate=2"])
         parts = meta_setup(run, run.cfg, World(META), None)
         for _ in range(2):  # the first sends tables and the empty prompt, which then stay
