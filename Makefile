@@ -73,6 +73,7 @@ reproduce: install
 	OMP_NUM_THREADS=1 $(BIN)/stillhouse grid dmd_ablation --local
 	OMP_NUM_THREADS=1 $(BIN)/stillhouse grid moving_digits --local
 	$(RUN) solver=consistency
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.flow_maps
 	STILLHOUSE_HOME=examples/home $(RUN) solver=reflow model=mlp dset=rings
 	STILLHOUSE_HOME=examples/home $(RUN) solver=dmd model=mlp dset=rings
 	$(RUN) solver=dmd dset=fashion_mnist

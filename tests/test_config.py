@@ -178,6 +178,9 @@ def test_every_model_composes(model):
     assert compose([f"solver={solver}", f"model={model}"]).cfg.solver == solver
 
 
+SMALL_DATA = ("digits", "moving_digits", "fashion_mnist")
+
+
 @pytest.mark.parametrize("recipe", options("recipe"))
 @pytest.mark.xdist_group("composing")
 def test_every_recipe_file_is_for_a_pair_or_stands_alone(recipe):
@@ -187,6 +190,9 @@ def test_every_recipe_file_is_for_a_pair_or_stands_alone(recipe):
         pair = [f"solver={solver}", f"dset={name}"]
         pair += ["continue_from=//pretrained/any"] * (name != dset)
         assert sig(*pair, f"recipe={recipe}") == sig(*pair)
+    elif data := next((name for name in SMALL_DATA if dset.startswith(f"{name}_")), None):
+        run = compose([f"recipe={recipe}"])  # a variant of a pair's recipe
+        assert (run.cfg.solver, run.delta["dset"]) == (solver, data)
     elif recipe not in (
         "job",
         "large_images",

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
+from ..base.errors import UserError
 from ..base.schema import Decay, Fraction, NonNegative, Positive
 from ..config.denoiser_schema import DistillationRun
 from ..config.schema import Rule
@@ -81,6 +82,11 @@ def build(cfg: MeanFlowRun, ctx: DenoiserContext) -> TrainingSetup:
     own, source = cfg.meanflow, ctx.student_source()
     guidance = ctx.guidance("meanflow.guidance", own.guidance, "teacher")
     ctx.require_samples("solver=meanflow")
+    if cfg.guides_itself and ctx.binding.model.embedded_guidance is not None:
+        raise UserError(
+            "With teacher=null, meanflow.guidance needs an unconditional velocity, and this model "
+            "embeds its guidance instead. Name it as the teacher, or leave meanflow.guidance out."
+        )
     source = replace(source, config=source.config | {sigma_end.KEY: True})
     student = ctx.trained_model("student", source, cfg.optim.total_updates)
     teacher = ctx.teacher() if cfg.teacher else None

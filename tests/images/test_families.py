@@ -314,3 +314,12 @@ def test_a_related_pipeline_is_refused_by_name(release, tmp_path, kind, path, ch
 def test_a_call_that_the_model_cannot_answer_is_refused(release, kind, prompt, settings, says):
     with pytest.raises(UserError, match=says):
         stillhouse.load(release(kind)).generate(prompt, steps=1, **SIZE | settings)
+
+
+@pytest.mark.parametrize("kind", MAIN)
+@pytest.mark.slow
+def test_a_flow_map_trains_by_finite_differences(short, kind):
+    argv = [each for each in short("meanflow", kind, True) if not each.startswith("dmd.")]
+    run = train(*argv, "meanflow.instant=0", "activation_checkpointing=true")
+    assert weights(run)["interval_proj.weight"].any()
+    assert stillhouse.load(run).generate(APPLE, steps=2).isfinite().all()

@@ -15,7 +15,7 @@ RUN = [
     *("dset=debug", "model.width=2", "model.heads=1", "model.depth=1", "optim.max_updates=2"),
     *("dataset.generate.num_samples=1", "generate.prompts=[0]", "logging.every=1", "optim.lr=0.3"),
 ]
-EXPORTS = ("images", "lora", "student", "videos", "codec", "decoder", "music", "speech")
+EXPORTS = ("images", "lora", "student", "flow_map", "videos", "codec", "decoder", "music", "speech")
 
 
 def _tensors(folder):

@@ -65,6 +65,7 @@ def write_models():
             "dset=debug", f"continue_from={run}", "lora={rank:1,target_modules:[head]}", *BRIEF
         ),
         "student": train("solver=dmd", "dset=debug", f"teacher={run}", *BRIEF),
+        "flow_map": train("solver=meanflow", "dset=debug", f"teacher={run}", *BRIEF),
         "videos": train(*video, *small[1:], "model.width=6", text, "sampler.steps=1"),
         "codec": codec,
         "decoder": train("solver=diffusion", *coded, "model.widths=[2]", "sampler.steps=2"),

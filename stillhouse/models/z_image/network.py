@@ -20,6 +20,7 @@ _MAX_TOKENS = 512
 class ZImage(FlowTransformer, ZImageTransformer2DModel):  # type: ignore[misc]
     layers: nn.ModuleList
     text_length: int
+    time_embedding_name = "t_embedder"
 
     def __init__(self, settings: AdaptedConfig) -> None:
         self.adapt(ZImageTransformer2DModel, settings)

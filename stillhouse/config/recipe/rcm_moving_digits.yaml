@@ -1,0 +1,13 @@
+# @package _global_
+# The settings of rcm_digits at the teacher's shift. It has not been measured.
+defaults:
+  - rcm_digits
+  - _self_
+
+dataset:
+  batch_size: 32
+rcm:
+  steps: [1000, 900, 750, 500]
+  shift: 2.0
+generate:
+  every: 2
