@@ -31,7 +31,7 @@ WORK = {
     "masked": ["solver=ode_init", "teacher={}", "causal.chunk_size=2", "ode_init.teacher_steps=4"],
     "cached": ["solver=self_forcing", *DMD, "student=null", "causal.chunk_size=1"],
 }
-WORK["tangents"] = ["solver=meanflow", *DMD, "meanflow.instant=0", "meanflow.power=0"]
+WORK["tangents"] = ["solver=meanflow", *DMD[:2], "meanflow.instant=0", "meanflow.power=0"]
 WORK["masked"] += ["ode_init.trajectories=3"]
 WORK["cached"] += ["causal.local_attn_size=3", "causal.sink_size=1"]
 SHARDED = ["fsdp.use=true", "activation_checkpointing=true"]
