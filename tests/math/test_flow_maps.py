@@ -244,7 +244,12 @@ def scm(student):
 
 def rcm(student, critic, warmup=0, weight=0.5, steps=1):
     return RCMSolver(
-        *(learner(student), learner(critic), Gaussian(1, 0.5), ContinuousConsistency(warmup, "rcm")),
+        *(
+            learner(student),
+            learner(critic),
+            Gaussian(1, 0.5),
+            ContinuousConsistency(warmup, "rcm"),
+        ),
         *(Levels(), FlowPath(sigma_min=0.02, sigma_max=0.98), 1.0, steps, 3, weight, 2, None),
     )
 

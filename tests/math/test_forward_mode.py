@@ -100,7 +100,8 @@ def test_a_second_time_changes_nothing_until_it_has_trained(family):
     network = random_network(family)
     longer, (x, sigma, cond) = extended(family, network), inputs(network)
     before = network(x, sigma, cond)
-    assert torch.equal(out := longer(x, sigma, cond, sigma_end=sigma / 2), before)
+    out = longer(x, sigma, cond, sigma_end=sigma / 2)
+    assert torch.equal(out, before)
 
     out.square().sum().backward()
     torch.optim.Adam([longer.interval_proj.weight], 0.01).step()
