@@ -9,9 +9,9 @@ from ..base.schema import Count, Positive
 from ..config.denoiser_schema import DistillationRun
 from ..config.schema import OptimizerConfig, Rule
 from ..config.solvers import register_solver
-from ..losses.scm import ContinuousConsistency
 from ..sampling.path import FlowPath
 from ..solvers.rcm import RCMSolver
+from ..solvers.scm import ContinuousConsistency
 from .context import TrainingSetup
 from .continuous import ContinuousConfig
 from .denoiser_context import DenoiserContext

@@ -8,8 +8,7 @@ from ..base.schema import Positive
 from ..config.denoiser_schema import DistillationRun
 from ..config.schema import Rule
 from ..config.solvers import register_solver
-from ..losses.scm import ContinuousConsistency
-from ..solvers.scm import SCMSolver
+from ..solvers.scm import ContinuousConsistency, SCMSolver
 from .context import TrainingSetup
 from .continuous import ContinuousConfig
 from .denoiser_context import DenoiserContext

@@ -52,7 +52,8 @@ def add_sigma_end(network: Denoiser, family: str) -> None:
     network.time_embedding_name, network.takes_sigma_end = name, True
     if network.lora_targets:
         network.lora_targets += (LAYER,)
-    network.__class__ = _with_sigma_end(type(network))
+    kind: Any = type(network)
+    network.__class__ = _with_sigma_end(kind)
 
 
 def _embedding_of_diffusers(network: nn.Module) -> str | None:

@@ -19,12 +19,12 @@ from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
-from ..losses.tangents import time_derivative
 from ..modalities.comparison import Alone, Comparison
 from ..models.base import Denoiser
 from ..sampling.guidance import Negative, guided
 from ..sampling.levels import Levels
 from ..sampling.path import Noised, per_sample
+from ..sampling.tangents import time_derivative
 
 Direction = Literal["target", "model", "sample"]  # MeanFlow's, iMF's and AnyFlow's
 

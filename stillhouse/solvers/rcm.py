@@ -17,12 +17,12 @@ from ..engine.learner import Learner, Loss, Metrics
 from ..engine.solver import Scores, Stage
 from ..engine.stream import Stream
 from ..losses.dmd import distribution_matching
-from ..losses.scm import ContinuousConsistency
 from ..modalities.comparison import Comparison
 from ..models.base import Denoiser
 from ..sampling.guidance import Negative, guided
 from ..sampling.levels import Levels
 from ..sampling.path import FlowPath, Noised, per_sample
+from .scm import ContinuousConsistency
 
 _WANS_BALANCE = 14  # the paper's weight of 0.01, times the root of Wan's 2.1 million values
 

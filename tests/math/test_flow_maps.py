@@ -12,15 +12,14 @@ from stillhouse.base.rng import Rng
 from stillhouse.data.batch import Batch
 from stillhouse.engine.learner import Learner
 from stillhouse.engine.world import World
-from stillhouse.losses.scm import ContinuousConsistency
-from stillhouse.losses.tangents import time_derivative
 from stillhouse.models.base import Denoiser
 from stillhouse.sampling.flow_map import FlowMapSampler
 from stillhouse.sampling.levels import Levels
 from stillhouse.sampling.path import FlowPath, Noised
+from stillhouse.sampling.tangents import time_derivative
 from stillhouse.solvers.meanflow import Intervals, MeanFlowSolver
 from stillhouse.solvers.rcm import RCMSolver
-from stillhouse.solvers.scm import SCMSolver
+from stillhouse.solvers.scm import ContinuousConsistency, SCMSolver
 
 S = 0.5  # the data's deviation
 

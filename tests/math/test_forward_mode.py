@@ -10,12 +10,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from stillhouse.base.condition import Condition
 from stillhouse.base.errors import UserError
 from stillhouse.base.rng import CPU
-from stillhouse.losses.tangents import time_derivative
 from stillhouse.models import attention_jvp, empty_model
 from stillhouse.models.attention import attention
 from stillhouse.models.dit.network import DiT
 from stillhouse.models.family import FAMILIES
 from stillhouse.models.weights import completed, fill, materialise
+from stillhouse.sampling.tangents import time_derivative
 
 DIT = {"channels": 1, "image_size": [4, 4], "patch": 2, "width": 16, "depth": 2, "heads": 2}
 WAN = {"num_layers": 2, "num_attention_heads": 2, "attention_head_dim": 12, "ffn_dim": 16}

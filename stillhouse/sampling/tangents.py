@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..models.attention_jvp import has_tangent
 from ..models.sequence import all_to_all
-from ..sampling.path import per_sample
+from .path import per_sample
 
 
 @torch.no_grad()
@@ -32,7 +32,7 @@ def time_derivative(
         # Compiled kernels would drop the tangents.
         with torch.compiler.set_stance("force_eager"), dual_level(), _LinearRules():
             duals = make_dual(x, direction), make_dual(sigma, torch.ones_like(sigma))
-            tangent = unpack_dual(f(*duals)).tangent
+            tangent: Tensor | None = unpack_dual(f(*duals)).tangent
         assert tangent is not None, "the output must depend on x"
         return tangent
     ends = (sigma + difference).clamp_max(1), (sigma - difference).clamp_min(floor)
