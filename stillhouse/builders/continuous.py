@@ -15,6 +15,7 @@ from ..models.base import Denoiser
 from ..sampling.levels import Levels
 from ..sampling.path import Times
 from ..sampling.samplers import check_descending
+from .denoiser_context import DenoiserContext
 
 logger = logging.getLogger(__name__)
 
@@ -50,14 +51,23 @@ class ContinuousConfig:
     def levels(self, student: Denoiser) -> Levels:
         return Levels(self.times, self.mean, self.std, self.shift, student.nearest_level(1.0))
 
-    def difference(self, student: Denoiser) -> float | None:
-        """The step of the finite difference for this network, or None for forward mode."""
-        for name, module in student.named_modules():
+    def check(self, ctx: DenoiserContext) -> None:
+        """Refuse data with no samples, and a network whose derivative would mislead."""
+        ctx.require_samples(f"solver={self.SECTION}")
+        if getattr(ctx.binding.model, "boundary", None) is not None:
+            raise UserError(
+                f"solver={self.SECTION} cannot train a model of two experts: its derivative in "
+                "sigma does not cross their boundary. Distil it with solver=dmd."
+            )
+        for name, module in ctx.binding.model.named_modules():
             if isinstance(module, nn.Dropout) and module.p:
                 raise UserError(
                     f"solver={self.SECTION} cannot train a model with dropout, which its {name} "
                     "has: the derivative and the loss would be of two different networks."
                 )
+
+    def difference(self, student: Denoiser) -> float | None:
+        """The step of the finite difference for this network, or None for forward mode."""
         if self.finite_difference or student.has_forward_mode:
             return self.finite_difference
         logger.info(

@@ -81,7 +81,7 @@ class MeanFlowRun(DistillationRun):
 def build(cfg: MeanFlowRun, ctx: DenoiserContext) -> TrainingSetup:
     own, source = cfg.meanflow, ctx.student_source()
     guidance = ctx.guidance("meanflow.guidance", own.guidance, "teacher")
-    ctx.require_samples("solver=meanflow")
+    own.check(ctx)
     if cfg.guides_itself and ctx.binding.model.embedded_guidance is not None:
         raise UserError(
             "With teacher=null, meanflow.guidance needs an unconditional velocity, and this model "

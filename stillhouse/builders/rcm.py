@@ -53,7 +53,7 @@ class RCMRun(DistillationRun):
 def build(cfg: RCMRun, ctx: DenoiserContext) -> TrainingSetup:
     own, joint = cfg.rcm, cfg.optim.total_updates - cfg.rcm.warmup
     guidance = ctx.guidance("rcm.guidance", own.guidance, "teacher")
-    ctx.require_samples("solver=rcm")
+    own.check(ctx)
     if joint <= 0 and not cfg.execute_only:
         logger.warning("The run ends within rcm.warmup=%d, before the DMD term begins.", own.warmup)
     student = ctx.student()

@@ -39,7 +39,7 @@ class SCMRun(DistillationRun):
 def build(cfg: SCMRun, ctx: DenoiserContext) -> TrainingSetup:
     own = cfg.scm
     guidance = ctx.guidance("scm.guidance", own.guidance, "teacher")
-    ctx.require_samples("solver=scm")
+    own.check(ctx)
     student, teacher = ctx.student(), ctx.teacher()
     sampler = few_step_sampler("stochastic", own.sigmas, student.module)
     difference = own.difference(student.module)

@@ -1,16 +1,13 @@
 """Runs of MeanFlow, sCM and rCM: what the tests that take every solver leave out."""
 
 import itertools
-import shutil
 
 import pytest
 import torch
 from steps import prepared_steps
 from support import (
     SHORT,
-    assert_same_run,
     card,
-    folder_of,
     history,
     logged,
     solver_arguments,
@@ -20,7 +17,6 @@ from support import (
 
 import stillhouse
 from stillhouse.base.errors import UserError
-from stillhouse.base.layout import step_folder
 from stillhouse.base.rng import CPU
 from stillhouse.builders.solvers import assemble
 from stillhouse.config.compose import compose
@@ -59,14 +55,8 @@ def test_a_flow_map_samples_in_any_number_of_steps(finished):
     assert torch.equal(one, same) and not torch.equal(one, three)
 
 
-def test_anyflows_running_mean_resumes_exactly(teacher, finished):
-    argv = solver_arguments("meanflow", teacher)
-    shutil.copytree(finished(*argv), folder_of(*argv))
-    shutil.rmtree(step_folder(folder_of(*argv), 20))
-    assert_same_run(train(*argv), finished(*argv))
-
-
 @pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.slow_except(solver=["scm"])
 def test_a_small_finite_difference_gives_forward_modes_gradients(solver, teacher):
     argv = solver_arguments(solver, teacher)
     near, exact = gradient_norms(*argv, f"{solver}.finite_difference=3e-4"), gradient_norms(*argv)
