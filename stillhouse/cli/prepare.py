@@ -123,6 +123,7 @@ def write_videos(
                 progress,
                 bucket_sides(shape[1:], multiple) if buckets else (),
                 bucket_lengths(shape[0], time_factor) if buckets else (),
+                model.first_frame if encode else None,
             )
     what = f"clips of {in_words(shape)} at {fps:g} fps"
     if buckets:

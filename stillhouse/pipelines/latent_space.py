@@ -3,14 +3,17 @@
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..base.condition import Condition
 from ..base.finite import checked
+from ..base.first_frame import EMBEDS, LATENTS, FirstFrame
 from ..base.rng import send
 from ..data.batch import Dataset, Rows
 from ..models.base import Takes
 from ..models.encoders import Encoders
+from .first_frames import encode_first_frames
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class LatentSpace:
     device: torch.device
     bounded: bool = True  # decoded samples lie in [-1, 1]
     buckets: tuple[tuple[int, ...], ...] = ()  # if there are several shapes, all; `shape` is usual
+    first_frame: FirstFrame | None = None  # if set, each clip's is a part of its condition
 
     @property
     def shapes(self) -> tuple[tuple[int, ...], ...]:
@@ -45,7 +49,41 @@ class LatentSpace:
         return rows._replace(x=x, cond=self.conditions(examples, rows))
 
     def conditions(self, examples: Dataset, rows: Rows) -> Condition:
-        """The conditions of some rows. To a model of text, a class is its name."""
+        """The conditions of some rows, with their first frames if the model takes those."""
+        cond, way = self._descriptions(examples, rows), self.first_frame
+        if way is None:  # the data may have them, for another model
+            own = {k: v for k, v in cond.tensors.items() if k not in (LATENTS, EMBEDS)}
+            return Condition(len(cond), **own)
+        if not self.lacks_first_frames(cond):
+            return cond
+        if examples.latent and not way.as_channels:  # a causal VAE encodes the first frame alone
+            return cond.replace(**{LATENTS: rows.x[:, :, :1]})
+        shape = tuple(rows.x.shape[1:])
+        shape = (
+            self.encoders.latent_shape(shape) if self.encoders and not examples.latent else shape
+        )
+        return cond.replace(**self.first_frames(examples, rows, shape))
+
+    def lacks_first_frames(self, cond: Condition) -> bool:
+        """Whether a stored condition lacks something that the model takes from a first frame."""
+        way = self.first_frame
+        return bool(way and (LATENTS not in cond or (way.embed_width and EMBEDS not in cond)))
+
+    def first_frames(
+        self, examples: Dataset, rows: Rows, shape: tuple[int, ...]
+    ) -> dict[str, Tensor]:
+        """Encode the first frames of some clips, for samples of `shape`. Latents are decoded."""
+        assert self.first_frame
+        first, vae = send(rows.x[:, :, :1], self.device), self.encoders and self.encoders.vae
+        pixels = (self.decode(first) if examples.latent and vae else first)[:, :, 0]
+        if (size := tuple(side * (vae.factor if vae else 1) for side in shape[2:])) != pixels.shape[
+            2:
+        ]:
+            pixels = F.interpolate(pixels, size, mode="bilinear", antialias=True)
+        return encode_first_frames(self.first_frame, self.encoders, pixels, shape[1])
+
+    def _descriptions(self, examples: Dataset, rows: Rows) -> Condition:
+        """The classes or texts of some rows. To a model of text, a class is its name."""
         cond = rows.cond
         if isinstance(cond, Condition):
             return cond

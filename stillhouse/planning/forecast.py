@@ -19,6 +19,7 @@ from ..config.schema import FSDPConfig, OffloadConfig
 from ..engine.sharding import Layout
 from ..engine.transforms import autocast_layers
 from ..models.base import Network
+from ..models.experts import TwoExperts
 from ..models.sequence import sequence_sizes
 from .trace import Trace, blocks_of, slots
 
@@ -201,7 +202,10 @@ class Forecast:
     def _optimizer(self) -> float:
         assert self._trace.fullest  # whose step makes the optimizers' state
         learners = self._learners.items()
-        return sum(_nbytes(slots(each.optimizer)) / self.shards[role] for role, each in learners)
+        return sum(
+            _nbytes(slots(each.optimizer)) * _trained_experts(each.module) / self.shards[role]
+            for role, each in learners
+        )
 
     @property
     def _ema(self) -> float:
@@ -228,6 +232,11 @@ class Forecast:
         # Counted once for each GPU that works on them.
         samples = batch_size_of(self.cfg) * self.gpus // batch_shares(self.cfg, self.gpus)
         return float(samples * (taken / self._taken + self._trace.loading.flops / self.per_gpu))
+
+
+def _trained_experts(module: nn.Module) -> int:
+    """The number of experts that get an optimizer's state. A traced step reaches only one."""
+    return next((len(m.trained) for m in module.modules() if isinstance(m, TwoExperts)), 1)
 
 
 def _storage(tensor: Tensor) -> int:

@@ -6,14 +6,22 @@ import torch
 from torch import Tensor
 
 from ..base.condition import Condition
+from ..base.errors import UserError
+from ..base.schema import Guidance
 from ..models.base import Denoiser
+from .path import per_sample
 
 # From a batch's conditions to those that guidance steers away from. None: the model's own "none".
 Negative = Callable[[Condition], Condition] | None
 
 
 def guided(
-    model: Denoiser, x: Tensor, sigma: Tensor, cond: Condition, w: float, negative: Negative = None
+    model: Denoiser,
+    x: Tensor,
+    sigma: Tensor,
+    cond: Condition,
+    w: Guidance,
+    negative: Negative = None,
 ) -> Tensor:
     """The guided velocity, uncond + w (cond - uncond), from one pass."""
     both = for_guidance(model, cond, w, negative)
@@ -21,15 +29,34 @@ def guided(
         velocity: Tensor = model(x, sigma, both)
         return velocity
     with_cond, without = model.under_two_conditions(x, sigma, both).chunk(2)
-    return model.guide(with_cond, without, w)
+    return combined(model, with_cond, without, w, sigma)
 
 
-def for_guidance(model: Denoiser, cond: Condition, w: float, negative: Negative) -> Condition:
+def combined(
+    model: Denoiser, with_cond: Tensor, without: Tensor, w: Guidance, sigma: Tensor
+) -> Tensor:
+    """Guide at the scale `w`, or for a pair, at that of the expert which serves each `sigma`."""
+    if not isinstance(w, tuple):
+        return model.guide(with_cond, without, w)
+    assert model.boundary is not None
+    high, low = (model.guide(with_cond, without, scale) for scale in w)
+    return torch.where(per_sample(sigma >= model.boundary, high), high, low)
+
+
+def with_second_scale(w: Guidance, second: float | None, model: Denoiser, key: str) -> Guidance:
+    """Give the low-noise expert a scale of its own, which the user has set as `key`."""
+    if model.boundary is None and (second is not None or isinstance(w, tuple)):
+        raise UserError(f"{key} is for a low-noise expert, and this model has none. Leave it out.")
+    first = w[0] if isinstance(w, tuple) else w
+    return w if second is None else first if first == second else (first, second)
+
+
+def for_guidance(model: Denoiser, cond: Condition, w: Guidance, negative: Negative) -> Condition:
     """The conditions of a pass at the guidance `w`: as many rows as `cond`, or twice as many.
 
     A model that embeds its guidance is told `w`, unless there is a `negative` to steer away from.
     """
-    if model.embedded_guidance is not None and negative is None:
+    if model.embedded_guidance is not None and negative is None and not isinstance(w, tuple):
         return cond.replace(guidance=torch.full((len(cond),), float(w), device=cond["text"].device))
     return with_negative(model, cond, negative) if model.guides_at(w) else cond
 

@@ -91,6 +91,7 @@ def test_a_grouped_convolutions_backward_pass_costs_two_forward_ones(kind):
 
 PARAMETERS = {"wan/1.3b": "1.4B", "wan/14b": "14.3B", "qwen_image": "20.4B", "lm/large": "3.3B"}
 PARAMETERS |= {"lm/medium": "1.8B", "lm/small": "420.4M", "qwen3": "612.8M", "24khz": "14.7M"}
+PARAMETERS |= {"wan21_i2v": "16.4B", "wan22_ti2v": "5.0B", "a14b": "28.6B"}
 PARAMETERS |= {"flux": "11.9B", "sd3": "8.1B", "sdxl": "2.6B", "sana": "1.6B", "z_image": "6.2B"}
 
 
