@@ -54,7 +54,7 @@ class ContinuousConfig:
     def check(self, ctx: DenoiserContext) -> None:
         """Refuse data with no samples, and a network whose derivative would mislead."""
         ctx.require_samples(f"solver={self.SECTION}")
-        if getattr(ctx.binding.model, "boundary", None) is not None:
+        if ctx.binding.model.boundary is not None:
             raise UserError(
                 f"solver={self.SECTION} cannot train a model of two experts: its derivative in "
                 "sigma does not cross their boundary. Distil it with solver=dmd."
@@ -65,6 +65,11 @@ class ContinuousConfig:
                     f"solver={self.SECTION} cannot train a model with dropout, which its {name} "
                     "has: the derivative and the loss would be of two different networks."
                 )
+
+    def guidance_in(self, ctx: DenoiserContext) -> float:
+        """The guidance that the student takes in, once `check` has ruled out two experts."""
+        guidance = ctx.guidance(f"{self.SECTION}.guidance", self.guidance, "teacher")
+        return guidance[0] if isinstance(guidance, tuple) else guidance
 
     def difference(self, student: Denoiser) -> float | None:
         """The step of the finite difference for this network, or None for forward mode."""

@@ -80,8 +80,8 @@ class MeanFlowRun(DistillationRun):
 @register_solver("meanflow", MeanFlowRun)
 def build(cfg: MeanFlowRun, ctx: DenoiserContext) -> TrainingSetup:
     own, source = cfg.meanflow, ctx.student_source()
-    guidance = ctx.guidance("meanflow.guidance", own.guidance, "teacher")
     own.check(ctx)
+    guidance = own.guidance_in(ctx)
     if cfg.guides_itself and ctx.binding.model.embedded_guidance is not None:
         raise UserError(
             "With teacher=null, meanflow.guidance needs an unconditional velocity, and this model "

@@ -52,8 +52,8 @@ class RCMRun(DistillationRun):
 @register_solver("rcm", RCMRun)
 def build(cfg: RCMRun, ctx: DenoiserContext) -> TrainingSetup:
     own, joint = cfg.rcm, cfg.optim.total_updates - cfg.rcm.warmup
-    guidance = ctx.guidance("rcm.guidance", own.guidance, "teacher")
     own.check(ctx)
+    guidance = own.guidance_in(ctx)
     if joint <= 0 and not cfg.execute_only:
         logger.warning("The run ends within rcm.warmup=%d, before the DMD term begins.", own.warmup)
     student = ctx.student()

@@ -38,8 +38,8 @@ class SCMRun(DistillationRun):
 @register_solver("scm", SCMRun)
 def build(cfg: SCMRun, ctx: DenoiserContext) -> TrainingSetup:
     own = cfg.scm
-    guidance = ctx.guidance("scm.guidance", own.guidance, "teacher")
     own.check(ctx)
+    guidance = own.guidance_in(ctx)
     student, teacher = ctx.student(), ctx.teacher()
     sampler = few_step_sampler("stochastic", own.sigmas, student.module)
     difference = own.difference(student.module)

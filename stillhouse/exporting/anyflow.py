@@ -54,7 +54,7 @@ def anyflow_runs(saved: SavedModel, model: Any) -> bool:
         isinstance(card.family, WanFamily)
         and isinstance(card.build_sampler(), FlowMapSampler)
         and model.additions().keys() == {f"{LAYER}.weight"}
-        and not (model.causal or getattr(model, "first_frame", None))
+        and not (model.causal or model.first_frame)
         and model.config.freq_dim % (4 * FREQUENCIES) == 0
         and model.width >= 2 * FREQUENCIES
         and bool(saved.encoders and saved.encoders.has_vae)

@@ -10,6 +10,7 @@ from torch import Tensor
 from ..base.condition import Condition
 from ..base.errors import UserError
 from ..base.rng import Rng
+from ..base.schema import Guidance
 from ..models.base import Denoiser
 from .guidance import Negative
 from .samplers import FewStepSampler, Shape
@@ -32,7 +33,7 @@ class FlowMapSampler(FewStepSampler):
             x = x - (sigma - end) * model(x, levels[0], cond, sigma_end=levels[1])
         return x
 
-    def adjusted(self, steps: int | None, guidance: float | None) -> "FlowMapSampler":
+    def adjusted(self, steps: int | None, guidance: Guidance | None) -> "FlowMapSampler":
         """Take any number of steps, at levels that are interpolated between the sampler's own."""
         super().adjusted(None, guidance)  # which refuses guidance
         places = np.linspace(0, self.steps, steps or self.steps, endpoint=False)
