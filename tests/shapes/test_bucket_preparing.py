@@ -56,8 +56,9 @@ def test_pictures_keep_their_upright_shape(tmp_path, capsys):
     assert "03.png 18.7 times" in said.out + said.err
 
 
-def test_height_and_width_give_one_shape(pictures, tmp_path):
-    command("prepare", "images", pictures, tmp_path / "a", "--height", 8, "--width", 24)
+def test_height_and_width_give_one_shape(pictures, tmp_path, capsys):
+    command("prepare", "images", pictures, tmp_path / "a", "--height=8", "--width=24", "--size=9")
+    assert "--size has no effect" in capsys.readouterr().err
     data = PreparedImages(tmp_path / "a")
     assert data.buckets is None and data.read([0, 10]).x.shape == (2, 3, 8, 24)
     command("prepare", "images", pictures, tmp_path / "b", "--size", 8)
@@ -77,7 +78,7 @@ def test_preparing_goes_on_after_a_kill_and_with_more_files(pictures, tmp_path, 
     Image.new("RGB", (400, 100)).save(source / "00 new.png")
     command("prepare", "images", source, out, "--buckets")
     assert shapes_of(PreparedImages(out))[-2:] == [(56, 20), (16, 64)]
-    with pytest.raises(UserError, match="another buckets"):
+    with pytest.raises(UserError, match="prepared with --buckets"):
         command("prepare", "images", source, out)
 
 
@@ -104,3 +105,11 @@ def test_flags_that_do_not_apply_are_refused(pictures, tmp_path):
     for kind, source, named in (("audio", pictures, "--buckets"), ("images", prompts, "no size")):
         with pytest.raises(UserError, match=named):
             command("prepare", kind, source, tmp_path / "out", "--buckets")
+
+
+def test_a_table_whose_pictures_are_gone_is_no_list_of_prompts_unless_asked(tmp_path):
+    (table := tmp_path / "metadata.csv").write_text("file_name,text\nimg/a.PNG,a cat\n")
+    with pytest.raises(UserError, match=r"line 2 names 'img/a\.PNG'.*--text-column"):
+        command("prepare", "images", table, tmp_path / "out")
+    command("prepare", "images", table, tmp_path / "out", "--text-column", "text")
+    assert PreparedImages(tmp_path / "out").captions([0]) == ["a cat"]
