@@ -11,13 +11,18 @@ from stillhouse.launch.evaluation import evaluate
 from stillhouse.launch.main import Main
 from stillhouse.launch.run import launch
 
-RUNS = ["solver=meanflow", "solver=scm", "solver=rcm"]
-RUNS += ["solver=meanflow recipe=meanflow_digits_scratch"]
+RUNS = [
+    *("solver=scm", "solver=rcm", "solver=meanflow", "solver=meanflow meanflow.direction=model"),
+    "solver=meanflow teacher=null continue_from={teacher} meanflow.direction=sample "
+    "meanflow.weighting=anyflow meanflow.times=uniform meanflow.instant=0.5 meanflow.to_data=0.25",
+    "solver=meanflow recipe=meanflow_digits_scratch",
+]
 SEEDS = (1, 2, 3)  # 0 trains, and chooses the checkpoint
 
 
 def main():
-    for overrides in sys.argv[1:] or RUNS:
+    teacher = f"//sig/{Main().get_xp(['solver=flow']).sig}"  # which the first run trains
+    for overrides in sys.argv[1:] or [run.format(teacher=teacher) for run in RUNS]:
         with contextlib.redirect_stdout(sys.stderr):
             launch(Main(), argv := overrides.split())
             run = str(Main().get_xp(argv).folder)
