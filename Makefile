@@ -75,6 +75,7 @@ reproduce: install
 	OMP_NUM_THREADS=1 $(RUN) solver=dmd dset=moving_digits_i2v
 	$(RUN) solver=consistency
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.adversarial
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.flow_maps
 	STILLHOUSE_HOME=examples/home $(RUN) solver=reflow model=mlp dset=rings
 	STILLHOUSE_HOME=examples/home $(RUN) solver=dmd model=mlp dset=rings
 	$(RUN) solver=dmd dset=fashion_mnist

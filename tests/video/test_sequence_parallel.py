@@ -35,6 +35,7 @@ WORK = {
     "cached": ["solver=self_forcing", *DMD, "student=null", "causal.chunk_size=1"],
 }
 WORK["head"] += ["dmd.decoupled=true", "dmd.gan.head.optim.max_norm=0"]
+WORK["tangents"] = ["solver=meanflow", *DMD[:2], "meanflow.instant=0", "meanflow.power=0"]
 WORK["lora"] = ["solver=consistency", *DMD[:2], "consistency.guidance=2", "lora.rank=2"]
 WORK["masked"] += ["ode_init.trajectories=3"]
 WORK["cached"] += ["causal.local_attn_size=3", "causal.sink_size=1"]

@@ -41,6 +41,7 @@ class _Experts:
 @register_family("wan")
 class WanFamily(DiffusersFamily):
     network, denoiser_class, pipeline_class = "Wan", "WanTransformer3DModel", "WanPipeline"
+    exported_classes = ("AnyFlowTransformer3DModel",)
     guidance = 5.0
     Config, Autoencoder = TransformerConfig, WanAutoencoder
     sample_axes = 4

@@ -81,6 +81,7 @@ class Wan(SequenceParallel, Denoiser, WanTransformer3DModel):  # type: ignore[mi
         self.heads = c.num_attention_heads
         self.text_width, self.text_length = c.text_dim, settings.text_length
         self.causal, self.sparsity = settings.causal, settings.sparsity
+        self.has_forward_mode = self.sparsity is None and not self.causal
         for block in self.blocks:
             block.__class__ = Block
             if self.sparsity is not None:
