@@ -284,3 +284,15 @@ def test_on_a_gpu_the_offloaded_tensors_are_on_the_host():
     torch.testing.assert_close(trained(parts, device)[0], expected, rtol=1e-2, atol=0)
     assert all(p.is_cpu for p in parts.solver.teacher.blocks.parameters())
     assert all(own["exp_avg"].is_cpu for own in parts.solver.critic.optimizer.state.values())
+
+
+@pytest.mark.parametrize("lora", ["null", "2"])
+@pytest.mark.slow
+def test_forward_mode_passes_through_weights_that_are_gathered_in_bfloat16(lora, one_shard):
+    argv = ["solver=meanflow", f"teacher={random_wan(depth=2)}", "dset=dummy", "recipe=none"]
+    argv += ["dataset.batch_size=2", "meanflow.instant=0", "meanflow.power=0", "autocast=true"]
+    alone, sharded = (
+        next(steps_of(built(*argv, f"lora.rank={lora}", *more), CPU))["grad_norm"]
+        for more in ([], ["fsdp.use=true", "activation_checkpointing=true"])
+    )
+    assert float(sharded) == pytest.approx(float(alone), rel=1e-3)
