@@ -11,9 +11,9 @@ meanflow:
   instant: 0.5
   to_data: 0.25
   direction: model
-  warmup: 1000
+  warmup: 2400
 
 optim:
   epochs: 5
-  updates_per_epoch: 1000
+  updates_per_epoch: 2400
   lr: 1.5e-3
