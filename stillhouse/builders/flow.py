@@ -11,7 +11,7 @@ from ..config.denoiser_schema import DenoiserRun
 from ..config.schema import Rule
 from ..config.solvers import register_solver
 from ..sampling.path import FlowPath, Times
-from ..sampling.samplers import FlowSampler, Sampler
+from ..sampling.samplers import FlowSampler, RoundedFlowSampler, Sampler
 from ..sampling.scheduler import SchedulerSampler
 from ..solvers.flow import FlowSolver
 from .context import TrainingSetup
@@ -19,7 +19,7 @@ from .denoiser_context import DenoiserContext
 from .losses import get_loss
 
 _STARTS = ("resume_from", "continue_from")
-_LEVELS = "flow.times flow.shift flow.expert"  # the keys that choose noise levels
+_LEVELS = "flow.times flow.shift"  # the keys that choose noise levels
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class SamplerConfig:
     method: Literal["euler", "heun", "scheduler"]
     steps: Count
     shift: Positive
+    round_levels: bool
     guidance: NonNegative | None
     guidance_2: NonNegative | None
 
@@ -55,12 +56,19 @@ class FlowRun(DenoiserRun):
                 f"sampler.guidance={self.sampler.guidance} needs an unconditional velocity, which "
                 "flow.cond_dropout=0 never trains. Try flow.cond_dropout=0.1."
             )
+        if self.flow.expert and (self.dataset.fixed_noise or self.data_kind.brings_noise):
+            cause = "dataset.fixed_noise" if self.dataset.fixed_noise else "this data"
+            raise ValueError(
+                f"flow.expert={self.flow.expert} draws that expert's noise levels, but {cause} "
+                "sets each sample's own. Leave flow.expert out, to train both."
+            )
 
     def rules(self) -> Iterator[Rule]:
         yield from super().rules()
         yield Rule(_LEVELS, "dataset.fixed_noise", not self.dataset.fixed_noise)
         yield Rule(_LEVELS, "datasource.kind", not self.data_kind.brings_noise)
         yield Rule("sampler.shift", "sampler.method", self.sampler.method != "scheduler")
+        yield Rule("sampler.round_levels", "sampler.shift", self.sampler.shift != 1)
 
     def scoring_keys(self) -> Iterator[str]:
         yield "sampler.*"
@@ -74,7 +82,10 @@ def build(cfg: FlowRun, ctx: DenoiserContext) -> TrainingSetup:
     sampler = _sampler(cfg.sampler, ctx)
     ctx.require_samples("solver=flow")
     if (expert := cfg.flow.expert) and ctx.binding.model.boundary is None:
-        raise UserError(f"flow.expert={expert} needs a model of two experts. Leave it out.")
+        raise UserError(
+            f"flow.expert={expert} needs a model of two experts, and this has one transformer. "
+            "Start from a pipeline with both, or leave it out to train at all noise levels."
+        )
     model = ctx.trained_model("model", ctx.start(), cfg.optim.total_updates, expert)
     ctx.prompts.drops = cfg.flow.cond_dropout > 0
     solver = FlowSolver(
@@ -97,7 +108,11 @@ def build(cfg: FlowRun, ctx: DenoiserContext) -> TrainingSetup:
 def _sampler(own: SamplerConfig, ctx: DenoiserContext) -> Sampler:
     guidance = ctx.guidance("sampler.guidance", own.guidance, *_STARTS, second=own.guidance_2)
     if own.method != "scheduler":
-        return FlowSampler(own.method, own.steps, own.shift, guidance)
+        exact, model = FlowSampler(own.method, own.steps, own.shift, guidance), ctx.binding.model
+        shifts = own.round_levels and own.shift != 1
+        if shifts and not model.has_levels(exact.levels(model, ctx.space.shape)):
+            return RoundedFlowSampler(own.method, own.steps, own.shift, guidance)
+        return exact
     found = next((ctx.named[key].card.build_sampler() for key in _STARTS if key in ctx.named), None)
     if not isinstance(found, SchedulerSampler):
         raise UserError(
