@@ -6,12 +6,11 @@ defaults:
 
 dmd:
   critic_optim: {lr: 1.5e-3}
-  gan: {weight: 1.2}
 
 optim:
-  epochs: 12
+  epochs: 20
   lr: 7e-4
-  ema: {decay: 0.995}
+  ema: {decay: 0.998}
 
 schedule:
   lr_scheduler: cosine
