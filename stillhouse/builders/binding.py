@@ -180,7 +180,7 @@ class DataModelBinding:
             logger.info("%s has the size %s, and runs at the data's %s.", saved.reference, *sizes)
         if model.sparsity is not None and key != "resume_from":
             logger.warning("%s=%s has sparse attention, and keeps it.", key, saved.reference)
-        if model.causal and (key in ("teacher", "critic") or not self.cfg.CAUSAL):
+        if model.causal and not self.cfg.stays_causal(key):
             logger.warning("%s=%s is causal, and sees all frames here.", key, saved.reference)
         # A causal solver asks for causality again.
         config = family.with_causality(family.resized(saved.card.model_config, shape), None)

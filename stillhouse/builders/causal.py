@@ -1,11 +1,10 @@
-"""The causal student of `solver=ode_init` and `solver=self_forcing`."""
+"""The causal model of `flow.forcing`, `solver=ode_init` and `solver=self_forcing`."""
 
 from dataclasses import dataclass, replace
 
 from ..base.schema import Count, Natural, parse, plain
 from ..models.causal import Causality
 from ..models.family import FAMILIES
-from .denoiser_context import DenoiserContext
 from .networks import ModelSource
 
 
@@ -16,9 +15,8 @@ class CausalConfig:
     sink_size: Natural | None
 
 
-def causal_student(cfg: CausalConfig, ctx: DenoiserContext) -> tuple[ModelSource, Causality]:
-    """The student's source. A null setting comes from the model it starts from, if that has it."""
-    source = ctx.student_source()
+def made_causal(cfg: CausalConfig, source: ModelSource) -> tuple[ModelSource, Causality]:
+    """Give a source causal attention. A null setting comes from its card, if that has it."""
     given = {key: value for key, value in plain(cfg).items() if value is not None}
     causality = parse(Causality, source.was_causal | given, "causal.")
     config = FAMILIES[source.family].with_causality(source.config, causality)

@@ -10,6 +10,7 @@ from ..base.errors import UserError
 from ..config.denoiser_schema import DistillationRun
 from ..data.batch import Dataset
 from ..models.base import Denoiser
+from ..sampling.causal import CausalFlowSampler
 from ..sampling.rollout import Rollout
 from ..sampling.samplers import FewStepSampler, FlowSampler, Sampler
 from .networks import ModelSource
@@ -72,4 +73,6 @@ def own_sampler(teacher: ModelSource) -> FlowSampler:
             f"teacher={teacher.saved.reference} is a distilled model, which gives no score. "
             "Name a solver=flow run, or pass this one as student=."
         )
+    if isinstance(sampler, CausalFlowSampler) and not teacher.config.get("causal"):
+        return FlowSampler(sampler.method, sampler.steps, sampler.shift, sampler.guidance)
     return sampler

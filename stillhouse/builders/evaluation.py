@@ -19,6 +19,7 @@ from ..metrics.clip_scorer import ClipScorer
 from ..metrics.features import FeatureScorer, dinov2_features
 from ..metrics.pixels import PixelScorer
 from ..modalities.evaluator import Evaluator, Preview, Scorer, Split
+from ..modalities.long_rollout import LongRollout
 from ..models.encoders import loading
 from .binding import DataModelBinding
 from .clip_scores import with_clip_scores
@@ -45,7 +46,12 @@ def get_evaluator(
     evaluator = binding.modality.Evaluator(_scorer(cfg, binding), binding.space, splits, preview)
     if binding.space.first_frame and not binding.space.buckets:
         evaluator.shuffled_control = cfg.score.features == "pixels"
-    return with_clip_scores(evaluator, cfg, datasets["train"], ranks)
+    evaluator = with_clip_scores(evaluator, cfg, datasets["train"], ranks)
+    if cfg.score.long_rollout and cfg.stays_causal():
+        if not evaluator.scorer:
+            raise UserError("score.long_rollout needs a score. Set score.features=motion.")
+        evaluator.long_rollout = LongRollout(cfg.score.long_rollout, binding.space)
+    return evaluator
 
 
 def _scorer(cfg: DenoiserRun, binding: DataModelBinding) -> Scorer | None:

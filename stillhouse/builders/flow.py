@@ -10,10 +10,12 @@ from ..base.schema import Count, Fraction, NonNegative, Positive
 from ..config.denoiser_schema import DenoiserRun
 from ..config.schema import Rule
 from ..config.solvers import register_solver
+from ..sampling.causal import CausalFlowSampler
 from ..sampling.path import FlowPath, Times
 from ..sampling.samplers import FlowSampler, RoundedFlowSampler, Sampler
 from ..sampling.scheduler import SchedulerSampler
 from ..solvers.flow import FlowSolver
+from .causal import CausalConfig, made_causal
 from .context import TrainingSetup
 from .denoiser_context import DenoiserContext
 from .losses import get_loss
@@ -29,6 +31,7 @@ class FlowConfig:
     expert: Expert | None
     cond_dropout: Fraction
     loss: Literal["l1", "l2"]
+    forcing: Literal["teacher", "diffusion"] | None
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class FlowRun(DenoiserRun):
 
     flow: FlowConfig
     sampler: SamplerConfig
+    causal: CausalConfig
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -62,16 +66,28 @@ class FlowRun(DenoiserRun):
                 f"flow.expert={self.flow.expert} draws that expert's noise levels, but {cause} "
                 "sets each sample's own. Leave flow.expert out, to train both."
             )
+        if self.flow.forcing and (self.dataset.fixed_noise or self.data_kind.brings_noise):
+            cause = "dataset.fixed_noise" if self.dataset.fixed_noise else "this data"
+            raise ValueError(
+                f"flow.forcing draws a noise level for each chunk, but {cause} sets one for the "
+                "whole clip. Train on clean clips."
+            )
+        if self.flow.forcing and self.sampler.method == "scheduler":
+            raise ValueError("flow.forcing samples by chunks. Set sampler.method to euler or heun.")
+
+    def stays_causal(self, key: str = "continue_from") -> bool:
+        return self.flow.forcing is not None
 
     def rules(self) -> Iterator[Rule]:
         yield from super().rules()
         yield Rule(_LEVELS, "dataset.fixed_noise", not self.dataset.fixed_noise)
         yield Rule(_LEVELS, "datasource.kind", not self.data_kind.brings_noise)
+        yield Rule("causal.*", "flow.forcing")
         yield Rule("sampler.shift", "sampler.method", self.sampler.method != "scheduler")
         yield Rule("sampler.round_levels", "sampler.shift", self.sampler.shift != 1)
 
     def scoring_keys(self) -> Iterator[str]:
-        yield "sampler.*"
+        yield from ("sampler.*", *["causal.*"] * self.stays_causal())
         guidance = self.sampler.guidance  # null is that of the model it starts from, or else 1
         yield from ["negative_prompt"] * (not self.is_fresh if guidance is None else guidance != 1)
         yield from super().scoring_keys()
@@ -79,14 +95,17 @@ class FlowRun(DenoiserRun):
 
 @register_solver("flow", FlowRun)
 def build(cfg: FlowRun, ctx: DenoiserContext) -> TrainingSetup:
-    sampler = _sampler(cfg.sampler, ctx)
+    sampler = _sampler(cfg, ctx)
     ctx.require_samples("solver=flow")
     if (expert := cfg.flow.expert) and ctx.binding.model.boundary is None:
         raise UserError(
             f"flow.expert={expert} needs a model of two experts, and this has one transformer. "
             "Start from a pipeline with both, or leave it out to train at all noise levels."
         )
-    model = ctx.trained_model("model", ctx.start(), cfg.optim.total_updates, expert)
+    source = ctx.start()
+    if cfg.flow.forcing:
+        source, _ = made_causal(cfg.causal, source)
+    model = ctx.trained_model("model", source, cfg.optim.total_updates, expert)
     ctx.prompts.drops = cfg.flow.cond_dropout > 0
     solver = FlowSolver(
         model=model,
@@ -98,6 +117,7 @@ def build(cfg: FlowRun, ctx: DenoiserContext) -> TrainingSetup:
         null=ctx.prompts.null(model.module),
         generator=ctx.generator(model.module, sampler),
         evaluator=ctx.evaluator,
+        forcing=cfg.flow.forcing,
     )
     setup = ctx.assemble(solver, sampler)
     if cfg.flow.cond_dropout or model.module.takes == "nothing":
@@ -105,9 +125,12 @@ def build(cfg: FlowRun, ctx: DenoiserContext) -> TrainingSetup:
     return replace(setup, card=replace(setup.card, trained_unconditional=False))
 
 
-def _sampler(own: SamplerConfig, ctx: DenoiserContext) -> Sampler:
+def _sampler(cfg: FlowRun, ctx: DenoiserContext) -> Sampler:
+    own = cfg.sampler
     guidance = ctx.guidance("sampler.guidance", own.guidance, *_STARTS, second=own.guidance_2)
     if own.method != "scheduler":
+        if cfg.flow.forcing:
+            return CausalFlowSampler(own.method, own.steps, own.shift, guidance)
         exact, model = FlowSampler(own.method, own.steps, own.shift, guidance), ctx.binding.model
         shifts = own.round_levels and own.shift != 1
         if shifts and not model.has_levels(exact.levels(model, ctx.space.shape)):

@@ -7,21 +7,25 @@ from functools import partial
 from typing import ClassVar
 
 import torch
+from torch import Tensor
 
 from ..base import files
 from ..base.condition import Condition
+from ..base.errors import UserError
 from ..base.schema import Count, NonNegative, Positive
 from ..config.denoiser_schema import TaughtRun
+from ..config.schema import AUTO, Rule
 from ..config.solvers import register_solver
 from ..data.buckets import Buckets
 from ..data.trajectories import FORMAT_VERSION, Trajectories
+from ..models.causal import Causality
 from ..preparing.trajectories import Tracer
 from ..sampling.causal import CausalSampler
 from ..sampling.generator import Generator
 from ..sampling.path import shifted
 from ..sampling.samplers import check_descending
 from ..solvers.ode_init import ODEInitSolver
-from .causal import CausalConfig, causal_student
+from .causal import CausalConfig, made_causal
 from .context import TrainingSetup
 from .denoiser_context import DenoiserContext
 from .distillation import identity, own_sampler
@@ -36,6 +40,7 @@ class ODEInitConfig:
     guidance: NonNegative | None
     trajectories: Count | None
     batch_size: Count | None
+    teacher_recipe: str | None
 
     def __post_init__(self) -> None:
         if self.times[-1:] != (0,):
@@ -64,11 +69,20 @@ class ODEInitConfig:
 
 @dataclass(frozen=True)
 class ODEInitRun(TaughtRun):
-    CAUSAL: ClassVar[bool] = True
     DSET: ClassVar[str] = "moving_digits"
 
     ode_init: ODEInitConfig
     causal: CausalConfig
+
+    def stays_causal(self, key: str = "continue_from") -> bool:
+        return True
+
+    def parent_recipe(self, key: str) -> str | None:
+        return self.ode_init.teacher_recipe
+
+    def rules(self) -> Iterator[Rule]:
+        yield from super().rules()
+        yield Rule("ode_init.teacher_recipe", "teacher", self.teacher == AUTO)
 
     def scoring_keys(self) -> Iterator[str]:
         yield from ("causal.*", "ode_init.times")
@@ -77,8 +91,11 @@ class ODEInitRun(TaughtRun):
 
 @register_solver("ode_init", ODEInitRun)
 def build(cfg: ODEInitRun, ctx: DenoiserContext) -> TrainingSetup:
-    source, causality = causal_student(cfg.causal, ctx)
-    tracer, device = _tracer(cfg, ctx, ctx.source("teacher")), ctx.device
+    source, causality = made_causal(cfg.causal, ctx.student_source())
+    teacher = ctx.source("teacher")
+    if teacher.was_causal:
+        teacher = _causal_teacher(teacher, causality, ctx)
+    tracer, device = _tracer(cfg, ctx, teacher), ctx.device
     student = ctx.trained_model("student", source, cfg.optim.total_updates)
     sampler = CausalSampler("stochastic", cfg.ode_init.sigmas)
     chunk_of = {
@@ -93,8 +110,21 @@ def build(cfg: ODEInitRun, ctx: DenoiserContext) -> TrainingSetup:
         prepare=tracer,
         teacher=tracer.teacher,
         evaluator=ctx.evaluator,
+        teacher_forced=bool(teacher.was_causal),
     )
     return ctx.assemble(solver, sampler, train=tracer.cache)
+
+
+def _causal_teacher(teacher: ModelSource, student: Causality, ctx: DenoiserContext) -> ModelSource:
+    """Give a teacher from `flow.forcing` its causal attention back, if it suits the student."""
+    ctx.require_samples("ODE initialisation from a causal teacher")
+    teacher, own = made_causal(CausalConfig(None, None, None), teacher)
+    if own.chunk_size != student.chunk_size:
+        raise UserError(
+            f"The student has chunks of {student.chunk_size} frames, and its causal teacher of "
+            f"{own.chunk_size}. Set causal.chunk_size={own.chunk_size}."
+        )
+    return teacher
 
 
 def _tracer(cfg: ODEInitRun, ctx: DenoiserContext, teacher: ModelSource) -> Tracer:
@@ -128,8 +158,13 @@ def _tracer(cfg: ODEInitRun, ctx: DenoiserContext, teacher: ModelSource) -> Trac
     name = hashlib.sha256(repr(key).encode()).hexdigest()[:20]
     folder = files.outputs_dir() / "cache" / f"trajectories_v{FORMAT_VERSION}_{name}"
 
-    def conditions(rows: range) -> Condition:
-        return ctx.space.conditions(prompts, prompts.read([sources[row] for row in rows]))
+    def examples(rows: range) -> tuple[Condition, Tensor | None]:
+        read = prompts.read([sources[row] for row in rows])
+        if not teacher.was_causal:
+            return ctx.space.conditions(prompts, read), None
+        clips, cond, *_ = ctx.space.inputs(prompts, read)
+        assert isinstance(cond, Condition)
+        return cond, clips
 
     def frozen() -> Generator:
         networks = replace(ctx.networks, shared={})  # which keeps no hold on its weights
@@ -142,5 +177,5 @@ def _tracer(cfg: ODEInitRun, ctx: DenoiserContext, teacher: ModelSource) -> Trac
     batch_size = own.batch_size or ctx.world.data_size
     cache = Trajectories(folder, count, buckets)
     return Tracer(
-        cache, frozen, conditions, own.levels, own.sigmas, guidance, batch_size, release, key
+        cache, frozen, examples, own.levels, own.sigmas, guidance, batch_size, release, key
     )

@@ -49,7 +49,7 @@ def usual_shape(
         logger.warning("Training on %d latent frames, as the clips have no more.", longest)
     if not data.buckets:
         return seen(data.shape)
-    if cfg.CAUSAL:  # past its own length, a causal model moves the positions of its cached frames
+    if cfg.stays_causal():  # past its own length, it moves the positions of its cached frames
         frames = max(shape[1] for shape in shapes)
         shapes = {k: s for k, s in shapes.items() if k[1] == frames}
     usual = shapes[data.buckets.commonest(shapes)]

@@ -18,7 +18,7 @@ from ..base.links import PRETRAINED, Link
 from ..base.schema import Natural, Positive, parse, plain
 from ..models.family import FAMILIES, ModelFamily
 from ..models.lora import Lora
-from ..sampling.causal import CausalSampler
+from ..sampling.causal import CausalFlowSampler, CausalSampler
 from ..sampling.flow_map import FlowMapSampler
 from ..sampling.samplers import FewStepSampler, FlowSampler, RoundedFlowSampler, Sampler
 from ..sampling.scheduler import SchedulerSampler
@@ -90,6 +90,8 @@ class ModelCard:
         if self.has_scheduler:
             usual = {"steps": self.family.default_steps(self._scheduler), "guidance": 1.0}
             return parse(SchedulerSampler, usual | self.sampler, "sampler.")
+        if "context_noise" in self.sampler and self.model_config.get("causal"):
+            return parse(CausalFlowSampler, _SAMPLER | self.sampler, "sampler.")
         flow = RoundedFlowSampler if "round_levels" in self.sampler else FlowSampler
         return parse(flow, _SAMPLER | self.sampler, "sampler.")
 

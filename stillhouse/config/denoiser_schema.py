@@ -66,9 +66,10 @@ class VSAConfig:
 class ScoreConfig:
     features: Literal["pixels", "dinov2", "motion"] | None
     model: str
-    # The repr names a cache of the teacher's features, which these two leave as they are.
+    # The repr names a cache of the teacher's features, which these three leave as they are.
     held_out: bool = field(repr=False)
     max_clips: Annotated[int, Field(ge=2)] | None = field(repr=False)
+    long_rollout: Annotated[int, Field(ge=2)] | None = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,10 @@ class DenoiserRun(RunConfig):
     def data_kind(self) -> DataKind:
         return DATA_KINDS[self.datasource.kind]
 
+    def stays_causal(self, key: str = "continue_from") -> bool:
+        """Whether the model that the reference `key` names has causal attention in this run."""
+        return self.CAUSAL and key not in ("teacher", "critic")
+
     @property
     def scores_clips(self) -> bool:
         """Whether the run scores its own clips unasked: in training, or once it is trained."""
@@ -144,6 +149,7 @@ class DenoiserRun(RunConfig):
         yield Rule("score.model", "score.features", self.score.features == "dinov2")
         yield Rule("score.held_out", "datasource.kind", self.data_kind.holds_out_clips)
         yield Rule("score.max_clips", "score.features", self.score_features == "motion")
+        yield Rule("score.long_rollout", "solver", self.stays_causal())
         for key in (*_READING_KEYS, "model.text_encoder"):
             yield Rule(key, "datasource.kind", key in self.data_kind.keys)
         for key in FAMILIES[self.model.family].unused_keys:
@@ -151,7 +157,7 @@ class DenoiserRun(RunConfig):
 
     def scoring_keys(self) -> Iterator[str]:
         yield from ("score.features", "score.model", "score.max_clips", "text_encoder_dtype")
-        yield "fix_prompts"
+        yield from ("fix_prompts", *["score.long_rollout"] * self.stays_causal())
         yield from super().scoring_keys()
 
     def fixed_by(self, family: str, config: dict[str, Any]) -> dict[str, Any]:

@@ -202,6 +202,10 @@ class RunConfig:
         """The parent keys that need no `auto` run, because the starting model supplies them."""
         return () if self.is_fresh else ("student", "compression_model_checkpoint")
 
+    def parent_recipe(self, key: str) -> str | None:
+        """The recipe that trains the `auto` parent `key`. None is its solver's default."""
+        return None
+
     @classmethod
     def section_types(cls, data: Mapping[str, Any]) -> dict[str, type]:
         """The types of the sections whose keys depend on a choice that `data` makes."""

@@ -19,7 +19,10 @@ MARKER = "complete.json"
 
 
 class Trajectories(Dataset):
-    """Cached trajectories, each [K + 1, ...]: the states at K levels, then the clean sample."""
+    """Cached trajectories, each [K + 1, ...]: the states at K levels, then the clean sample.
+
+    A causal teacher's have one more entry: the real clip whose past each chunk followed.
+    """
 
     latent = True
 

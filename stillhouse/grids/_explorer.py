@@ -99,6 +99,11 @@ def _own(scores: dict[str, Any]) -> dict[str, float]:
     return {k: v for k, v in scores.items() if "/" not in k and k != "duration" and v is not None}
 
 
+def _minutes(history: History) -> float:
+    """The time of a run's updates, without its scoring."""
+    return float(sum(entry.get("train", {}).get("duration", 0) for entry in history)) / 60
+
+
 def _but_seed(xp: XP) -> str:
     return json.dumps(sorted(item for item in xp.delta if item[0] != "seed"))
 
@@ -110,7 +115,10 @@ def _over_seeds(xps: list[XP]) -> dict[str, str]:
     for xp in xps:
         xp.link.load()
     finals = [
-        _own(entry["evaluate"]) for xp in xps for entry in xp.link.history if "evaluate" in entry
+        _own(entry["evaluate"]) | {"train minutes": _minutes(xp.link.history)}
+        for xp in xps
+        for entry in xp.link.history
+        if "evaluate" in entry
     ]
     summary = {}
     for key in finals[0] if finals else ():

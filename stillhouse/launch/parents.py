@@ -29,9 +29,11 @@ def parents_of(child: Composed) -> dict[str, Composed]:
         if child.cfg.pretrained:
             raise _too_large(key, solver)
         own = []
-        if key == "student":  # it must be the same kind of model, under the same teacher
-            own = [f"{k}={text}" for k, text in child.overrides.items() if matches(k, _TAUGHT)]
-            own.append(f"teacher={written(literal(getattr(child.cfg, 'teacher', None)))}")
+        taught = [f"{k}={text}" for k, text in child.overrides.items() if matches(k, _TAUGHT)]
+        if recipe := child.cfg.parent_recipe(key):  # which names its own parents
+            own = [*taught, f"recipe={written(recipe)}"]
+        elif key == "student":  # it must be the same kind of model, under the same teacher
+            own = [*taught, f"teacher={written(literal(getattr(child.cfg, 'teacher', None)))}"]
         parents[key] = compose([f"solver={solver}", *inherited, *own])
     return parents
 

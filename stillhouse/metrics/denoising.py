@@ -6,7 +6,7 @@ from torch import Tensor
 from ..base.condition import Condition
 from ..base.rng import Rng
 from ..models.base import Denoiser
-from ..sampling.causal import CausalSampler, NextChunk
+from ..sampling.causal import ChunkSampler, NextChunk
 from ..sampling.generator import Generator
 from ..sampling.path import Noised
 from ..sampling.samplers import FewStepSampler
@@ -29,7 +29,7 @@ def denoising_loss(generator: Generator, x: Tensor, cond: Condition, rng: Rng) -
             errors += (network(p.x, p.sigma, cond) - p.velocity).square().flatten(1).sum(dim=1)
         return errors
 
-    if isinstance(sampler, CausalSampler):
+    if isinstance(sampler, ChunkSampler):
         parts = []
         for chunk in NextChunk.each(model, tuple(x.shape[1:])):
             parts.append(summed_errors(chunk, real := x[:, :, chunk.frames]))

@@ -9,7 +9,17 @@ from torch import Tensor
 from ..base.extras import need
 from ..data.digits import read_digits
 from ..data.moving_digits import DIGIT, DIRECTIONS, MARGIN, PLACES, SPEED, rolled
+from .chunk_borders import frame_changes
 from .distances import frechet_distance
+
+_WAYS = torch.tensor(list(DIRECTIONS.values()))
+
+
+def _direction(frames: Tensor) -> Tensor:
+    """The index of the direction in which the ink of `frames` [B, F, H, W] moves, as [B]."""
+    ink, later = frames[:, :-1] + 1, frames[:, 1:] + 1
+    overlaps = [(ink.roll((SPEED * way).tolist(), (2, 3)) * later).sum((1, 2, 3)) for way in _WAYS]
+    return torch.stack(overlaps, dim=1).argmax(dim=1)
 
 
 class MotionScorer:
@@ -23,14 +33,16 @@ class MotionScorer:
     def embed(self, clips: Tensor) -> Tensor:
         """Embed clips [B, 1, F, H, W] as a direction, then the first and last frames' digit."""
         frames = clips[:, 0].float().cpu()
-        ways = torch.tensor(list(DIRECTIONS.values()))
-        ink, later = frames[:, :-1] + 1, frames[:, 1:] + 1
-        overlaps = [
-            (ink.roll((SPEED * way).tolist(), (2, 3)) * later).sum((1, 2, 3)) for way in ways
-        ]
-        direction = torch.stack(overlaps, dim=1).argmax(dim=1)
-        crops = self._tracked(frames[:, [0, -1]], ways[direction])
+        direction = _direction(frames)
+        crops = self._tracked(frames[:, [0, -1]], _WAYS[direction])
         return torch.cat([direction[:, None], crops.flatten(1)], dim=1)
+
+    def frame_changes(self, clips: Tensor) -> Tensor:
+        """The change into each frame, [B, F - 1], apart from the motion. Real clips have none."""
+        frames = clips[:, 0].float().cpu()
+        way = _WAYS[_direction(frames)][:, None]
+        still = rolled(frames, -SPEED * torch.arange(frames.shape[1])[:, None] * way)
+        return frame_changes(still[:, None])
 
     def _tracked(self, frames: Tensor, way: Tensor) -> Tensor:
         """The crop along the path that is nearest to some class's mean digit."""

@@ -22,6 +22,7 @@ from ..pipelines.latent_space import LatentSpace
 from ..pipelines.pictures import on_canvas
 from ..reports.sample_metadata import SampleMetadata
 from ..sampling.generator import Generator
+from .long_rollout import LongRollout
 
 Deferred = Generator | Callable[[], Generator]  # a teacher may be built only when it is shown
 # From some examples' indices, their rows for an `Rng`, and their one shape, to a result for each.
@@ -73,6 +74,7 @@ class Evaluator:
     held_out: Mapping[str, Split] = field(default_factory=dict)  # by stage, for a loss
     chooser: Literal["scorer", "loss"] | None = "scorer"  # of the best checkpoint
     shuffled_control: bool = False  # `evaluate` also scores clips from others' first frames
+    long_rollout: LongRollout | None = None  # `evaluate` also scores a causal model's long clips
     _real: dict[str, Tensor] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -109,7 +111,15 @@ class Evaluator:
             return loss
 
         def sample_and_score(shuffled: bool = False) -> Scores:
-            fake = checked(self.features(stage, generator, shuffled))
+            return compare(checked(self.features(stage, generator, shuffled)))
+
+        def roll_and_score(rollout: LongRollout) -> Scores:
+            measured = checked(self._long_features(stage, generator, rollout))
+            at_borders, inside = measured[:, -2:].mean(dim=0).tolist()
+            own = {"jump_at_borders": at_borders, "jump_in_chunks": inside}
+            return {**compare(measured[:, :-2]), **own}
+
+        def compare(fake: Tensor) -> Scores:
             real = checked(reference(stage)) if reference else self._real_features(stage, scorer)
             return stage.world.on_main(lambda: score(fake, real))
 
@@ -127,6 +137,9 @@ class Evaluator:
         if self.shuffled_control and stage.name == "evaluate":
             control = stage.scored(partial(sample_and_score, shuffled=True))
             scores |= {f"shuffled/{k}": value for k, value in control.items() if "/" not in k}
+        if self.long_rollout and stage.name == "evaluate":
+            long = stage.scored(partial(roll_and_score, self.long_rollout))
+            scores |= {f"long/{k}": value for k, value in long.items() if "/" not in k}
         return loss | scores
 
     def _loss(self, stage: Stage, generator: Generator) -> Scores:
@@ -157,6 +170,16 @@ class Evaluator:
             return scorer.embed(self.space.decode(x))
 
         return self._collect(stage, embedded, split)
+
+    def _long_features(self, stage: Stage, generator: Generator, rollout: LongRollout) -> Tensor:
+        split = self.splits[stage.name]
+
+        def measured(indices: list[int], rows: range, shape: Shape) -> Tensor:
+            cond = self.conditions(split.examples, indices).to(stage.world.device)
+            own = replace(generator, shape=shape)
+            return rollout.measure(own, self.scorer, cond, stage.rng.at(rows))
+
+        return self._collect(stage, measured, split)
 
     def _collect(self, stage: Stage, function: PerShape, split: Split) -> Tensor:
         shapes = [self.space.shape_of(split.examples, i) for i in range(len(split.examples))]

@@ -78,7 +78,7 @@ class Denoiser(Network):
     has_forward_mode = False  # torch's forward-mode derivatives pass through it
     first_frame: picture.FirstFrame | None = None  # if set, its clips can start from a picture
     boundary: float | None = None  # if set, one expert serves sigma >= it, and another the rest
-    causal: Causality | None = None
+    causal: Causality | None = None  # if set, `forward` takes `clean=`, and sigmas [B, F]
     sparsity: float | None = None  # of its attention; if set, `forward` takes `sparsity=` too
     step_options: Mapping[str, Any] = {}  # that the stock pipeline offers a scheduler's `step`
 

@@ -47,6 +47,20 @@ class Causality:
         sinks, *ends = self.span_of(chunk)
         return [*range(sinks), *range(*ends)]
 
+    def teacher_forced(self, frames: int) -> list[tuple[range, tuple[int, ...]]]:
+        """Each chunk, with the frames that it sees, where a clean clip precedes the noisy one.
+
+        A noisy chunk sees itself and the clean past. Nothing sees the last clean chunk, so the
+        clean clip lacks it.
+        """
+        chunks = self.chunks(frames)
+        ahead = chunks[-1].start
+        spans = [(chunk, tuple(self.seen_by(chunk))) for chunk in chunks[:-1]]
+        for chunk in chunks:
+            own = range(ahead + chunk.start, ahead + chunk.stop)
+            spans.append((own, (*(f for f in self.seen_by(chunk) if f < chunk.start), *own)))
+        return spans
+
 
 class TextCache:
     """The keys and values of one batch's texts, for passes that share those and the weights.

@@ -103,6 +103,11 @@ class LatentSpace:
         x = checked(self.encoders.decode(checked(x)) if self.encoders else x)
         return x.clamp(-1, 1) if self.bounded else x
 
+    def as_first_frame(self, x: Tensor) -> Tensor:
+        """Decode latent clips, and encode their last picture alone, as a clip's first would be."""
+        assert self.encoders
+        return self.encoders.encode(self.encoders.decode(x)[:, :, -1:].clamp(-1, 1))
+
     def real(self, examples: Dataset, indices: list[int]) -> Tensor:
         """Read real samples on the device. Those that are stored as latents are decoded."""
         x = send(examples.read(indices).x, self.device)

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..base.condition import Condition
 from ..base.errors import UserError
 from ..base.finite import checked
-from ..sampling.causal import CausalSampler
+from ..sampling.causal import ChunkSampler
 from .calls import Seeds
 from .first_frames import encode_first_frames
 from .given_pictures import Pictures, first_frame_from, listed
@@ -105,14 +105,15 @@ class VideoPipeline(Pipeline):
     ) -> Iterator[Tensor]:
         """Yield what `generate` gives, in parts [B, C, t, H, W], each as soon as it is made."""
         generator = self._generator(steps, None, None, height=height, width=width, frames=frames)
-        if not isinstance(sampler := generator.sampler, CausalSampler):
+        if not isinstance(sampler := generator.sampler, ChunkSampler):
             raise UserError(
-                "Only a causal model streams, from solver=ode_init or solver=self_forcing. "
-                "This one makes all its frames at once: use generate."
+                "Only a causal model streams, from flow.forcing, solver=ode_init or "
+                "solver=self_forcing. This one makes all its frames at once: use generate."
             )
         cond = self._conditions(prompts)
         rng = self._rng(seed, range(len(cond)), len(cond))
-        chunks = map(checked, sampler.chunks(self.model, generator.shape, cond, rng))
+        made = sampler.chunks(self.model, generator.shape, cond, rng, generator.negative)
+        chunks = map(checked, made)
 
         @torch.no_grad()
         def pixels() -> Iterator[Tensor]:

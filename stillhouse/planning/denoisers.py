@@ -72,9 +72,9 @@ class _MetaContext(DenoiserContext):
     def assemble(
         self, solver: Solver, sampler: Sampler, train: Dataset | None = None
     ) -> TrainingSetup:
-        if train:  # trajectories
+        if train:  # trajectories: their states, their end, and perhaps a real clip
             data: Any = self.datasets["train"]
-            train = replace(data, shape=(sampler.steps + 1, *data.shape))
+            train = replace(data, shape=(sampler.steps + 2, *data.shape))
         return super().assemble(solver, sampler, train)
 
 
@@ -125,7 +125,7 @@ def _prepared(cfg: DenoiserRun) -> Dataset | None:
 def meta_denoisers(cfg: DenoiserRun, world: World, mode: FakeTensorMode | None) -> MetaSetup:
     unused: dict[str, Any] = {  # by an update
         "negative_prompt": None,
-        "score": replace(cfg.score, features=None, held_out=False),
+        "score": replace(cfg.score, features=None, held_out=False, long_rollout=None),
         "generate": replace(cfg.generate, prompts=None, prompts_file=None, frames=None),
         "dataset": replace(cfg.dataset, num_workers=0, fixed_noise=False),
     }

@@ -11,8 +11,8 @@ from ..base.rng import Rng
 from ..base.schema import Decay
 from ..models.base import Denoiser
 from ..models.causal import KVCache
-from .guidance import Negative
-from .samplers import FewStepSampler, Shape
+from .guidance import Negative, for_guidance
+from .samplers import FewStepSampler, FlowSampler, Shape
 
 
 class NextChunk(Denoiser):
@@ -38,9 +38,13 @@ class NextChunk(Denoiser):
 
     @torch.no_grad()
     def commit(self, clean: Tensor, cond: Condition, sigma: float, rng: Rng) -> None:
-        """Encode the finished chunk, noised to `sigma`, into the cache, if another follows."""
+        """Encode the finished chunk, noised to `sigma`, into the cache, if another follows.
+
+        Under guidance, `cond` and the cache have two rows for each clip.
+        """
         if not self.is_last:
             x = clean.lerp(rng.normal(*self.shape), sigma) if sigma else clean.detach()
+            x = x if len(x) == len(cond) else torch.cat([x, x])
             level = x.new_full((len(x),), sigma)
             self.model(x, level, cond, cache=self.cache, commit=True, predict=False)
 
@@ -54,7 +58,32 @@ class CausalSampler(FewStepSampler):
     ) -> Tensor:
         return torch.cat(list(self.chunks(model, shape, cond, rng)), dim=2)
 
-    def chunks(self, model: Denoiser, shape: Shape, cond: Condition, rng: Rng) -> Iterator[Tensor]:
+    def chunks(
+        self, model: Denoiser, shape: Shape, cond: Condition, rng: Rng, negative: Negative = None
+    ) -> Iterator[Tensor]:
         for chunk in NextChunk.each(model, shape):
             yield (clean := super().__call__(chunk, chunk.shape, cond, rng))
             chunk.commit(clean, cond, self.context_noise, rng)
+
+
+@dataclass(frozen=True)
+class CausalFlowSampler(FlowSampler):
+    """Integrates each chunk's flow in turn, for a causal model that takes many steps."""
+
+    context_noise: Decay = 0.0
+
+    def __call__(
+        self, model: Denoiser, shape: Shape, cond: Condition, rng: Rng, negative: Negative = None
+    ) -> Tensor:
+        return torch.cat(list(self.chunks(model, shape, cond, rng, negative)), dim=2)
+
+    def chunks(
+        self, model: Denoiser, shape: Shape, cond: Condition, rng: Rng, negative: Negative = None
+    ) -> Iterator[Tensor]:
+        both = for_guidance(model, cond, self.guidance, negative)
+        for chunk in NextChunk.each(model, shape):
+            yield (clean := self.solve(chunk, rng.normal(*chunk.shape), cond, negative))
+            chunk.commit(clean, both, self.context_noise, rng)
+
+
+ChunkSampler = CausalSampler | CausalFlowSampler

@@ -1,6 +1,7 @@
 """The straight path x = (1 - sigma) data + sigma noise, whose velocity is noise - data."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Literal, TypeVar
@@ -23,7 +24,9 @@ def shifted(u: Level, shift: float) -> Level:
 
 
 def per_sample(values: Tensor, like: Tensor) -> Tensor:
-    """Reshape `values` [B] to [B, 1, ...], to broadcast against `like`."""
+    """Reshape `values` [B], or [B, F] for each frame of clips, to broadcast against `like`."""
+    if values.ndim == 2:
+        return values[:, None, :, None, None]
     return values.view(-1, *[1] * (like.ndim - 1))
 
 
@@ -32,7 +35,7 @@ class Noised:
     """A point on the path between `data` and `noise`."""
 
     x: Tensor  # [B, ...]
-    sigma: Tensor  # [B]
+    sigma: Tensor  # [B], or [B, F] for each frame
     data: Tensor
     noise: Tensor
 
@@ -83,3 +86,8 @@ class FlowPath:
 
     def sample(self, data: Tensor, rng: Rng) -> Noised:
         return Noised.between(data, rng.normal(*data.shape[1:]), self.sigma(rng))
+
+    def sample_by_chunk(self, clips: Tensor, chunks: Sequence[range], rng: Rng) -> Noised:
+        """Noise each chunk of `clips` [B, C, F, H, W] to a level of its own."""
+        levels = [self.sigma(rng)[:, None].expand(-1, len(chunk)) for chunk in chunks]
+        return Noised.between(clips, rng.normal(*clips.shape[1:]), torch.cat(levels, dim=1))

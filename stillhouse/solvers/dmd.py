@@ -112,7 +112,7 @@ class DMDSolver:
         if self.divergence and self.discriminator:
             log_ratio = self.discriminator.log_ratio(p, cond)
             weight = self.divergence(log_ratio, p.sigma, counted=rng.rows is not FILLER)
-        trained = partial(self.rollout.trained_part, self.student.module)
+        trained = partial(self.rollout.trained_part, self.student.module, rng)
         return distribution_matching(x, real, fake, trained, weight), logits
 
     @torch.no_grad()

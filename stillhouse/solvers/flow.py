@@ -1,8 +1,13 @@
-"""Flow matching on the straight path (Lipman et al., 2023, arXiv:2210.02747)."""
+"""Flow matching on the straight path (Lipman et al., 2023, arXiv:2210.02747).
+
+A causal video model learns each chunk from its clean past (teacher forcing), or from a past at
+noise levels of its own (diffusion forcing; Chen et al., 2024, arXiv:2407.01392).
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from torch import Tensor
 
@@ -27,6 +32,7 @@ class FlowSolver:
     null: Callable[[Condition], Condition]  # gives what a dropped condition becomes
     generator: Generator  # of the model
     evaluator: Evaluator
+    forcing: Literal["teacher", "diffusion"] | None = None  # for a causal model
 
     @property
     def best_by(self) -> str | None:
@@ -44,11 +50,15 @@ class FlowSolver:
         kept = rng.uniform() >= self.cond_dropout
         if self.cond_dropout:
             cond = cond.where(kept, self.null(cond))
-        if batch.noise is None or batch.sigma is None:
+        if model.causal:
+            p = self.path.sample_by_chunk(batch.x, model.causal.chunks(batch.x.shape[2]), rng)
+        elif batch.noise is None or batch.sigma is None:
             p = self.path.sample(batch.x, rng)
         else:
             p = Noised.between(batch.x, batch.noise, batch.sigma)
-        return Loss.from_mean(self.criterion(model(p.x, p.sigma, cond), p.velocity), len(batch.x))
+        past = {"clean": batch.x} if self.forcing == "teacher" else {}
+        velocity = model(p.x, p.sigma, cond, **past)
+        return Loss.from_mean(self.criterion(velocity, p.velocity), len(batch.x))
 
     def evaluate(self, stage: Stage) -> Scores:
         return self.evaluator.scores(stage, self.generator)

@@ -1,6 +1,7 @@
 """ODE initialisation (Yin et al., 2025, arXiv:2412.07772): the start of a causal student.
 
 From states along the teacher's trajectories, the student learns to jump to where they end.
+In Causal Forcing (arXiv:2602.02214), the teacher is causal too, and both see a real clip's past.
 """
 
 from collections.abc import Callable, Mapping
@@ -19,6 +20,7 @@ from ..engine.stream import Stream
 from ..modalities.evaluator import Deferred, Evaluator
 from ..models.base import Denoiser
 from ..sampling.generator import Generator
+from ..sampling.path import per_sample
 
 
 @dataclass
@@ -30,6 +32,7 @@ class ODEInitSolver:
     prepare: Callable[[Stage], None]  # fills the cache
     teacher: Callable[[], Generator]  # built only to be shown
     evaluator: Evaluator
+    teacher_forced: bool = False  # each trajectory comes with the real clip that it followed
 
     @property
     def best_by(self) -> str | None:
@@ -43,13 +46,17 @@ class ODEInitSolver:
         return self.student.update(self.loss, next(data), rng).metrics
 
     def loss(self, batch: Batch, rng: Rng) -> Loss:
-        """Regress on the end of `batch.x` [B, K + 1, C, F, H, W]. Each chunk draws a state."""
-        states, end = batch.x[:, :-1], batch.x[:, -1]
+        """Regress on the ends of trajectories. Each chunk draws one of the K states.
+
+        `batch.x` [B, K + 1 or K + 2, C, F, H, W] holds those states, the end, and any real clip.
+        """
+        states, end = batch.x[:, : len(self.sigmas)], batch.x[:, len(self.sigmas)]
+        past = {"clean": batch.x[:, -1]} if self.teacher_forced else {}
         chunk_of = self.chunk_of[end.shape[2]]
         k = (rng.uniform(len(chunk_of))[:, chunk_of] * len(self.sigmas)).long()  # [B, F]
         x = torch.take_along_dim(states, k[:, None, None, :, None, None], dim=1)[:, 0]
         sigma = self.sigmas[k]
-        estimate = x - sigma[:, None, :, None, None] * self.student.module(x, sigma, batch.cond)
+        estimate = x - per_sample(sigma, x) * self.student.module(x, sigma, batch.cond, **past)
         return Loss.from_mean(0.5 * F.mse_loss(estimate, end), len(x))
 
     def evaluate(self, stage: Stage) -> Scores:

@@ -15,7 +15,7 @@ from stillhouse.engine.transforms import ramp_sparsity, recompute_activations
 from stillhouse.losses.dmd import distribution_matching
 from stillhouse.models.causal import Causality, KVCache
 from stillhouse.models.wan.network import Wan, WanConfig
-from stillhouse.sampling.causal import CausalSampler, NextChunk
+from stillhouse.sampling.causal import CausalFlowSampler, CausalSampler, NextChunk
 from stillhouse.sampling.rollout import CausalRollout
 
 NETWORK = {"num_attention_heads": 2, "attention_head_dim": 16, "text_dim": 8, "freq_dim": 16}
@@ -175,7 +175,7 @@ def test_the_dmd_loss_is_a_mean_over_the_frames_that_have_gradients(start, first
     ]
     assert reached == [frame >= first for frame in range(7)]
     real, fake = torch.randn(2, *video.shape)
-    loss = distribution_matching(video, real, fake, partial(rollout.trained_part, model))
+    loss = distribution_matching(video, real, fake, partial(rollout.trained_part, model, Rng(3)))
     direction = (fake - real) / (video - real).abs().mean(dim=(1, 2, 3, 4), keepdim=True)
     direction[:, :, :first] = 0
     expected = direction / video[:, :, first:].numel()
@@ -192,3 +192,61 @@ def test_the_prompt_is_projected_once_for_a_video():
         2,
         2,
     ]
+
+
+@given(st.integers(1, 9), st.integers(1, 3), st.integers(-1, 3), st.integers(0, 2))
+def test_teacher_forcing_equals_sampling_after_the_clean_past(frames, chunk, past, sinks):
+    causality = Causality(chunk) if past < 0 else Causality(chunk, chunk + past + sinks, sinks)
+    model, (x, sigma, text) = wan(frames, causal=causality), inputs(frames)
+    clean, parts = torch.randn_like(x), []
+    with torch.no_grad():
+        for each in NextChunk.each(model, model.shape):
+            parts.append(each(x[:, :, each.frames], sigma[:, each.frames], text))
+            each.commit(clean[:, :, each.frames], text, 0.0, None)
+        assert_within(model(x, sigma, text, clean=clean), torch.cat(parts, dim=2))
+
+
+def test_a_clean_chunk_reaches_only_later_chunks():
+    """The chunks begin at the frames 0, 3 and 5."""
+    model, given = wan(causal=Causality(2)), inputs()
+    clean = torch.randn_like(given[0], requires_grad=True)
+    out = model(*given, clean=clean)
+    for frame, seen in [(0, 0), (2, 0), (3, 3), (4, 3), (5, 5), (6, 5)]:
+        (gradient,) = torch.autograd.grad(out[:, :, frame].sum(), clean, retain_graph=True)
+        assert [bool(g.any()) for g in gradient.unbind(2)] == [f < seen for f in range(7)]
+
+
+def test_guided_sampling_by_chunks_follows_the_teacher_forced_flow():
+    """One Euler step for each chunk, so each is its noise less the velocity after the others."""
+    model, text, rng = wan(causal=Causality(2)), inputs()[2], Rng(0, rows=range(2))
+    other = Condition.of_text(torch.randn(2, 5, 8))
+    with torch.no_grad():
+        sampler = CausalFlowSampler("euler", 1, 1.0, 3.0)
+        video = sampler(model, model.shape, text, rng.fork(), lambda _: other)
+        noise = torch.cat([rng.normal(3, frames, 4, 6) for frames in (3, 2, 2)], dim=2)
+        told, untold = (model(noise, torch.ones(2), c, clean=video) for c in (text, other))
+    assert_within(video, noise - (untold + 3 * (told - untold)), 1e-4)
+
+
+@pytest.mark.parametrize("encodes", [False, True])
+def test_a_long_rollout_gives_its_last_frames_and_trains_those(encodes):
+    model, lengths = wan(causal=Causality(2, 5)), set()
+    as_first = (lambda x: -x[:, :, -1:]) if encodes else None
+    rollout = CausalRollout(SAMPLER, True, True, extra_chunks=2, as_first_frame=as_first)
+    batch = Batch(torch.empty(2, *model.shape), inputs()[2], range(2))
+    for seed in range(8):
+        rng = Rng(seed, rows=batch.rows)
+        lengths.add(before := rollout.frames_before(model, rng))
+        window = rollout(model, batch, rng)
+        with torch.no_grad():
+            expected = SAMPLER(model, (3, 7 + before, 4, 6), batch.cond, rng.fork())[:, :, before:]
+        expected[:, :, 0] *= -1 if encodes and before else 1
+        assert_within(window, expected)
+        trained = [
+            torch.autograd.grad(frame.sum(), model.proj_out.bias, retain_graph=True)[0].any()
+            for frame in window.unbind(dim=2)
+        ]
+        first = 3 if encodes and before else 0
+        assert trained == [frame >= first for frame in range(7)]
+        assert rollout.trained_part(model, rng, window).shape[2] == 7 - first
+    assert lengths == {0, 2, 4}

@@ -26,6 +26,7 @@ score:
   model: facebook/dinov2-small  # a hub id or a folder
   held_out: true  # dset=videos: hold out clips for a loss, and let null features mean motion
   max_clips: null  # generated for a score on motion; null: 8 if they are large, or else no limit
+  long_rollout: null  # for a causal model: also score the end of clips this many times as long
 
 datasource:
   kind: digits

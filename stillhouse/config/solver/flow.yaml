@@ -7,6 +7,10 @@ flow:
   expert: null  # of a model of two: high or low trains that one alone, at its own noise levels
   cond_dropout: 0.1
   loss: l2
+  # Trains a causal video model. A chunk sees the clean past (teacher), or a noisy one (diffusion).
+  forcing: null
+
+causal: {chunk_size: null, local_attn_size: null, sink_size: null}  # with forcing; as in ode_init.yaml
 
 sampler:
   method: euler  # or heun, with two passes a step; or scheduler, that of continue_from's pipeline

@@ -1,7 +1,9 @@
 # @package _global_
 solver: ode_init
 
-teacher: auto  # a reference; auto is the solver=flow run on the same data and model
+# A reference; auto is the solver=flow run on the same data and model. A causal one, from
+# flow.forcing, makes this Causal Forcing's second stage, which needs clips as well as prompts.
+teacher: auto
 student: null  # null starts from the teacher
 
 ode_init:
@@ -11,6 +13,7 @@ ode_init:
   guidance: null  # of the teacher: 1 means none; null: its card's
   trajectories: null  # null: one for each training example
   batch_size: null  # trajectories at a time, over all ranks; null: one for each rank
+  teacher_recipe: null  # that trains teacher=auto; null: the default of solver=flow
 
 causal:  # in latent frames; null: as the model that it starts from, or else the value in brackets
   chunk_size: null  # (3)

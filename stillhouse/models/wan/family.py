@@ -100,8 +100,8 @@ class WanFamily(DiffusersFamily):
         if model and (model.first_frame or model.boundary is not None):
             kind = "an image-to-video model" if model.first_frame else "a model of two experts"
             raise UserError(
-                f"Causal solvers (ode_init, self_forcing) need a Wan of text alone with one "
-                f"transformer, and this is {kind}. Distil it with solver=dmd."
+                "Causal solvers (ode_init, self_forcing, flow.forcing) need a Wan of text alone "
+                f"with one transformer, and this is {kind}. Distil it with solver=dmd."
             )
         bidirectional = {key: value for key, value in config.items() if key != "causal"}
         return bidirectional | ({"causal": plain(causal)} if causal else {})

@@ -135,6 +135,7 @@ class Wan(SequenceParallel, Denoiser, WanTransformer3DModel):  # type: ignore[mi
         commit: bool = False,
         predict: bool = True,
         doubled: bool = False,
+        clean: Tensor | None = None,
     ) -> Tensor:
         """Predict the velocity. `sigma` is [B], or [B, F] for each frame.
 
@@ -142,7 +143,14 @@ class Wan(SequenceParallel, Denoiser, WanTransformer3DModel):  # type: ignore[mi
         With a `KVCache`, `x` is the chunk that follows it, and `commit` adds that chunk to it.
         Without `predict`, that is all: the pass stops early, and returns an empty tensor.
         `doubled` promises that the two halves of `x` and `sigma` are the same.
+        With a `clean` clip, each chunk of a causal model sees that clip's past in place of `x`'s.
         """
+        ahead = 0  # the clean frames, which come first
+        if clean is not None:
+            assert self.causal and cache is None
+            ahead = self.causal.chunks(x.shape[2])[-1].start
+            sigma = F.pad(sigma.view(len(x), -1).expand(-1, x.shape[2]), (ahead, 0))
+            x = torch.cat([clean[:, :, :ahead], x], dim=2)
         (_, _, frames, height, width), p = x.shape, self.patch
         if height % p or width % p:  # which diffusers would crop
             raise ValueError(f"Patches of {p} do not tile {height}x{width}.")
@@ -165,7 +173,7 @@ class Wan(SequenceParallel, Denoiser, WanTransformer3DModel):  # type: ignore[mi
             cache if isinstance(cache, KVCache) else None,
             (frames, height // p, width // p),
         )
-        pattern, past = self._pattern(grid, video, sparsity, x.device)
+        pattern, past = self._pattern(grid, video, sparsity, x.device, ahead)
         pattern = replace(pattern, group=group)
         texts: Sequence[Tensor | KV | None] | None = cache.text if cache else None
         image = embedder.image_embedder(cond[EMBEDS].to(dtype)) if self.config.image_dim else None
@@ -194,7 +202,7 @@ class Wan(SequenceParallel, Denoiser, WanTransformer3DModel):  # type: ignore[mi
         out: Tensor = self.proj_out(modulated_norm(x, shift, scale, self.config.eps).to(dtype))
         out = group.gather(out.float(), tokens)
         out = rearrange(out, "b f (h w) (p q c) -> b c f (h p) (w q)", h=height // p, p=p, q=p)
-        return out if known is None else with_first(out, known)
+        return out[:, :, ahead:] if known is None else with_first(out, known)
 
     def _replaces_first(self, cond: Condition) -> bool:
         return bool(self.first_frame and not self.first_frame.as_channels and LATENTS in cond)
@@ -222,6 +230,7 @@ class Wan(SequenceParallel, Denoiser, WanTransformer3DModel):  # type: ignore[mi
         cache: KVCache | None,
         sparsity: float | None,
         device: torch.device,
+        ahead: int,
     ) -> tuple[Pattern, list[tuple[KV, ...]]]:
         """The pattern of self-attention, and the cached frames that it refers to."""
         causal, width = self.causal, self.config.attention_head_dim
@@ -236,7 +245,9 @@ class Wan(SequenceParallel, Denoiser, WanTransformer3DModel):  # type: ignore[mi
             return Pattern(grid, rope, cached=True), past
         if cache:
             raise ValueError("Only a causal model takes a cache.")
-        rope = _rope(tuple(range(grid[0])), *grid[1:], width, device)
+        rope = _rope((*range(ahead), *range(grid[0] - ahead)), *grid[1:], width, device)
+        if causal and ahead:
+            return Pattern(grid, rope, tuple(causal.teacher_forced(grid[0] - ahead))), []
         if causal and trains_by_flex(device, width):
             return Pattern(grid, rope, mask=_causal_mask(causal, grid, device)), []
         if causal:
