@@ -142,7 +142,8 @@ def test_every_recipe_starts_or_names_a_setting_that_does(command):
             with pytest.raises(UserError, match=f"Set dataset.batch_size={ranks}, which changes"):
                 fitted(run, ranks)
             fit = fitted(compose([*argv, f"dataset.batch_size={ranks}"]), ranks)
-        assert fit.cfg.dataset.batch_size >= ranks * fit.cfg.optim.accumulate
+        data_ranks = ranks // fit.cfg.parallel.sequence
+        assert fit.cfg.dataset.batch_size >= data_ranks * fit.cfg.optim.accumulate
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pty
 import shutil
 import subprocess
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 import torch
@@ -31,6 +32,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from stillhouse.base.evaluations import read_evaluations
 from stillhouse.base.files import sha256
 from stillhouse.base.layout import step_folder
+from stillhouse.cards.references import resolve
+from stillhouse.models.audio.quantizer import CodebookRule
+from stillhouse.models.audio_family import audio_model
+from stillhouse.models.weights import write_weights
 from stillhouse.pipelines.latent_space import LatentSpace
 
 SCORES = ("fd", "precision", "recall", "accuracy", "nearest")
@@ -85,14 +90,34 @@ GOLDEN = {
     "self_forcing": [1.553829, 1.541315, 1.621747],
     "compression": [21.370735, 20.149496, 20.377655],
     "diffusion": [1.297892, 1.540133, 4.025126],
-    "musicgen": [3.140465, 2.945682, 2.956550],
-    "tts": [2.967568, 2.801129, 2.875175],
-    "audiogen": [3.368207, 3.095037, 2.988904],
+    "musicgen": [3.069436, 2.709015, 2.806864],
+    "tts": [2.708948, 2.527393, 2.459656],
+    "audiogen": [3.030371, 2.829222, 2.750147],
 }
 
 
+@pytest.fixture(scope="module")
+def untrained_codec(shared, codec):
+    """A codec with seeded weights. A trained one's codes differ from one kind of CPU to another."""
+
+    def write(folder):
+        own = resolve(codec).card
+        model = audio_model(own.model_family, own.model_config, seed=0)
+        with torch.no_grad():
+            wav = torch.sin(torch.arange(16_000.0).square() / 11_000)[None, None] / 4
+            model.quantizer.start(model.encoder(wav), CodebookRule(kmeans_iters=0), seed=0)
+            for book in model.quantizer.books:  # so that no two codes are the same
+                book.embed += torch.arange(len(book.embed))[:, None] * book.embed.std() / 50
+        write_weights(model.state_dict().items(), folder / "model.safetensors")
+        replace(own, checkpoint=str(folder / "model.safetensors")).save(folder / "model_card.yaml")
+
+    return shared("untrained codec", write)
+
+
 @pytest.mark.parametrize("args", GOLDEN, indirect=True)
-def test_losses_stay_as_they_were(args, finished):
+def test_losses_stay_as_they_were(args, finished, request):
+    if args[0] in ("solver=musicgen", "solver=audiogen", "solver=tts"):
+        args = [*args, f"compression_model_checkpoint={request.getfixturevalue('untrained_codec')}"]
     losses = [logged(finished(*args))[step - 1]["loss"] for step in (1, 10, 20)]
     assert losses == pytest.approx(GOLDEN[args[0].removeprefix("solver=")], rel=2e-3), losses
 
