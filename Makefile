@@ -74,8 +74,8 @@ reproduce: install
 	OMP_NUM_THREADS=1 $(BIN)/stillhouse grid moving_digits --local
 	OMP_NUM_THREADS=1 $(RUN) solver=dmd dset=moving_digits_i2v
 	$(RUN) solver=consistency
-	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.adversarial
-	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.flow_maps
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.students
+	OMP_NUM_THREADS=1 $(BIN)/stillhouse grid few_step --local
 	STILLHOUSE_HOME=examples/home $(RUN) solver=reflow model=mlp dset=rings
 	STILLHOUSE_HOME=examples/home $(RUN) solver=dmd model=mlp dset=rings
 	$(RUN) solver=dmd dset=fashion_mnist

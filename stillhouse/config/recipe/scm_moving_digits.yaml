@@ -1,5 +1,5 @@
 # @package _global_
-# The settings of scm_digits at the teacher's shift. It has not been measured.
+# The settings of scm_digits at the teacher's shift, for fewer updates.
 defaults:
   - scm_digits
   - _self_
@@ -9,5 +9,7 @@ dataset:
 scm:
   steps: [1000, 900, 750, 500]
   shift: 2.0
+optim:
+  epochs: 2
 generate:
   every: 2
