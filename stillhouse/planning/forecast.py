@@ -218,17 +218,14 @@ class Forecast:
     @cached_property
     def flops(self) -> float:
         """FLOPs per update on all GPUs, averaged over the kinds of update and a rollout's exits."""
-        interval, fullest = (
-            getattr(self.meta_setup.solver, "interval", 1),
-            self._trace.fullest.flops,
-        )
-        usual = self._trace.step(updates=1).flops if interval > 1 else fullest
+        interval, first = getattr(self.meta_setup.solver, "interval", 1), self._trace.first.flops
+        usual = self._trace.step(updates=1).flops if interval > 1 else first
         longest = (
             self._trace.step(updates=1, last=True).flops
             if max([1, *self._trace.asked]) > 1
             else usual
         )
-        taken = (usual + longest) / 2 + (fullest - usual) / interval
+        taken = (usual + longest) / 2 + (first - usual) / interval
         # Counted once for each GPU that works on them.
         samples = batch_size_of(self.cfg) * self.gpus // batch_shares(self.cfg, self.gpus)
         return float(samples * (taken / self._taken + self._trace.loading.flops / self.per_gpu))

@@ -68,8 +68,18 @@ class Trace:
             replay(blocks_of(module), self._tally, offload_inputs)
 
     @cached_property
+    def first(self) -> Ledger:
+        """A step in which every role trains, and each drawn choice is its first option."""
+        return self._of_all_roles(last=False)
+
+    @cached_property
     def fullest(self) -> Ledger:
-        return self.step(updates=0 if hasattr(self.meta_setup.solver, "interval") else 1)
+        """The step that takes the most memory. A longer causal rollout has a larger cache."""
+        rollout = getattr(self.meta_setup.solver, "rollout", None)
+        return self._of_all_roles(last=True) if getattr(rollout, "extra_chunks", 0) else self.first
+
+    def _of_all_roles(self, last: bool) -> Ledger:
+        return self.step(0 if hasattr(self.meta_setup.solver, "interval") else 1, last)
 
     @cached_property
     def loading(self) -> Ledger:

@@ -75,6 +75,14 @@ def test_those_of_videos_too(overrides):
     assert_foretold([*overrides.format(card).split(), "dset=dummy", "dataset.batch_size=2"])
 
 
+def test_memory_is_that_of_the_longest_rollout():
+    argv = ["solver=self_forcing", f"teacher={random_wan(depth=3, ffn=256, size=(4, 16, 16))}"]
+    argv += ["student=null", "dset=dummy", "dataset.batch_size=2", "causal.chunk_size=2"]
+    runs = (compose([*argv, "dmd.steps=[1000]", f"self_forcing.extra_chunks={n}"]) for n in (0, 4))
+    short, long = (Forecast(run, gpus=1).memory.activations for run in runs)
+    assert long > 1.1 * short
+
+
 @pytest.mark.slow
 def test_those_of_models_of_codes_too(codec, text_encoder):
     common = [f"compression_model_checkpoint={codec}", "optim.optimizer=adamw"]
