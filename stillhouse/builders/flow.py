@@ -82,7 +82,7 @@ class FlowRun(DenoiserRun):
         yield from super().rules()
         yield Rule(_LEVELS, "dataset.fixed_noise", not self.dataset.fixed_noise)
         yield Rule(_LEVELS, "datasource.kind", not self.data_kind.brings_noise)
-        yield Rule("causal.*", "flow.forcing")
+        yield Rule("causal.* score.long_rollout", "flow.forcing")
         yield Rule("sampler.shift", "sampler.method", self.sampler.method != "scheduler")
         yield Rule("sampler.round_levels", "sampler.shift", self.sampler.shift != 1)
 

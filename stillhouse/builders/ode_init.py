@@ -119,7 +119,7 @@ def _causal_teacher(teacher: ModelSource, student: Causality, ctx: DenoiserConte
     """Give a teacher from `flow.forcing` its causal attention back, if it suits the student."""
     ctx.require_samples("ODE initialisation from a causal teacher")
     teacher, own = made_causal(CausalConfig(None, None, None), teacher)
-    if own.chunk_size != student.chunk_size:
+    if own.chunk_size != student.chunk_size and not ctx.cfg.execute_only:  # only training needs it
         raise UserError(
             f"The student has chunks of {student.chunk_size} frames, and its causal teacher of "
             f"{own.chunk_size}. Set causal.chunk_size={own.chunk_size}."

@@ -7,6 +7,7 @@ from ..config.compose import Composed, compose, matches
 from ..config.literals import literal
 from ..config.overrides import written
 from ..config.solvers import auto_parents
+from ..config.unused_keys import unused_keys
 
 _INHERITED = ("dset", "datasource.*")
 _TAUGHT = ("causal.*", "negative_prompt")
@@ -28,13 +29,22 @@ def parents_of(child: Composed) -> dict[str, Composed]:
     for key, solver in auto_parents(child.cfg).items():
         if child.cfg.pretrained:
             raise _too_large(key, solver)
-        own = []
-        taught = [f"{k}={text}" for k, text in child.overrides.items() if matches(k, _TAUGHT)]
+        argv = [f"solver={solver}", *inherited]
+        taught = {k: f"{k}={text}" for k, text in child.overrides.items() if matches(k, _TAUGHT)}
         if recipe := child.cfg.parent_recipe(key):  # which names its own parents
-            own = [*taught, f"recipe={written(recipe)}"]
+            argv.append(f"recipe={written(recipe)}")
+            try:
+                unused = unused_keys(compose([*argv, *taught.values()]))
+            except UserError as error:
+                raise UserError(
+                    f"{key}=auto is a run of solver={solver} with recipe={recipe}. In it:\n{error}"
+                ) from None
+            # An unused key would only change the signature, and train the same parent again.
+            argv += [override for k, override in taught.items() if k not in unused]
         elif key == "student":  # it must be the same kind of model, under the same teacher
-            own = [*taught, f"teacher={written(literal(getattr(child.cfg, 'teacher', None)))}"]
-        parents[key] = compose([f"solver={solver}", *inherited, *own])
+            teacher = written(literal(getattr(child.cfg, "teacher", None)))
+            argv += [*taught.values(), f"teacher={teacher}"]
+        parents[key] = compose(argv)
     return parents
 
 

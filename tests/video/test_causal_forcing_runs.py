@@ -22,6 +22,7 @@ import stillhouse
 from stillhouse.base.errors import UserError
 from stillhouse.cards.references import resolve
 from stillhouse.config.compose import compose
+from stillhouse.config.unused_keys import unused_keys
 from stillhouse.data.moving_digits import MovingDigits
 from stillhouse.engine.stream import Stream
 from stillhouse.exporting.folder import export
@@ -114,6 +115,26 @@ def test_the_recipe_names_all_its_parents():
     assert (second.cfg.solver, first.cfg.flow.forcing) == ("ode_init", "teacher")
     assert first.cfg.causal.chunk_size == 3 and first.cfg.seed == 0
     assert parents_of(first)["continue_from"].delta == parents_of(third)["teacher"].delta
+
+
+def test_a_bidirectional_teachers_recipe_takes_no_causal_keys():
+    argv = ["solver=ode_init", "ode_init.teacher_recipe=flow_moving_digits", "causal.chunk_size=3"]
+    assert parents_of(compose(argv))["teacher"].delta == compose(["dset=moving_digits"]).delta
+
+
+def test_an_error_in_a_parents_recipe_names_that_parent():
+    with pytest.raises(UserError, match="teacher=auto is a run of solver=flow with recipe=dmd_"):
+        parents_of(compose(["solver=ode_init", "ode_init.teacher_recipe=dmd_digits"]))
+
+
+def test_a_long_rollout_without_forcing_blames_that_key():
+    run = compose(["dset=moving_digits", "score.long_rollout=2"])
+    assert unused_keys(run) == {"score.long_rollout": "flow.forcing=null"}
+
+
+def test_the_second_stage_is_scored_at_another_chunk_size(stages, finished):
+    later = evaluate(str(finished(*stages["ode"])), ["causal.chunk_size=1"], None)
+    assert later.evaluation.scores["fd"] > 0
 
 
 @pytest.mark.slow
