@@ -13,6 +13,7 @@ RECIPES = [
         for solver in ("flow", "dmd", "ode_init", "self_forcing")
     ),
     *(f"solver={solver} model=wan/1.3b" for solver in ("meanflow", "scm", "rcm")),
+    "recipe=teacher_forcing_wan",
     *("recipe=dmd_wan_14b_teacher", "recipe=self_forcing_wan_14b_teacher"),
     *("recipe=dmd_wan_14b", "recipe=dmd_wan_lora"),
     *("recipe=dmd_wan_gan", "recipe=self_forcing_wan_gan", "solver=ladd model=wan/1.3b"),

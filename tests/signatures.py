@@ -22,6 +22,8 @@ def pin_of(command, keys):
     """A run's signature, and a hash of the values that it gives to `keys`."""
     run = compose(command.split())
     values = {key: value for key, value in run.experiment_keys.items() if key in keys}
+    if run.cfg.solver == "flow" and "flow.forcing" not in keys:  # which brought it `causal.*`
+        values = {key: value for key, value in values.items() if not key.startswith("causal.")}
     digest = hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:8]
     return f"{Main().xp_of(run).sig} {digest}"
 

@@ -102,7 +102,7 @@ def test_a_job_runs_the_plug_ins_that_it_was_sent_with(grid, slurm, home):
 def test_the_quick_grid_finishes_in_one_call(start, outputs):
     output = start(*DORA, "grid", "quick", "--interval", 0.05).succeed()
     table = output[output.rindex("Base name") :]
-    assert table.count("COM") == 4 and table.count("±") == 2 * 5, output
+    assert table.count("COM") == 4 and table.count("±") == 2 * 6, output
     assert len(list(outputs.glob("xps/*/.done"))) == 5
     assert (folder_of("dset=debug") / "solver.log.0").read_text().count("Train Summary") == 2
 

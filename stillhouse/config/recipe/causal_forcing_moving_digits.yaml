@@ -6,7 +6,10 @@ defaults:
   - override /solver: self_forcing
   - override /dset: moving_digits
 
+dmd:
+  guidance: 1.8
 self_forcing:
+  extra_chunks: 2
   student_recipe: causal_ode_moving_digits
 score:
   long_rollout: 4

@@ -1,5 +1,5 @@
 # @package _global_
-# dmd_digits_gan, for Fashion-MNIST. A picture has 12 times the pixels, so the term weighs less.
+# dmd_digits_gan, for Fashion-MNIST.
 defaults:
   - dmd_digits_gan
   - _self_
@@ -11,11 +11,11 @@ dataset:
 dmd:
   critic_optim: {lr: 8e-4}
   gan:
-    weight: 0.3
+    weight: 1.5
     head:
       sigma_max: 0.7
       optim: {lr: 2e-3}
 
 optim:
   epochs: 4
-  lr: 3e-4
+  lr: 4e-4
