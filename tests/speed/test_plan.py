@@ -20,6 +20,7 @@ from stillhouse.builders.solvers import assemble
 from stillhouse.config.compose import compose
 from stillhouse.config.config_files import options
 from stillhouse.engine.world import World
+from stillhouse.grids import few_step
 from stillhouse.planning.advice import USABLE, count, describe, laid_out
 from stillhouse.planning.encoders import encoders_of
 from stillhouse.planning.forecast import Forecast
@@ -225,3 +226,13 @@ def test_a_dry_run_of_200_runs_imports_no_model_library(home, outputs):
     libraries = {"diffusers", "transformers", "peft", "accelerate", "sklearn", "av", "pyarrow"}
     assert not imported_by(code, cwd=home) & libraries
     assert len(list((outputs / "xps").iterdir())) >= 200
+
+
+@pytest.mark.slow
+def test_the_methods_of_the_few_step_grid_cost_the_same():
+    def flops(method, updates):
+        argv = [f"{key}={value}" for key, value in method.items()]
+        return updates * Forecast(compose([*argv, "dataset.batch_size=64"]), 1).flops
+
+    costs = [flops(*each) for each in few_step.METHODS]
+    assert costs == pytest.approx([costs[0]] * len(costs), rel=0.01)

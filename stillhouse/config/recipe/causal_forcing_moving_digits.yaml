@@ -7,7 +7,7 @@ defaults:
   - override /dset: moving_digits
 
 dmd:
-  guidance: 1.8
+  guidance: 1.35  # at 1.2, FD is lower but too few digits are right; at 1.8, FD doubles
 self_forcing:
   extra_chunks: 2
   student_recipe: causal_ode_moving_digits

@@ -6,7 +6,7 @@ defaults:
 
 dmd:
   critic_optim: {lr: 1e-3}
-  gan: {weight: 0.6}
+  gan: {weight: 0.2}
 
 optim:
   epochs: 10

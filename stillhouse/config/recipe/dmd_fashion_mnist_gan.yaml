@@ -11,11 +11,11 @@ dataset:
 dmd:
   critic_optim: {lr: 8e-4}
   gan:
-    weight: 1.5
+    weight: 0.3  # at 1.5, the student loses nearly all variety
     head:
       sigma_max: 0.7
       optim: {lr: 2e-3}
 
 optim:
-  epochs: 4
-  lr: 4e-4
+  epochs: 7
+  lr: 3e-4
