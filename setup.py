@@ -20,6 +20,7 @@ EXTRAS = {
     "audio": [
         "av>=18",
         "huggingface-hub>=1.32,<3",
+        "iso639-lang>=2.6,<3",
         "jiwer>=3,<5",
         "julius>=0.2.7,<1",
         "peft>=0.18,<1",

@@ -15,7 +15,7 @@ from .errors import UserError
 _EXTRAS = {
     **dict.fromkeys(["accelerate", "av", "diffusers", "huggingface_hub", "peft"], "vision"),
     **dict.fromkeys(["pyarrow", "tokenizers", "transformers"], "vision"),
-    **dict.fromkeys(["jiwer", "julius", "pystoi", "soundfile", "soxr"], "audio"),
+    **dict.fromkeys(["iso639", "jiwer", "julius", "pystoi", "soundfile", "soxr"], "audio"),
     **dict.fromkeys(["torch_fidelity", "torchvision"], "fid"),
     "torchaudio": "higgs",
     "visqol": "visqol",

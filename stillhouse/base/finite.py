@@ -1,6 +1,7 @@
 """Catches NaN and infinity in a model's samples, before a clamp or an argmax hides them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -33,6 +34,15 @@ def check_output(module: nn.Module, inputs: object, output: object) -> None:
     """A forward hook that checks a module's output, for code that hides it before it returns."""
     if isinstance(output, Tensor):
         checked(output)
+
+
+@contextmanager
+def checking_parts(module: nn.Module) -> Iterator[None]:
+    """Check the output of each of a module's children, for a while."""
+    with ExitStack() as hooks:
+        for part in module.children():
+            hooks.enter_context(part.register_forward_hook(check_output))
+        yield
 
 
 def tolerating(function: Callable[[], T]) -> tuple[T, bool]:

@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 INDEX = "model_index.json"  # marks a diffusers pipeline
 LORA_FILE = "pytorch_lora_weights.safetensors"
+AUDIOCRAFT_FILES = ("state_dict.bin", "compression_state_dict.bin")  # a model, and its codec
 OPTIONAL_PARTS = ("safety_checker", "feature_extractor", "image_encoder")
 _WEIGHTLESS = ("scheduler", "image_processor")
 _MESSAGE_LETTERS = 1000
@@ -67,7 +68,9 @@ def locate(name: str, revision: str | None = None) -> tuple[Path, str | None]:
     path = Path(name).expanduser().absolute()
     if name and path.is_dir():
         return path, None
-    tried = f"{path} is not a folder, and"
+    tried, (owner, _, inner) = f"{path} is not a folder, and", name.rpartition("/")
+    if revision and "/" in owner and is_id(owner):  # a pinned link to a part of a release
+        return _snapshot(owner, revision, tried) / inner, revision
     if not is_id(name):
         raise UserError(f"Found no pretrained model {name!r}: {tried} that is not a hub id.")
     if revision or (pins := _pins.get()) is None:
@@ -113,8 +116,9 @@ def _in_full(error: Exception) -> str:
 def cached(name: str, revision: str | None = None) -> Path | None:
     """The cached folder of a hub id, if the copy is complete."""
     find = need("huggingface_hub").snapshot_download
+    marks = ["*config.json", *AUDIOCRAFT_FILES]
     with suppress(OSError, ValueError):
-        here = find(name, revision=revision, local_files_only=True, allow_patterns=["*config.json"])
+        here = find(name, revision=revision, local_files_only=True, allow_patterns=marks)
         return Path(here) if _is_complete(Path(here)) else None
     return None
 
@@ -259,6 +263,8 @@ def _is_complete(folder: Path) -> bool:
 
     if (folder / INDEX).exists():
         return all(whole(name) for name in components(folder) if name not in OPTIONAL_PARTS)
+    if (folder / AUDIOCRAFT_FILES[0]).exists() and not has_weights(folder):
+        return (folder / AUDIOCRAFT_FILES[1]).exists()
     reads = has_vocabulary(folder) or (folder / "preprocessor_config.json").exists()
     return has_weights(folder) and ((folder / CARD).exists() or reads)
 
@@ -273,4 +279,5 @@ def _needed(names: list[str]) -> list[str]:
         elif best and best.endswith(".json"):  # the shards of a variant have had two kinds of name
             best = f"{best.partition('.')[0]}*.{variant_of(Path(best))}*safetensors"
         wanted += [str(folder / best)] if best else []
-    return wanted
+    alone = not any(name in names for name in _WEIGHTS)  # with no copy for transformers
+    return wanted + [name for name in AUDIOCRAFT_FILES if alone and name in names]

@@ -58,6 +58,7 @@ class ModelCard:
     ema: bool = False
     encoders: Link | None = None  # the pretrained pipeline or text encoder around it
     tokenizer: Link | None = None  # of a model of speech; with none, it reads bytes
+    languages: tuple[str, ...] | None = None  # the ids that it was trained on, if they are known
     lora: Lora | None = None  # if set, the checkpoint holds adapters alone,
     base: Link | None = None  # and this is the model beneath them
     codec: Link | None = None  # whose codes it works on

@@ -1,14 +1,17 @@
 """A card for a model as it was released: a diffusers pipeline, or a model of transformers."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from ..base import hub
 from ..base.errors import UserError
-from ..base.links import Link
+from ..base.links import PRETRAINED, Link
 from ..models.diffusers_family import DiffusersFamily
 from ..models.encoders import link_to
 from ..models.family import FAMILIES, Release, family_of_release
 from .card import ModelCard
+
+_LISTED = 6
 
 
 def release_card(name: str, family: str, release: Release, link: Link) -> ModelCard:
@@ -34,11 +37,16 @@ def pretrained_card(name: str, folder: Path, revision: str | None) -> ModelCard:
         release = family.read_release(name, folder)
         link = Link(name, license=hub.licence_of(folder))
         link = link_to(name, revision) if release.has_encoders or release.has_codec else link
-        return release_card(name, family.name, release, link)
+        card = release_card(name, family.name, release, link)
+        home = Link(PRETRAINED + (name if revision else str(folder)), revision, None, link.license)
+        card = replace(card, tokenizer=home) if release.has_tokenizer else card
+        return replace(card, codec=_beside(release.codec, folder, home)) if release.codec else card
     if not (folder / hub.INDEX).is_file():
         raise UserError(
-            f"{folder} has no {hub.INDEX}. Name a whole diffusers pipeline, as `save_pretrained` "
-            "writes it, so that its scheduler is known, or transformers' EnCodec or MusicGen."
+            f"{folder} holds {_contents(folder)}, and no {hub.INDEX}. Supported are: a whole "
+            "diffusers pipeline, as `save_pretrained` writes it; transformers' EnCodec, Mimi, DAC, "
+            "X-codec, Higgs Audio's tokenizer and MusicGen; OmniVoice's folder; and AudioCraft's "
+            f"{' and '.join(hub.AUDIOCRAFT_FILES)}."
         )
     known = (each.pipeline_class for each in FAMILIES.values() if isinstance(each, DiffusersFamily))
     raise UserError(
@@ -46,3 +54,17 @@ def pretrained_card(name: str, folder: Path, revision: str | None) -> ModelCard:
         f"{', '.join(hub.components(folder).values())}, which is not supported. "
         f"These are: {', '.join(known)}."
     )
+
+
+def _beside(codec: str, folder: Path, home: Link) -> Link:
+    """A link to a release's codec: a folder inside its own, or else a hub id."""
+    if (folder / codec).is_dir():
+        return replace(home, reference=f"{home.reference}/{codec}")
+    return Link(PRETRAINED + codec)
+
+
+def _contents(folder: Path) -> str:
+    if kind := hub.model_type(folder):
+        return f"a model of the type {kind!r}"
+    names = sorted(path.name for path in folder.iterdir())
+    return ", ".join(names[:_LISTED]) + ", ..." * (len(names) > _LISTED) or "nothing"

@@ -23,9 +23,10 @@ from ..base.layout import (
 from ..base.links import PRETRAINED, SIG, Link
 from ..base.schema import merged, plain
 from ..engine.history import best_step, entry_at, read_history
+from ..models.audiocraft import read_export
 from ..models.family import family_of_release
 from ..sampling.scheduler import SchedulerSampler
-from . import named
+from . import audiocraft, named
 from .card import FORMAT_VERSION, ModelCard, Parent, parse_card, without_durations
 from .pretrained import pretrained_card
 from .saved import SavedModel
@@ -70,22 +71,49 @@ def _is_checkpoint(reference: Reference | ModelCard) -> bool:
 
 def _find(text: str, step: int | None, revision: str | None = None) -> SavedModel:
     if text.startswith(PRETRAINED):
-        name = text.removeprefix(PRETRAINED)
-        folder, commit = hub.locate(name, revision)
-        reference = text if commit else PRETRAINED + str(folder)
-        ours = (folder / CARD).is_file()
-        card = read_card(folder / CARD) if ours else pretrained_card(name, folder, commit)
-        return SavedModel(reference, card, follow, commit, reference)
+        return _released(text.removeprefix(PRETRAINED), revision)
     found = named.find_card(text)
     if isinstance(found, ModelCard):
         return SavedModel(text, found, follow)
     if not found and text.startswith(TOY) and text in toys():
         return _find(PRETRAINED + str(toy_folder(text)), step)
     path = found or locate(text)
-    if (path / hub.INDEX).is_file() or (not (path / CARD).exists() and family_of_release(path)):
+    if _is_release(path):
         return _find(PRETRAINED + str(path), step)
     own_card = path.suffix.lower() in files.YAML_SUFFIXES and not saved_steps(path.parent)
     return SavedModel(text, _card_at(path, step), follow, source=str(path) if own_card else None)
+
+
+def _is_release(path: Path) -> bool:
+    """Whether a path holds another project's model, known or not, in place of one of ours."""
+    if path.is_file():
+        return not path.with_name(CARD).exists() and read_export(path) is not None
+    if (path / CARD).exists():
+        return (path / hub.INDEX).is_file()
+    foreign = (path / hub.INDEX).is_file() or hub.model_type(path) or audiocraft.file_in(path)
+    return bool(foreign or family_of_release(path))
+
+
+def _released(name: str, revision: str | None) -> SavedModel:
+    """Find a release: a folder, a hub id, or a file of AudioCraft's in either."""
+    given = Path(name).expanduser()
+    is_file = given.name in hub.AUDIOCRAFT_FILES or given.is_file()
+    folder, commit = hub.locate(str(given.parent) if is_file else name, revision)
+    home = PRETRAINED + (str(folder) if not commit else str(given.parent) if is_file else name)
+    reference, file = f"{home}/{given.name}" if is_file else home, folder / given.name
+    if not is_file:
+        if (folder / CARD).is_file():
+            return SavedModel(reference, read_card(folder / CARD), follow, commit, reference)
+        if hub.weights_in(folder) or not (found := audiocraft.file_in(folder)):
+            card = pretrained_card(name, folder, commit)
+            return SavedModel(reference, card, follow, commit, reference)
+        file = found
+    if (export := read_export(file)) is None:
+        raise UserError(f"{file} is not a file that AudioCraft exported. Name its model's folder.")
+    if codec := audiocraft.released_codec(export):
+        return _find(codec, None)
+    card = audiocraft.audiocraft_card(export, Link(home, commit, license=hub.licence_of(folder)))
+    return SavedModel(reference, card, follow, commit, reference)
 
 
 def path_of(text: str) -> Path:

@@ -82,6 +82,9 @@ class SavedModel:
         """Yield the tensors of its own file, one at a time, under the network's names."""
         for prefix, paths in hub.files_by_prefix(self.weights).items():
             for path in paths:
+                if (whole := self.card.family.converted(self.card.model_config, path)) is not None:
+                    yield from whole
+                    continue
                 for name, tensor in read_weights(path, lambda name: bool(self._own_name(name))):
                     yield prefix + self._own_name(name), tensor
 

@@ -33,7 +33,7 @@ _CARDS = "Default: the card's."
 def sample(
     ref: Ref,
     output: Annotated[
-        str, typer.Option("--output", "-o", help="A PNG, MP4 or WAV file, or a FOLDER/.")
+        str, typer.Option("--output", "-o", help="A PNG, MP4 or audio file, or a FOLDER/.")
     ],
     prompt: Annotated[
         list[str] | None, typer.Option(help="A caption, a text or a class's name. Repeatable.")
@@ -100,7 +100,7 @@ def sample(
     instruct: Annotated[str | None, typer.Option(help="How to speak.")] = None,
     speed: Annotated[float | None, typer.Option(help="2 is twice as fast.")] = None,
 ) -> None:
-    """Write samples into a folder, a file each, or into one PNG or MP4 file, or WAV files."""
+    """Write samples into a folder, a file each, or into one PNG or MP4 file, or audio files."""
     from .bulk import FolderOptions, is_folder, write_folder
     from .sample import write_samples
 
@@ -134,6 +134,35 @@ def sample(
     if is_folder(output, options):
         return write_folder(ref, prompt or [], count, Path(output), loading, sampling, options)
     write_samples(ref, prompt or [], count, Path(output), loading, sampling)
+
+
+@app.command(cls=NoRepeats)
+def encode(
+    ref: Ref,
+    source: Annotated[Path, typer.Argument(help="A recording of any length.")],
+    out: Annotated[Path, typer.Argument(help="The file of codes to write.")],
+    codebooks: Annotated[
+        int | None, typer.Option(min=1, help="Keep the first so many. Default: all.")
+    ] = None,
+    device: str = "auto",
+) -> None:
+    """Compress a recording into a codec's packed codes."""
+    from . import codes
+
+    codes.encode(ref, source, out, codebooks, device)
+
+
+@app.command(cls=NoRepeats)
+def decode(
+    ref: Ref,
+    source: Annotated[Path, typer.Argument(help="A file from `stillhouse encode`.")],
+    out: Annotated[Path, typer.Argument(help="A WAV, FLAC, Ogg or MP3 file.")],
+    device: str = "auto",
+) -> None:
+    """Turn packed codes back into a recording, with the codec that made them."""
+    from . import codes
+
+    codes.decode(ref, source, out, device)
 
 
 @app.command(cls=NoRepeats)

@@ -21,7 +21,7 @@ def writing(outputs: Sequence[Path], inputs: Iterable[Path]) -> Iterator[None]:
         if (found := _identity(source)) and found in taken:
             raise UserError(
                 f"Writing {taken[found]} would overwrite {source}, an input of this command. "
-                "Choose another --output."
+                "Choose another output."
             )
     try:
         yield

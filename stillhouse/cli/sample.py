@@ -22,18 +22,18 @@ def write_samples(
     sampling: dict[str, Any],
 ) -> None:
     output = output.expanduser()
-    by_suffix = {modality.suffix: modality for modality in MODALITIES}
+    by_suffix = {s: each for each in MODALITIES for s in (each.suffix, *each.other_suffixes)}
     if not (asked := by_suffix.get(output.suffix.lower())):
         raise UserError(
-            f"{output} must end in .png for images, .mp4 for videos or .wav for audio, or in / "
-            "for a folder."
+            f"{output} must end in .png for images, .mp4 for videos, .wav, .flac, .ogg or .mp3 "
+            "for audio, or in / for a folder."
         )
     options = {key: value for key, value in sampling.items() if value is not None}
 
     def inputs() -> Iterator[Path]:
         yield from (value for value in (options | loading).values() if isinstance(value, Path))
         yield from (path for each in options.values() if isinstance(each, list) for path in each)
-        yield from _files_of(resolve(ref, loading.get("step")))
+        yield from files_of(resolve(ref, loading.get("step")))
 
     with writing(asked.paths(prompts, count, output), inputs()):
         modality = modality_of_pipeline(pipe := load(ref, **loading))
@@ -44,12 +44,12 @@ def write_samples(
         print(*modality.write(pipe, prompts, count, options, output), sep="\n")
 
 
-def _files_of(saved: SavedModel) -> Iterator[Path]:
+def files_of(saved: SavedModel) -> Iterator[Path]:
     """A model's weights, the cards and settings around them, and those of the models it needs."""
     yield from hub.shards_of(saved.weights)
     yield (named := path_of(saved.source or saved.reference))
-    samples = {modality.suffix for modality in MODALITIES}
+    samples = {s for each in MODALITIES for s in (each.suffix, *each.other_suffixes)}
     for folder in (saved.weights.parent, named):
         yield from (path for path in folder.glob("*") if path.suffix.lower() not in samples)
     for other in filter(None, [saved.base, saved.codec]):
-        yield from _files_of(other)
+        yield from files_of(other)

@@ -94,6 +94,7 @@ class AudioRun(RunConfig):
     INHERITED: ClassVar[tuple[str, ...]] = ("sample_rate", "channels")
     KIND: ClassVar[Kind | None] = None  # of the descriptions that its data is read with
     LARGE: ClassVar[bool] = False  # its model can be sharded, and adapted by LoRA
+    INTERLEAVES: ClassVar[bool] = False  # with channels=2, it can use a mono codec on each
     METRICS: ClassVar[tuple[str, ...]] = ("stoi", "visqol", "wer")  # that it can be scored by
 
     sample_rate: Count | None

@@ -19,6 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 from ..base.errors import UserError, unknown
 from ..base.links import PRETRAINED
 from ..base.schema import flatten, merged, plain
+from .audiocraft_hints import hint_for_choice, hint_for_key
 from .config_files import clean_text, new_groups, options, overrides_in, own_files
 from .defaults import CONFIG_DIR
 from .overrides import GROUPS, by_key, value_of, written
@@ -98,6 +99,9 @@ def compose(argv: Sequence[str]) -> Composed:
             delta[group] = choices[group]
 
     before = flatten(plain(check_config(base)))
+    for key in overrides if SOLVERS.find(base["solver"]).schema.DOMAIN == "audio" else ():
+        if key not in before and (hint := hint_for_key(key)):
+            raise UserError(f"Unknown key {key!r}, which is AudioCraft's. {hint}")
     cfg = check_config(tree := overridden(base, overrides, before))
     if "optim.epochs" not in overrides and (cfg.optim.max_updates or 0) > cfg.optim.total_updates:
         # The default number of epochs must not cut short a length that the user asked for.
@@ -142,6 +146,8 @@ def _chosen(overrides: dict[str, str]) -> dict[str, str]:
                 f"config/solver/{name}.yaml to $STILLHOUSE_HOME, or beside an installed plug-in."
             )
         if name not in options(group):
+            if hint := hint_for_choice(group, name):
+                raise UserError(f"Unknown {group} {name!r}. {hint}")
             raise unknown(group, name, options(group))
     return groups
 

@@ -11,6 +11,7 @@ from hydra.errors import HydraException
 
 from ..base import reading
 from ..base.errors import UserError
+from .audiocraft_hints import hint_for_key
 
 GROUPS = ("solver", "dset", "model", "recipe")
 
@@ -51,6 +52,8 @@ def by_key(argv: Sequence[str]) -> dict[str, str]:
         key = key.strip().lstrip("+")
         if key.startswith("~"):
             raise UserError(f"{argument!r}: keys cannot be deleted. Try {key[1:]}=null.")
+        if "/" in key and (advice := hint_for_key(key)):
+            raise UserError(f"Unknown group {key!r}, which is AudioCraft's. {advice}")
         if not equals or not re.fullmatch(r"[\w-]+(\.[\w-]+)*", key):
             raise UserError(f"{argument!r} is not an override. Write key=value, such as seed=1.")
         if hint := _ELSEWHERE.get(key.partition(".")[0]):

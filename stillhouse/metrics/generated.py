@@ -32,18 +32,19 @@ class KLDivergence(Measure):
 
     name, aligned = "kld", False
 
-    def __init__(self, classify: Embedder) -> None:
-        self.classify, self.embedder = classify, classify.name
+    def __init__(self, classify: Embedder, epsilon: float = 0.0) -> None:
+        """`epsilon` is added to the probabilities of a divergence's second argument."""
+        self.classify, self.embedder, self.epsilon = classify, classify.name, epsilon
 
     def tally(self, clip: Clip) -> Tally:
         made, real = (self.classify(wav, clip.sample_rate).log_softmax(dim=1) for wav in clip[:2])
         count = min(len(made), len(real))
-        gap = real[:count] - made[:count]
-        return (
-            float((real[:count].exp() * gap).sum()),
-            -float((made[:count].exp() * gap).sum()),
-            count,
-        )
+        made, real, floor = made[:count], real[:count], made.new_tensor(self.epsilon).log()
+
+        def divergence(p: Tensor, q: Tensor) -> float:
+            return float((p.exp() * (p - q.logaddexp(floor))).sum())
+
+        return divergence(real, made), divergence(made, real), count
 
     def scores(self, sums: Tensor) -> dict[str, float]:
         forward, reverse = (sums[:2] / sums[2]).tolist()

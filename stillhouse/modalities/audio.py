@@ -1,4 +1,4 @@
-"""Sounds, speech and a codec's reconstructions, as WAV files."""
+"""Sounds, speech and a codec's reconstructions, as audio files."""
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -8,28 +8,32 @@ from torch import Tensor
 
 from ..base.errors import UserError
 from ..data.prompts import Prompt
+from ..data.rows import tidy
 from ..data.speech.lists import OPTIONS, read_speech_list
 from ..pipelines.audio import CodesPipeline, DecoderPipeline
 from ..pipelines.lm import LMPipeline
 from ..pipelines.long_files import reconstructed
-from ..pipelines.sounds import duration_of, write_pieces, write_wav
+from ..pipelines.sound_files import FORMATS, check_format, write_pieces, write_sound
+from ..pipelines.sounds import duration_of
 from ..pipelines.speech import LONGEST_VOICE_S, SpeechPipeline
 from .modality import Modality
 
 
 class Audio(Modality):
     name, suffix = "audio", ".wav"
+    other_suffixes = tuple(FORMATS)[1:]
     pipelines: tuple[type, ...] = (LMPipeline,)
 
     def write(
         self, pipe: Any, prompts: list[str], count: int, options: dict[str, Any], path: Path
     ) -> list[Path]:
         self.check_options(pipe, options)
+        check_format(path, pipe.sample_rate, pipe.channels)
         captions = [prompt for prompt in prompts for _ in range(count)] or count
         clips, paths = pipe.generate(captions, **options), self.paths(prompts, count, path)
         path.parent.mkdir(parents=True, exist_ok=True)
         for clip, own in zip(clips, paths, strict=True):
-            write_wav(clip, own, pipe.sample_rate)
+            write_sound(clip, own, pipe.sample_rate)
         return paths
 
     def paths(self, prompts: list[str], count: int, path: Path) -> list[Path]:
@@ -41,7 +45,7 @@ class Audio(Modality):
         return int(pipe.BATCH_SIZE)
 
     def save(self, pipe: Any, sample: Tensor, path: Path) -> None:
-        write_wav(sample, path, pipe.sample_rate)
+        write_sound(sample, path, pipe.sample_rate)
 
 
 class Speech(Audio):
@@ -63,6 +67,8 @@ class Speech(Audio):
             raise UserError("A voice needs both its audio and voice_text, which is what it says.")
         if (voice := options.get("voice")) and not 0 < duration_of(voice) <= LONGEST_VOICE_S:
             raise UserError(f"The voice {voice} is empty, or longer than {LONGEST_VOICE_S} s.")
+        if options.get("language"):
+            pipe._language(tidy(options["language"]))
         if "speed" in options and "duration" in options:
             raise UserError("Give a speed or a duration, and not both.")
 

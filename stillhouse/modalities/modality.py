@@ -21,6 +21,7 @@ class Modality:
 
     name: str  # in the plural, for messages
     suffix: str  # of its files
+    other_suffixes: tuple[str, ...] = ()  # that a single file may have instead
     pipelines: tuple[type, ...]  # that make it
     per_sample: tuple[str, ...] = ()  # the options that may differ within a batch
     named_by_id = False  # a list's `id` column names its files

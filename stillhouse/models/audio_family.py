@@ -7,15 +7,23 @@ from typing import Any
 
 import torch
 
-from ..base import hub, reading
+from ..base import files, hub, reading
 from ..base.errors import UserError
 from ..base.extras import need
+from ..base.layout import WEIGHTS
 from ..base.links import Link
 from ..base.schema import Count, Decay, Fraction, Natural, parse
 from .family import FAMILIES, ModelFamily, Release, Task
+from .weights import write_weights
 
 CODECS: tuple[Task, ...] = ("codec", "frozen_codec")  # the tasks that encode and decode
 _WEIGHT_NORM = {"weight_g": "original0", "weight_v": "original1"}  # as torch once named them
+_STOCK_CODE = """import torch
+from transformers import AutoModel
+
+model = AutoModel.from_pretrained(".")  # this folder
+codes = model.encode(torch.zeros(1, 1, {0})).audio_codes
+wav = model.decode(audio_codes=codes).audio_values"""
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,7 @@ class AudioFamily(ModelFamily):
 
     network: str  # the class, in `network.py` beside the family's module
     large = False  # it is built on the meta device, and may be sharded
+    stock_codec_folder = ""  # in its makers' layout; by default the codec shares the model's file
 
     def build(self, config: Mapping[str, Any], seed: int = 0) -> Any:
         """Construct the network with fresh weights on the CPU, or a large one without memory."""
@@ -52,14 +61,12 @@ class AudioFamily(ModelFamily):
         return None
 
     def write_stock(
-        self,
-        model: Any,
-        sampler: Mapping[str, Any],
-        codec: Any,
-        encoders: Link | None,
-        folder: Path,
+        self, model: Any, sampler: Mapping[str, Any], codec: Any, text: Link | None, folder: Path
     ) -> str | None:
-        """Export in transformers' layout, and return code that uses it. None if there is none."""
+        """Export in the layout of its makers' library, and return code that uses it, or else None.
+
+        `text` leads to its text encoder or tokenizer.
+        """
         return None
 
 
@@ -76,9 +83,30 @@ class ReleasedCodecFamily(AudioFamily):
 
     def tensor_name(self, stored: str) -> str | None:
         layer, _, kind = stored.rpartition(".")
+        if kind == "masked_spec_embed":  # a HuBERT's, which only its own training uses
+            return None
         if kind in _WEIGHT_NORM:
             return f"{layer}.parametrizations.weight.{_WEIGHT_NORM[kind]}"
         return stored
+
+
+class StockCodecFamily(ReleasedCodecFamily):
+    """A codec that runs as transformers' own model, and is exported as it was released."""
+
+    task: Task = "codec"
+    extractor = "DacFeatureExtractor"  # its class in transformers
+
+    def model_keys(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        return {}
+
+    def write_stock(
+        self, model: Any, sampler: Mapping[str, Any], codec: Any, text: Link | None, folder: Path
+    ) -> str:
+        write_weights(model.state_dict().items(), folder / WEIGHTS)
+        files.write_json(folder / "config.json", model.settings.network)
+        extractor = getattr(need("transformers"), self.extractor)
+        extractor(sampling_rate=model.sample_rate, hop_length=model.hop).save_pretrained(folder)
+        return _STOCK_CODE.format(model.sample_rate)
 
 
 def codec_config(network: Mapping[str, Any]) -> dict[str, Any]:

@@ -65,6 +65,8 @@ class Release:
     has_codec: bool = False
     fps: float | None = None  # of its videos, if it is not the usual one
     prefix: str = ""  # of its tensors' names, in a file that it shares
+    codec: str | None = None  # that has files of its own: a folder inside this one, or a hub id
+    has_tokenizer: bool = False  # in its own folder
 
 
 class ModelFamily:
@@ -190,6 +192,10 @@ class ModelFamily:
     def tensor_name(self, stored: str) -> str | None:
         """The network's name for a stored tensor. None for a tensor that is not its own."""
         return stored
+
+    def converted(self, config: Mapping[str, Any], path: Path) -> Weights | None:
+        """Read a file whose tensors differ by more than their names. None for any other."""
+        return None
 
     def adapter_name(self, stored: str) -> str:
         """The network's name for a stored tensor of a LoRA adapter."""

@@ -127,7 +127,7 @@ def decode_by_diffusion(
     With `match`, the sum gets the spectrum that the codec gives those bands.
     """
     filters = need("..models.audio.bands", __package__)
-    latents, length = codec.quantizer.decode(codes), codes.shape[2] * codec.hop
+    latents, length = codec.embed(codes), codes.shape[2] * codec.hop
     parts = [
         model.restored(sampler(model, latents, length, rng.fork(model.config.idx_band)))
         for model, sampler in bands

@@ -1,6 +1,6 @@
 """Encodes and decodes with a frozen codec, on its own device and in its own precision."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -35,21 +35,35 @@ def encoded_recording(
 
     A long one is read and encoded in overlapping pieces. Raises ValueError if it is empty.
     """
-    size, margin = (-(-round(s * codec.sample_rate) // codec.hop) for s in (piece_s, _MARGIN_S))
     # One growing buffer: small tensors, kept between large ones, would fragment the heap.
-    wav, kept, lead, samples = torch.zeros(codec.channels, 0), bytearray(), 0, 0
-    for part in _parts(codec, recording):
-        wav, samples = torch.cat([wav, part], dim=1), samples + part.shape[1]
-        while wav.shape[1] > (window := (lead + size + margin) * codec.hop):
-            codes = encoded(codec, wav[None, :, :window], codebooks)
-            kept += codes[0, :, lead : lead + size].T.long().cpu().numpy().tobytes()
-            done, lead = lead + size, min(lead + size, margin)
-            wav = wav[:, (done - lead) * codec.hop :]
+    kept, samples, count = bytearray(), 0, codebooks or codec.num_codebooks
+    for codes, length in encoded_pieces(codec, _parts(codec, recording), codebooks, piece_s):
+        kept += codes.T.long().numpy().tobytes()
+        samples += length
     if not samples:
         raise ValueError("it is empty")
-    last = encoded(codec, wav[None], codebooks)[0, :, lead:].cpu()
-    earlier = torch.tensor(np.frombuffer(kept, np.int64)).view(-1, len(last)).T
-    return torch.cat([earlier, last], dim=1), samples / codec.sample_rate
+    return torch.tensor(np.frombuffer(kept, np.int64)).view(
+        -1, count
+    ).T.contiguous(), samples / codec.sample_rate
+
+
+def encoded_pieces(
+    codec: Codec, parts: Iterable[Tensor], codebooks: int | None, piece_s: float
+) -> Iterator[tuple[Tensor, int]]:
+    """Encode successive parts [C, T] of a recording in overlapping pieces.
+
+    Yields each piece's codes [K, frames] on the CPU, with the number of samples that they cover.
+    """
+    size, margin = (-(-round(s * codec.sample_rate) // codec.hop) for s in (piece_s, _MARGIN_S))
+    wav, lead = torch.zeros(codec.channels, 0), 0
+    for part in parts:
+        wav = torch.cat([wav, part], dim=1)
+        while wav.shape[1] > (window := (lead + size + margin) * codec.hop):
+            codes = encoded(codec, wav[None, :, :window], codebooks)
+            yield codes[0, :, lead : lead + size].cpu(), size * codec.hop
+            done, lead = lead + size, min(lead + size, margin)
+            wav = wav[:, (done - lead) * codec.hop :]
+    yield encoded(codec, wav[None], codebooks)[0, :, lead:].cpu(), wav.shape[1] - lead * codec.hop
 
 
 def _parts(codec: Codec, recording: Recording) -> Iterator[Tensor]:

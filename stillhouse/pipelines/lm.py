@@ -12,6 +12,7 @@ from ..base.rng import Rng
 from ..base.schema import Positive, parse
 from ..cards.saved import SavedModel
 from ..models.audio.chroma import chroma_hop
+from ..models.audio.stereo import ChannelsApart
 from ..models.encoders import Encoders
 from ..models.musicgen.tokens import TokenSampler
 from .audio import load_audio_model, load_codec
@@ -35,6 +36,7 @@ class LMPipeline:
         self.card, self.device = saved.card, device
         self.model = load_audio_model(saved, device, dtype)
         codec = load_codec(saved.codec, device)
+        codec = ChannelsApart(codec) if self.model.config.interleaved else codec
         self.sample_rate, self.channels = codec.sample_rate, codec.channels
         self._preprocessor = AudioLMPreprocessor(
             self.model.config, codec, Encoders(saved.card.encoders, device)

@@ -1,7 +1,7 @@
 """Reads waveforms in [-1, 1] from users' inputs, and writes them as files and spectrograms."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -14,11 +14,11 @@ from torch import Tensor
 
 from ..base import files
 from ..base.errors import UserError
-from ..base.extras import need
 from ..data.audio.files import converted, read_audio, read_header
 from ..data.rows import tidy
 from ..losses.spectra import MelConfig
 from .pictures import write_png
+from .sound_files import write_sound
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,6 @@ Sounds = Sound | Sequence[Sound | None]
 _SIZE = (640, 160)
 _TITLE = 22
 _RANGE_DB = 70
-_WAV_SAMPLES = 2_140_000_000  # of 16 bits, in the 4 GB that a WAV header can count
 
 
 def for_each(
@@ -72,7 +71,7 @@ def for_each(
 
 def duration_of(path: str | PathLike[str]) -> float:
     """A file's length in seconds, from its header."""
-    with _reading(path) as file:
+    with reading_sound(path) as file:
         return read_header(file).duration
 
 
@@ -80,12 +79,12 @@ def read_sound(
     path: str | PathLike[str], start_s: float, duration_s: float, sample_rate: int, channels: int
 ) -> Tensor:
     """Read part of a file at any rate, as a waveform [C, T] at `sample_rate`."""
-    with _reading(path) as file:
+    with reading_sound(path) as file:
         return converted(*read_audio(file, start_s, duration_s), sample_rate, channels)
 
 
 @contextmanager
-def _reading(path: str | PathLike[str]) -> Iterator[Path]:
+def reading_sound(path: str | PathLike[str]) -> Iterator[Path]:
     try:
         yield Path(path).expanduser()
     except Exception as error:  # each decoder has kinds of its own
@@ -112,34 +111,10 @@ def write_clips(
 ) -> None:
     """Write `stem`_NAME.wav for each clip, one picture of their spectrograms, and any caption."""
     for name, wav in clips.items():
-        write_wav(wav, stem.with_name(f"{stem.name}_{name}.wav"), sample_rate)
+        write_sound(wav, stem.with_name(f"{stem.name}_{name}.wav"), sample_rate)
     write_png(spectrograms(clips, sample_rate), stem.with_suffix(".png"))
     if caption:
         files.write_text(stem.with_suffix(".txt"), tidy(caption) + "\n")
-
-
-def write_wav(wav: Tensor, path: Path, sample_rate: int) -> None:
-    """Write a waveform [C, T] as a 16-bit WAV file."""
-    write_pieces([wav], path, sample_rate, len(wav), wav.shape[1])
-
-
-def write_pieces(
-    pieces: Iterable[Tensor], path: Path, sample_rate: int, channels: int, length: float
-) -> None:
-    """Write successive pieces [C, T], about `length` in all, as a 16-bit WAV file: RF64 if huge."""
-    soundfile, kind = need("soundfile"), "WAV" if length * channels < _WAV_SAMPLES else "RF64"
-    try:
-        with (
-            files.replacing(path) as partial,
-            partial.open("wb") as file,
-            soundfile.SoundFile(
-                file.fileno(), "w", sample_rate, channels, "PCM_16", format=kind, closefd=False
-            ) as sound,
-        ):
-            for wav in pieces:
-                sound.write(wav.detach().float().cpu().nan_to_num().clamp(-1, 1).T.numpy())
-    except soundfile.LibsndfileError as error:
-        raise UserError(f"Could not write {path}: {error} The disk may be full.") from None
 
 
 def spectrograms(clips: Mapping[str, Tensor], sample_rate: int) -> Image.Image:

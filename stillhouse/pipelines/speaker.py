@@ -11,12 +11,15 @@ from torch import Tensor
 from ..base.schema import Positive
 from ..data.speech.documents import Speller
 from ..models.audio.codec import Codec
-from ..sampling.durations import weight_of
 from ..sampling.unmasking import Request, Unmasking
 from .coding import decoded
+from .omnivoice import OmniVoiceConventions
+from .speech_conventions import Conventions
 
 if TYPE_CHECKING:  # it needs the audio extra
     from ..models.tts.network import SpeechModel
+
+CONVENTIONS = {None: Conventions(), "omnivoice": OmniVoiceConventions()}
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,10 @@ class Speaker:
     sampler: SpeechSampler
     codec: Codec | None  # None: the model was trained on tokens alone
 
+    @property
+    def conventions(self) -> Conventions:
+        return CONVENTIONS[self.model.config.conventions]
+
     def codes(self, lines: Sequence[Line]) -> list[np.ndarray]:
         silence, requests = np.zeros((self.model.config.codebooks, 0), np.int64), []
         for line in lines:
@@ -63,8 +70,9 @@ class Speaker:
 
     def frames(self, text: str, voice: np.ndarray | None = None, voice_text: str = "") -> float:
         """Estimate a text's length in frames, at the voice's pace or else the training data's."""
+        weight_of = self.conventions.weight_of
         pace = self.sampler.pace if voice is None else voice.shape[1] / weight_of(voice_text)
-        return pace * weight_of(text)
+        return self.conventions.frames(pace * weight_of(text))
 
     def decode(self, codes: np.ndarray) -> Tensor:
         """Decode codes into a waveform [C, T] in [-1, 1]."""

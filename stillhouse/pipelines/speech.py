@@ -44,7 +44,9 @@ class SpeechPipeline:
                 f"{saved.reference} needs a codec with {c.codebooks} codebooks of {c.cardinality}."
             )
         self.sample_rate, self.channels = codec.sample_rate, codec.channels
-        spell = Speller(load_tokenizer(saved.card.tokenizer, c.token_ids), c.token_ids)
+        spell = Speller(
+            load_tokenizer(saved.card.tokenizer, c.token_ids), c.token_ids, c.conventions
+        )
         self._speaker = Speaker(
             self.model, spell, parse(SpeechSampler, saved.card.sampler, "sampler."), codec
         )
@@ -84,18 +86,25 @@ class SpeechPipeline:
         )
         given = {"voice_text": voice_text, "language": language, "instruct": instruct}
         columns = (_for_each(value, name, len(texts)) for name, value in given.items())
-        scripts = []
+        scripts, gains, conventions = [], [], speaker.conventions
         rows = zip(texts, keys_of(texts, seed), voices, *columns, strict=True)
         for text, key, wav, said, tongue, style in rows:
-            codes, said = self._voice(wav, said), said or ""
+            codes, gain = self._voice(wav, said)
+            said = conventions.voice_text(said) if said else ""
+            tongue = tongue and self._language(tongue)
+            gains.append(gain)
             frames = self._frames(speaker.frames(text, codes, said), speed, duration)
             scripts.append(self._script(Line(text, key, frames, tongue, style, codes, said)))
         size = pass_size(seed, self.BATCH_SIZE)
+        batches = (scripts[start : start + size] for start in range(0, len(scripts), size))
+        spoken = (chunks for batch in batches for chunks in _spoken(speaker, batch))
         return [
-            clip
-            for start in range(0, len(scripts), size)
-            for clip in _spoken(speaker, scripts[start : start + size])
+            conventions.joined(chunks, self.sample_rate, gain, exact=duration is not None)
+            for chunks, gain in zip(spoken, gains, strict=True)
         ]
+
+    def _language(self, given: str) -> str:
+        return self._speaker.conventions.language(given, self.card.languages)
 
     def _frames(self, natural: float, speed: float | None, duration: float | None) -> int:
         rate = self._codec.frame_rate
@@ -108,12 +117,15 @@ class SpeechPipeline:
             )
         return max(round(frames), 1)
 
-    def _voice(self, wav: Tensor, said: str | None) -> np.ndarray | None:
+    def _voice(self, wav: Tensor, said: str | None) -> tuple[np.ndarray | None, float | None]:
+        """Encode a voice. With it comes the gain by which it was levelled."""
         if bool(wav.numel()) != bool(said):
             raise UserError("A voice needs both its audio and voice_text, which is what it says.")
         if not said:
-            return None
-        return encoded(self._codec, wav[None], self.model.config.codebooks)[0].cpu().numpy()
+            return None, None
+        wav, gain = (conventions := self._speaker.conventions).voice(wav, self.sample_rate)
+        wav = conventions.whole_frames(wav, self._codec.hop)
+        return encoded(self._codec, wav[None], self.model.config.codebooks)[0].cpu().numpy(), gain
 
     def _script(self, line: Line) -> list[Line]:
         """Split a long line into chunks, which share out its frames."""
@@ -135,8 +147,8 @@ class SpeechPipeline:
         return lines
 
 
-def _spoken(speaker: Speaker, scripts: list[list[Line]]) -> list[Tensor]:
-    """Speak each script's chunks and join them. With no voice, the first chunk voices the rest."""
+def _spoken(speaker: Speaker, scripts: list[list[Line]]) -> list[list[Tensor]]:
+    """Speak each script's chunks. With no voice, the first chunk voices the rest."""
     said: list[list[np.ndarray]] = [[] for _ in scripts]
     for turn in range(max(map(len, scripts))):
         rows = [row for row, script in enumerate(scripts) if turn < len(script)]
@@ -148,7 +160,7 @@ def _spoken(speaker: Speaker, scripts: list[list[Line]]) -> list[Tensor]:
                 )
         for row, codes in zip(rows, speaker.codes(lines), strict=True):
             said[row].append(codes)
-    return [torch.cat(list(map(speaker.decode, chunks)), dim=1) for chunks in said]
+    return [list(map(speaker.decode, chunks)) for chunks in said]
 
 
 def _for_each(value: Texts, what: str, count: int) -> list[str | None]:

@@ -28,8 +28,8 @@ from ..data.dummy import Dummy
 from ..data.speech.documents import Document
 from ..engine.world import World
 from ..launch.parents import parents_of
+from ..models.audio.stereo import ChannelsApart
 from ..models.audio_family import CODECS
-from ..models.musicgen.network import LMConfig
 from ..models.tts.packed import TTSConfig
 from ..pipelines.coding import encoded
 from ..pipelines.packs import collate
@@ -117,12 +117,10 @@ def _micro_batches(cfg: AudioRun) -> Iterator[range]:
 def _language_model(cfg: lm.MusicGenRun, ctx: _MetaContext, sample: str) -> MetaSetup:
     start, device = ctx.start(["audio_lm"], "a language model"), ctx.world.device
     codec = ctx.codec(start).module
+    c, source = lm.model_of(cfg, ctx, start, codec, lambda: text_width(cfg.model.text_encoder))
+    codec = ChannelsApart(codec) if c.interleaved else codec
     channels, length = ctx.samples(codec)
-    if start:
-        c = parse(LMConfig, start.card.model_config, "model_config.")
-    else:
-        c = lm.fresh_config(cfg, codec, text_width(cfg.model.text_encoder))
-    learner, _ = ctx.large_trained_model(ModelSource(lm.FAMILY, plain(c), start), cfg.lora)
+    learner, _ = ctx.large_trained_model(source, cfg.lora)
 
     def zeros(*shape: int) -> torch.Tensor:
         return torch.zeros(shape, dtype=torch.int64, device=device)

@@ -41,7 +41,7 @@ def failures_of(run: Run) -> list[Failure]:
         except UserError as error:
             own = [Failure("Unchecked samples", str(error))]
         found += [Failure(f"{name} at update {step}", evidence) for name, evidence in own]
-    return [*found, *_discriminators_at_chance(run)]
+    return [*found, *discriminators_at_chance(run)]
 
 
 def sample_failures(samples: Samples) -> Iterator[Failure]:
@@ -189,7 +189,7 @@ def _sound_failures(ours: list[np.ndarray], reference: list[np.ndarray]) -> Iter
         yield Failure("Silence", f"{silent(ours)} of {len(ours)} sounds are below -60 dB.")
 
 
-def _discriminators_at_chance(run: Run) -> Iterator[Failure]:
+def discriminators_at_chance(run: Run) -> Iterator[Failure]:
     """Compare each discriminator's loss over the run's last quarter with that of a guess."""
     if run.state != "finished" and run.step < _SETTLED_UPDATES:
         return

@@ -17,7 +17,7 @@ from ..engine.display import score_rows
 from . import charts, galleries
 from .charts import Chart, Dot
 from .curve_titles import titled_curves
-from .failures import failures_of
+from .failures import discriminators_at_chance, failures_of
 from .ranking import direction, rankings
 from .runs import Run
 
@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 MEDIA_BYTES = 24 << 20  # in a page
 _POINTS, _LEAST_POINTS, _POINTS_IN_A_CHART = 300, 60, 6000
 _EVERY_S = 60
+_WARNED_FROM = 200  # updates, before which a discriminator at chance is no news
 _QUICK_S = 1  # a page that takes no longer is written after every epoch
 
 
@@ -49,10 +50,14 @@ def write_page(runs: Sequence[Run], path: Path) -> None:
 
 
 class RunReport:
-    """Keeps a run's page up to date. Whatever goes wrong with it, training goes on."""
+    """Keeps a run's page up to date. Whatever goes wrong with it, training goes on.
+
+    It also logs one warning if a discriminator stays at chance.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._due, self._took_s = folder, time.monotonic() + _EVERY_S, 0.0
+        self._warned = False
 
     def __call__(self, after: Literal["update", "epoch", "end"]) -> None:
         """Update the page, at most once a minute and for a hundredth of the time.
@@ -63,7 +68,11 @@ class RunReport:
         if at_once or time.monotonic() > self._due:
             began = time.monotonic()
             try:
-                write_page([Run.at(self.folder)], self.folder / REPORT)
+                write_page([run := Run.at(self.folder)], self.folder / REPORT)
+                if not self._warned and run.step >= _WARNED_FROM:
+                    for failure in discriminators_at_chance(run):
+                        logger.warning("%s. %s", *failure)
+                        self._warned = True
             except Exception as error:
                 logger.warning("Could not update %s: %s", REPORT, error)
             self._took_s = time.monotonic() - began

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..base.finite import checked
+from ..base.finite import checking_parts
 from ..base.rng import Rng
 from ..data.batch import Batch
 from ..engine.learner import Learner, Loss, Metrics
@@ -124,5 +124,6 @@ class CompressionSolver:
 
     def play(self, wav: Tensor, rng: Rng) -> Played:
         codec = self.codec.module
-        codes = codec.quantizer.encode(checked(codec.encoder(wav)))
+        with checking_parts(codec):
+            codes = codec.encode(wav)
         return Played(codec.decode(codes), codes, codec.cardinality)

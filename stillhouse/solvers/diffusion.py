@@ -44,7 +44,7 @@ class DiffusionSolver:
         model = self.model.module
         with torch.no_grad():
             x = model.target(batch.x)
-            latents = self.codec.quantizer.decode(self._codes(batch.x))
+            latents = self.codec.embed(self._codes(batch.x))
         t, noise = (rng.uniform() * len(model.alpha_bars)).long(), rng.normal(*x.shape[1:])
         data_power, noise_power = model.powers(t)
         noised = (1 - noise_power).sqrt() * x + noise_power.sqrt() * noise

@@ -58,7 +58,7 @@ class LMSolver:
         Each place of the delay pattern predicts the next; padding is not scored.
         """
         model = self.model.module
-        sequence = delayed(codes, model.special)
+        sequence = delayed(codes, model.special, model.config.streams_per_delay)
         return cross_entropies(model(sequence[..., :-1], cond), sequence[..., 1:])
 
     def evaluate(self, stage: Stage) -> Scores:

@@ -11,6 +11,7 @@ import stillhouse
 from stillhouse.base.errors import UserError
 from stillhouse.cli.sample import write_samples
 from stillhouse.pipelines import long_files, sounds
+from stillhouse.pipelines.sound_files import write_pieces
 
 RATE = 8000
 
@@ -61,5 +62,5 @@ def test_a_melody_is_read_as_far_as_it_is_used(ten_hours, finished, lm_parts, mo
 
 
 def test_more_than_a_wav_header_can_count_is_written_as_rf64(tmp_path):
-    sounds.write_pieces([torch.zeros(2, 5)] * 2, path := tmp_path / "a.wav", RATE, 2, length=2**30)
+    write_pieces([torch.zeros(2, 5)] * 2, path := tmp_path / "a.wav", RATE, 2, length=2**30)
     assert (soundfile.info(path).format, soundfile.info(path).frames) == ("RF64", 10)

@@ -70,8 +70,7 @@ def ode_init_solver(student, sigmas, chunk_of):
 
 def diffusion_solver(model, even_weights):
     """Its codec's latents are the waveform plus 1."""
-    quantizer = SimpleNamespace(decode=lambda codes: codes + 1)
-    codec = SimpleNamespace(encode=lambda wav, codebooks: wav, quantizer=quantizer)
+    codec = SimpleNamespace(encode=lambda wav, codebooks: wav, embed=lambda codes: codes + 1)
     return DiffusionSolver(learner_of(model), codec, even_weights, None, None)
 
 

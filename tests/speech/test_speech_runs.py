@@ -141,10 +141,9 @@ def test_lengths_follow_the_voice_the_speed_or_the_duration(pipe):
         (clip,) = pipe.generate("abcd", **options)
         assert clip.shape == (1, 160 * frames) and clip.abs().max() <= 1 and not clip.requires_grad
     (alone,) = pipe.generate("abcd", seed=1)
-    assert pipe.generate(["other words", "abcd"], seed=1, language=["xx", None])[1].equal(alone)
+    assert pipe.generate(["other words", "abcd"], seed=1, instruct=["deep", None])[1].equal(alone)
     for change in (
         {"seed": 2},
-        {"language": "xx"},
         {"instruct": "deep"},
         {"temperature": 5},
         {"steps": 1},
@@ -154,6 +153,8 @@ def test_lengths_follow_the_voice_the_speed_or_the_duration(pipe):
         (" ", {}, "no empty one"),
         (2, {}, "at least one text"),
         ("a", {"voice": voice["voice"]}, "needs both"),
+        ("a", {"language": "xx"}, "does not know the language 'xx'"),
+        ("a", voice | {"voice": torch.zeros(800)}, "The voice is silent"),
         ("a", {"speed": 0}, "speed"),
         ("a", {"speed": 2, "duration": 1}, "not both"),
         ("a", {"duration": 3000}, "far too long"),

@@ -20,10 +20,11 @@ from stillhouse.builders import get_optimizer
 from stillhouse.engine import onednn
 from stillhouse.engine.transforms import compile_blocks
 from stillhouse.models.audio.adversaries import Dilated
+from stillhouse.models.audio.stock_codec import StockConfig
 from stillhouse.models.causal import Causality
 from stillhouse.models.flex import span_mask
 from stillhouse.models.musicgen.network import LMConfig
-from stillhouse.models.seanet.network import SEANet, SEANetConfig
+from stillhouse.models.seanet.network import SEANet
 from stillhouse.models.wan import network as wan
 
 
@@ -61,7 +62,7 @@ def test_products_by_onednn_are_torchs_own(monkeypatch):
 @pytest.mark.parametrize(("causal", "padding"), [(True, "reflect"), (False, "constant")])
 def test_seanet_pads_as_transformers_does(causal, padding):
     network = {"num_filters": 2, "hidden_size": 4, "use_causal_conv": causal, "pad_mode": padding}
-    ours, theirs = SEANet(SEANetConfig(network)).encoder, EncodecEncoder(EncodecConfig(**network))
+    ours, theirs = SEANet(StockConfig(network)).encoder, EncodecEncoder(EncodecConfig(**network))
     theirs.load_state_dict(ours.state_dict())
     for wav in (torch.randn(1, 1, length) for length in (1, 319, 320, 1001)):
         assert ours(wav).equal(theirs(wav))

@@ -1,5 +1,6 @@
 """Builds `solver=compression`. `config/solver/compression.yaml` explains the keys."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -19,6 +20,8 @@ from ..losses import LOSSES, get_loss
 from .codecs import architecture, codec_keys
 from .context import AudioContext
 from .losses import AdversarialConfig, BalancerConfig, get_adversary, get_balancer
+
+logger = logging.getLogger(__name__)
 
 _ANY_RATE = 1_000_000  # the real one is checked when the codec is known
 
@@ -85,6 +88,8 @@ def build(cfg: CompressionRun, ctx: AudioContext) -> TrainingSetup:
     else:
         family, config = cfg.model["family"], architecture(cfg.model).config(*ctx.format, cfg.rvq)
     codec = ctx.network(family, config, start)
+    if codec.fixed_codes:
+        logger.info("Only the decoder of a %s codec trains, so its codes stay as they are.", family)
     splits = ctx.splits(codec)
     settings = plain(cfg) | {"sample_rate": codec.sample_rate, "channels": codec.channels}
     weights = {n: weight for n in LOSSES if (weight := getattr(cfg.losses, n)) is not None}
@@ -93,7 +98,8 @@ def build(cfg: CompressionRun, ctx: AudioContext) -> TrainingSetup:
         materialise(module := get_adversary(name, settings), ctx.world.device)
         own = ctx.learner(module, cfg.optim, cfg.optim.total_updates // cfg.adversarial.every)
         adversaries[name] = AdversarialLoss(own, cfg.adversarial)
-        weights |= {f"adv_{name}": cfg.losses.adv, f"feat_{name}": cfg.losses.feat}
+        weights[f"adv_{name}"] = cfg.losses.adv * cfg.adversarial.adv_scale
+        weights[f"feat_{name}"] = cfg.losses.feat * cfg.adversarial.feat_scale
     balancer = get_balancer(weights, cfg.balancer).to(ctx.world.device)
     learner = ctx.trained_model(
         codec, [pattern for pattern in cfg.freeze if pattern != "quantizer"]
@@ -109,7 +115,7 @@ def build(cfg: CompressionRun, ctx: AudioContext) -> TrainingSetup:
         adversaries=adversaries,
         adversary_every=cfg.adversarial.every,
         balancer=balancer,
-        codebook_rule=None if "quantizer" in cfg.freeze else rule,
+        codebook_rule=None if "quantizer" in cfg.freeze or codec.fixed_codes else rule,
         quantizer_dropout=cfg.rvq.q_dropout,
         penalty_weight=cfg.losses.penalty,
         evaluator=ctx.evaluator(splits),

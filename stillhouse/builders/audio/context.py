@@ -102,12 +102,16 @@ class AudioContext(BuildContext[AudioRun]):
             raise UserError(
                 f"n_q={count} is more than the codec's {module.num_codebooks} codebooks."
             )
-        for key in ("sample_rate", "channels"):
+        for key in ("sample_rate", "channels")[: 1 if self.wants_stereo_of(module) else 2]:
             if (wanted := getattr(self.cfg, key)) not in (None, actual := getattr(module, key)):
                 raise UserError(f"{key}={wanted} would be ignored: the codec has {key}={actual}.")
         if start and start.card.codec and start.card.codec.digest:  # a copy has other bytes
             return FrozenCodec(module, saved, replace(start.card.codec, copy=None))
         return FrozenCodec(module, saved, self.world.on_main(saved.link) if saved else None)
+
+    def wants_stereo_of(self, codec: Codec) -> bool:
+        """Whether the run models stereo through a mono codec, a channel at a time."""
+        return self.cfg.INTERLEAVES and (self.cfg.channels, codec.channels) == (2, 1)
 
     def _stand_in(self) -> Codec:
         """A fresh codec, so that the run can be checked before its parent is trained."""

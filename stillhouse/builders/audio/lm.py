@@ -1,7 +1,8 @@
 """Builds `solver=musicgen` and `solver=audiogen`. See `config/solver/musicgen.yaml` for keys."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -10,6 +11,7 @@ import torch
 from ...base import files
 from ...base.errors import UserError
 from ...base.schema import Count, Fraction, parse, plain
+from ...cards.saved import SavedModel
 from ...config.audio_schema import CodedRun, SamplesConfig
 from ...config.schema import LoraConfig, Rule
 from ...config.solvers import register_solver
@@ -18,8 +20,10 @@ from ...data.cache import DiskCache
 from ...modalities.audio_lm import AudioLMEvaluator
 from ...models.audio.chroma import chroma_hop
 from ...models.audio.codec import Codec
+from ...models.audio.stereo import ChannelsApart
 from ...models.encoders import Encoders, link_to
 from ...models.musicgen.network import LMConfig
+from ...models.musicgen.stereo import stereo_config, stereo_weights
 from ...models.musicgen.tokens import Choice, TokenSampler
 from ...models.weights import digest_of
 from ...pipelines.lm_preprocessor import AudioLMPreprocessor
@@ -27,7 +31,7 @@ from ...solvers.lm import LMSolver
 from ..context import TrainingSetup
 from ..networks import ModelSource
 from .context import AudioContext
-from .metrics import get_generation_measures
+from .metrics import get_generation_measures, names_a_file
 
 FAMILY = "musicgen"
 
@@ -59,6 +63,7 @@ class MusicGenRun(CodedRun):
     KIND: ClassVar[Kind] = "music"
     MODEL: ClassVar[str] = "lm/tiny"
     LARGE: ClassVar[bool] = True
+    INTERLEAVES: ClassVar[bool] = True
     METRICS: ClassVar[tuple[str, ...]] = ("fad", "kld", "text_consistency", "chroma_cosine")
 
     model: ModelConfig
@@ -89,14 +94,15 @@ class MusicGenRun(CodedRun):
         )
         return [
             *[self.model.text_encoder] * self.is_fresh,
-            *(getattr(self.metrics, n).model for n in wanted),
+            *filterfalse(names_a_file, (getattr(self.metrics, n).model for n in wanted)),
         ]
 
     def fixed_by(self, family: str, config: dict[str, Any]) -> dict[str, Any]:
         model = {key: config[key] for key in ("width", "depth", "heads", "text_encoder")}
         model |= {"family": family, "melody": bool(config["melody_frames"])}
         codes = {key: config[key] for key in ("sample_rate", "channels")}
-        return {f"model.{k}": v for k, v in model.items()} | codes | {"n_q": config["codebooks"]}
+        each = config["codebooks"] // (2 if config.get("interleaved") else 1)
+        return {f"model.{k}": v for k, v in model.items()} | codes | {"n_q": each}
 
 
 @dataclass(frozen=True)
@@ -112,27 +118,25 @@ def build(cfg: MusicGenRun, ctx: AudioContext) -> TrainingSetup:
     link = start.card.encoders if start else link_to(cfg.model.text_encoder)
     assert link and window_s
     encoders = Encoders(link, world.device)
-    if start:
-        config = parse(LMConfig, start.card.model_config, "model_config.")
-    else:
-        config = fresh_config(cfg, codec.module, encoders.text_width)
+    config, source = model_of(cfg, ctx, start, codec.module, lambda: encoders.text_width)
+    coder = ChannelsApart(codec.module) if config.interleaved else codec.module
     if (most := config.melody_frames) and _melody_frames(codec.module, window_s) > most:
         raise UserError(
             f"dataset.segment_duration={window_s:g} is longer than this model's melodies, "
             f"of {most * chroma_hop(config.sample_rate) / config.sample_rate:.1f} s."
         )
-    splits = ctx.splits(codec.module)
+    splits = ctx.splits(coder)
     described = {name: each for name, each in splits.items() if isinstance(each, Described)}
     for each in described.values() if world.is_main else ():
         each.report_captions()
     preprocessor = AudioLMPreprocessor(
-        config, codec.module, encoders, *_caches(cfg, codec.module, config, encoders)
+        config, coder, encoders, *_caches(cfg, coder, config, encoders)
     )
     sampler = TokenSampler(**vars(cfg.sampler), window_s=window_s)
     ctx.warn_of_changes(start, plain(sampler))
     measures = get_generation_measures(cfg, bool(config.melody_frames), world.device)
     batch_sizes = {name: max(cfg.dataset.of(name).batch_size, world.data_size) for name in splits}
-    learner, adapters = ctx.large_trained_model(ModelSource(FAMILY, plain(config), start), cfg.lora)
+    learner, adapters = ctx.large_trained_model(source, cfg.lora)
     unigram = torch.zeros(config.codebooks, config.cardinality, device=world.device).long()
     learner.extras = {"unigram": unigram}
     solver = LMSolver(
@@ -157,11 +161,37 @@ def build(cfg: MusicGenRun, ctx: AudioContext) -> TrainingSetup:
     return TrainingSetup(solver, ctx.stream(splits, preprocessor.inputs), card, splits, needs)
 
 
+def model_of(
+    cfg: MusicGenRun,
+    ctx: AudioContext,
+    start: SavedModel | None,
+    codec: Codec,
+    text_width: Callable[[], int],
+) -> tuple[LMConfig, ModelSource]:
+    """The model's config and source. With `channels=2`, a mono one becomes stereo."""
+    if start:
+        config = parse(LMConfig, start.card.model_config, "model_config.")
+    else:
+        config = _fresh_config(cfg, codec, text_width())
+    if config.interleaved or not ctx.wants_stereo_of(codec):
+        return config, ModelSource(FAMILY, plain(config), start)
+    if start and (cfg.lora.rank or cfg.resume_from):
+        raise UserError(
+            f"channels=2 gives {start.reference} new embeddings and heads, which needs a full "
+            "fine-tune. Name it as continue_from, and leave lora.rank out."
+        )
+    config = stereo_config(config)
+    source = ModelSource(FAMILY, plain(config))
+    return config, replace(
+        source, amend=lambda _: stereo_weights(start.tensors())
+    ) if start else source
+
+
 def _melody_frames(codec: Codec, seconds: float) -> int:
     return 1 + round(seconds * codec.sample_rate) // chroma_hop(codec.sample_rate)
 
 
-def fresh_config(cfg: MusicGenRun, codec: Codec, text_width: int) -> LMConfig:
+def _fresh_config(cfg: MusicGenRun, codec: Codec, text_width: int) -> LMConfig:
     model, window_s = cfg.model, cfg.dataset.of("train").segment_duration or 0
     sizes = {
         **{key: getattr(codec, key) for key in ("sample_rate", "channels", "cardinality")},

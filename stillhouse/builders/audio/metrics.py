@@ -1,5 +1,6 @@
 """The measures of a run's reconstructions, or of its samples."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,9 +14,11 @@ from ...config.defaults import Node, section
 from ...metrics.audio import SISNR, STOI, Measure, MelDistance, ViSQOL, ViSQOLConfig
 from ...metrics.embedders import Clap, Classifier, WhisperFrames
 from ...metrics.generated import FAD, ChromaCosine, KLDivergence, TextConsistency
+from ...metrics.passt import PaSST
 from ...metrics.tones import FollowsCaption
 from ...metrics.words import Whisper, WordErrors
 from ...models.encoders import loading
+from ...models.weights import PICKLED
 
 Device = str | torch.device | None
 
@@ -48,7 +51,14 @@ def get_fad(cfg: Node | PretrainedConfig | None = None, device: Device = None) -
 
 def get_kldiv(cfg: Node | PretrainedConfig | None = None, device: Device = None) -> KLDivergence:
     """Build the KL divergence metric. `cfg` is the config's `metrics.kld` section."""
-    return KLDivergence(_embedder(_model_of(cfg, "kld"), pick_device(device), (_AST,)))
+    if names_a_file(name := _model_of(cfg, "kld")):
+        return KLDivergence(PaSST(Path(name).expanduser(), pick_device(device)), epsilon=1e-6)
+    return KLDivergence(_embedder(name, pick_device(device), (_AST,)))
+
+
+def names_a_file(model: str) -> bool:
+    """Whether a metric's model is a weights file, in place of a folder or a hub id."""
+    return Path(model).suffix.lower() in (*PICKLED, ".ckpt", ".safetensors")
 
 
 def get_text_consistency(

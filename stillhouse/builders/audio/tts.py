@@ -28,9 +28,8 @@ from ...models.encoders import folder_of, link_to
 from ...models.tts.backbones import ids_of, load_tokenizer, network_of, with_backbone
 from ...models.tts.packed import TTSConfig
 from ...pipelines.packs import collate
-from ...pipelines.speaker import Speaker, SpeechSampler
+from ...pipelines.speaker import CONVENTIONS, Speaker, SpeechSampler
 from ...preparing.speech import codec_of, name_of
-from ...sampling.durations import weight_of
 from ...solvers.tts import TTSSolver
 from ..context import Pins, TrainingSetup
 from ..networks import ModelSource
@@ -67,6 +66,12 @@ class SpeechContext(AudioContext):
         built_in = self.cfg.datasource.kind != "speech"
         if built_in and self.begun and not self.has_codec:
             raise UserError(f"{self.begun.reference} has no codec for this data. Set {CODEC}.")
+        if self.begun and self.config.conventions and not (built_in or CODEC in self.named):
+            try:
+                return self.codec(self.begun) if self.has_codec else None
+            except UserError as error:  # stored tokens train without it
+                logger.warning("The samples will be tokens, for lack of the codec. %s", error)
+                return None
         return self.codec(self.begun) if self.has_codec or built_in else None
 
     @cached_property
@@ -129,7 +134,7 @@ class SpeechContext(AudioContext):
 
     @cached_property
     def packer(self) -> Packer:
-        spell = Speller(self.tokenizer, ids_of(self.tokenizer))
+        spell = Speller(self.tokenizer, ids_of(self.tokenizer), self.config.conventions)
         return Packer(self.cfg.masking, spell, self.config.codebooks, self.cfg.batch_tokens)
 
     def packed_stream(self) -> PackedStream:
@@ -158,6 +163,14 @@ class SpeechContext(AudioContext):
                 overlong[0],
             )
         return packs
+
+    def languages(self) -> tuple[str, ...] | None:
+        """The language ids that the model will have seen. None if its start's are not known."""
+        known = self.begun.card.languages if self.begun else ()
+        if known is None or self.cfg.execute_only:
+            return known
+        own = self.corpora["train"].languages() if self.cfg.masking.language_ratio else ()
+        return tuple(sorted({*known, *own}))
 
     def lineage(self) -> dict[str, Parent]:
         if self.begun or not (link := self.backbone):
@@ -192,7 +205,7 @@ def build(cfg: TTSRun, ctx: SpeechContext) -> TrainingSetup:
     measured = train.some(_MEASURED)
     _warn_of_padding(cfg, packer, measured)
     frames = sum(u.codes.shape[1] for u in measured)
-    letters = sum(weight_of(u.label["text"]) for u in measured)
+    letters = sum(CONVENTIONS[config.conventions].weight_of(u.label["text"]) for u in measured)
     sampler = SpeechSampler(**vars(cfg.sampler), pace=frames / letters if frames else 1.0)
     ctx.warn_of_changes(ctx.begun, plain(cfg.sampler))
     learner, adapters = ctx.large_trained_model(ctx.source, cfg.lora)
@@ -214,7 +227,8 @@ def build(cfg: TTSRun, ctx: SpeechContext) -> TrainingSetup:
         model_config=plain(config),
         sampler=plain(sampler),
         tokenizer=ctx.backbone and replace(ctx.backbone, digest=None),
-        codec=codec and codec.link,
+        codec=codec.link if codec else ctx.begun and ctx.begun.card.codec,
+        languages=ctx.world.on_main(ctx.languages),
         embedders={"wer": cfg.metrics.wer.model} if recalls else None,
         **adapters.fields,
     )

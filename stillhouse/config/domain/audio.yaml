@@ -58,6 +58,6 @@ metrics:
   visqol: {mode: audio, model: null}  # or speech; the file of another SVR model
   wer: {model: openai/whisper-tiny}  # a hub id or a folder
   fad: {model: laion/clap-htsat-unfused}  # a CLAP or a Whisper
-  kld: {model: MIT/ast-finetuned-audioset-10-10-0.4593}
+  kld: {model: MIT/ast-finetuned-audioset-10-10-0.4593}  # an AST, or a PaSST's weights file
   text_consistency: {model: laion/clap-htsat-unfused}
   chroma_cosine: {}

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...base.schema import Fraction
+from .omnivoice_text import pieces_of
 from .shards import OTHER_TEXTS, Utterance
 
 SPECIAL_TOKENS = (
@@ -31,19 +33,20 @@ class Speller:
 
     tokenizer: Any
     token_ids: Mapping[str, int]
+    conventions: str | None = None  # as in the model's config
 
     def __call__(
         self, text: str, language: str | None, instruct: str | None, denoise: bool = False
     ) -> np.ndarray:
         ids = [self.token_ids["<|denoise|>"]] * denoise
-        for field, value in (
-            ("lang", language or "None"),
-            ("instruct", instruct or "None"),
-            ("text", text),
-        ):
-            words = self.tokenizer.encode(
-                value, add_special_tokens=False, split_special_tokens=True
-            )
+        fields = {
+            "lang": [language or "None"],
+            "instruct": [instruct or "None"],
+            "text": pieces_of(text) if self.conventions == "omnivoice" else [text],
+        }
+        encode = partial(self.tokenizer.encode, add_special_tokens=False, split_special_tokens=True)
+        for field, pieces in fields.items():
+            words = (word for piece in pieces for word in encode(piece))
             ids += [
                 self.token_ids[f"<|{field}_start|>"],
                 *words,

@@ -229,6 +229,11 @@ class Corpus(Dataset):
         once = Corpus(list(dict.fromkeys(self.shards)), self.tokens)
         return list(once.span(0, min(count or len(once), len(once)), "some"))
 
+    def languages(self) -> set[str]:
+        """The language ids of all its labels."""
+        labels = (read_labels(Path(name)) for name in {shard.labels for shard in self.shards})
+        return {x["language_id"] for own in labels for x in own.values() if x.get("language_id")}
+
     def fingerprint(self) -> str:
         """A hash of the shards' content or, beyond a gigabyte, of their sizes."""
         if self._known_as:

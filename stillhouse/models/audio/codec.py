@@ -21,6 +21,7 @@ class Codec(nn.Module):
 
     encoder: nn.Module
     decoder: nn.Module
+    fixed_codes = False  # it brings its own quantiser, and only its decoder can train
 
     def __init__(
         self, sample_rate: int, channels: int, hop: int, codebooks: int, size: int, width: int
@@ -28,7 +29,8 @@ class Codec(nn.Module):
         super().__init__()
         self.sample_rate, self.channels, self.hop = sample_rate, channels, hop
         self.num_codebooks, self.cardinality, self.dimension = codebooks, size, width
-        self.quantizer = ResidualQuantizer(codebooks, size, width)
+        if not self.fixed_codes:
+            self.quantizer = ResidualQuantizer(codebooks, size, width)
 
     @property
     def frame_rate(self) -> float:
@@ -53,7 +55,11 @@ class Codec(nn.Module):
     def encode(self, wav: Tensor, codebooks: int | None = None) -> Tensor:
         return self.quantizer.encode(self.encoder(wav), codebooks)
 
+    def embed(self, codes: Tensor) -> Tensor:
+        """The quantised latents [B, dimension, frames] that codes stand for."""
+        return self.quantizer.decode(codes)
+
     def decode(self, codes: Tensor) -> Tensor:
-        latents = self.quantizer.decode(codes).to(next(self.decoder.parameters()).dtype)
+        latents = self.embed(codes).to(next(self.decoder.parameters()).dtype)
         wav: Tensor = self.decoder(latents)
         return checked(wav.float())

@@ -10,20 +10,20 @@ need("torchaudio")  # which transformers' class imports
 
 from transformers import HiggsAudioV2TokenizerConfig, HiggsAudioV2TokenizerModel  # noqa: E402
 
-from ..seanet.network import SEANetConfig  # noqa: E402
+from ..audio.stock_codec import StockConfig  # noqa: E402
 
 
 class Higgs(HiggsAudioV2TokenizerModel):
     """Higgs Audio's tokenizer, with the members of a `Codec` that a model of its tokens needs."""
 
-    Settings = SEANetConfig
+    Settings = StockConfig
 
-    def __init__(self, settings: SEANetConfig) -> None:
+    def __init__(self, settings: StockConfig) -> None:
         super().__init__(c := HiggsAudioV2TokenizerConfig(**settings.network))
         self.semantic_model._parameters.pop("masked_spec_embed", None)  # only for its training
         self.sample_rate, self.channels, self.hop = c.sample_rate, 1, c.hop_length
         self.num_codebooks, self.cardinality = c.num_quantizers, c.codebook_size
-        self.frame_rate = self.sample_rate / self.hop
+        self.frame_rate, self.settings = self.sample_rate / self.hop, settings
 
     def encode(self, wav: Tensor, codebooks: int | None = None) -> Tensor:
         codes: Tensor = super().encode(

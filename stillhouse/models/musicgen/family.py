@@ -12,9 +12,12 @@ from ...base.links import Link
 from ...base.rng import CPU
 from ...base.schema import plain
 from ..audio_family import AudioFamily, codec_config, weights_in
+from ..audiocraft import read_export
 from ..encoders import Encoders
 from ..family import Release, register_family
+from ..weights import Weights
 from . import stock
+from .audiocraft import lm_weights
 from .tokens import TokenSampler
 
 _STOCK_CODE = """from transformers import AutoTokenizer, {0}ForConditionalGeneration
@@ -40,6 +43,9 @@ class MusicGenFamily(AudioFamily):
         shared = stored.startswith((stock.TEXT_PART, stock.CODEC_PART))
         return None if shared or stored.endswith("positions.weights") else stored
 
+    def converted(self, config: Mapping[str, Any], path: Path) -> Weights | None:
+        return lm_weights(export) if (export := read_export(path)) else None
+
     def inner_codec(self, weights: Path) -> tuple[str, Release]:
         network = reading.read_json(weights.with_name("config.json"))["audio_encoder"]
         return "seanet", Release(codec_config(network), weights, prefix=stock.CODEC_PART)
@@ -48,17 +54,12 @@ class MusicGenFamily(AudioFamily):
         return stock.read_text_encoder(folder)
 
     def write_stock(
-        self,
-        model: Any,
-        sampler: Mapping[str, Any],
-        codec: Any,
-        encoders: Link | None,
-        folder: Path,
+        self, model: Any, sampler: Mapping[str, Any], codec: Any, text: Link | None, folder: Path
     ) -> str | None:
         """Export for transformers, whose MusicGen knows no other codec than a mono EnCodec."""
         kind = getattr(getattr(codec, "config", None), "model_type", None)
-        if kind != "encodec" or codec.channels != 1 or not encoders:
+        if kind != "encodec" or codec.channels != 1 or not text or model.config.always_projects:
             return None
         with quiet_transformers():
-            stock.write_musicgen(model, sampler, codec, Encoders(encoders, CPU).reader, folder)
+            stock.write_musicgen(model, sampler, codec, Encoders(text, CPU).reader, folder)
         return _STOCK_CODE.format(stock.stock_name(model.config))

@@ -36,10 +36,19 @@ class LMConfig:
     text_encoder: str  # for people to read; the card's link finds it
     text_width: Count
     melody_frames: Count | None  # None: it takes no melody
+    # Stereo from a mono codec: `codebooks` counts both channels', which alternate.
+    interleaved: bool = False
+    always_projects: bool = False  # the text, even where it has the model's width
+
+    @property
+    def streams_per_delay(self) -> int:
+        return 2 if self.interleaved else 1
 
     def __post_init__(self) -> None:
         if self.width % self.heads or self.width % 2 or self.width < 4:
             raise ValueError("model.width must be even, at least 4, and a multiple of model.heads.")
+        if self.interleaved and (self.channels != 2 or self.codebooks % 2):
+            raise ValueError("interleaved needs 2 channels, and an even number of codebooks.")
 
 
 def dropped(cond: Condition, everything: Tensor, melody: Tensor) -> Condition:
@@ -153,7 +162,8 @@ class AudioLM(Network):
         self.config, self.special, books = c, c.cardinality, range(c.codebooks)
 
         def projection(width: int) -> nn.Module:
-            return nn.Identity() if width == c.width else nn.Linear(width, c.width)
+            needed = width != c.width or c.always_projects
+            return nn.Linear(width, c.width) if needed else nn.Identity()
 
         self.enc_to_dec_proj = projection(c.text_width)
         if c.melody_frames:

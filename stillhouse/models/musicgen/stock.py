@@ -29,21 +29,23 @@ def read_config(name: str, folder: Path) -> LMConfig:
     except Exception as error:  # its checks raise many kinds
         raise UserError(f"Cannot read {folder / 'config.json'}: {error}") from None
     decoder, codec = c.decoder, c.audio_encoder
-    if decoder.audio_channels != codec.audio_channels:
-        raise UserError(f"{name} is a stereo MusicGen, which is not supported. The mono ones are.")
+    if codec.audio_channels != 1:
+        raise UserError(f"{name} has a stereo codec. The releases, stereo too, have a mono one.")
+    each = decoder.num_codebooks // decoder.audio_channels
     usual = decoder.activation_function == "gelu" and codec.model_type == "encodec"
     if not usual or getattr(c, "num_chroma", CLASSES) != CLASSES:
         raise UserError(f"{name} needs GELU, EnCodec and 12 pitch classes, as the releases have.")
-    if decoder.vocab_size != codec.codebook_size or decoder.num_codebooks > codec.num_quantizers:
+    if decoder.vocab_size != codec.codebook_size or each > codec.num_quantizers:
         raise UserError(
-            f"{name} models {decoder.num_codebooks} codebooks of {decoder.vocab_size}, but its "
+            f"{name} models {each} codebooks of {decoder.vocab_size}, but its "
             f"codec has {codec.num_quantizers} of {codec.codebook_size}."
         )
     return LMConfig(
-        *(codec.sampling_rate, codec.audio_channels, decoder.vocab_size, decoder.num_codebooks),
+        *(codec.sampling_rate, decoder.audio_channels, decoder.vocab_size, decoder.num_codebooks),
         *(decoder.hidden_size, decoder.num_hidden_layers, decoder.num_attention_heads),
         *(decoder.ffn_dim, c.text_encoder.name_or_path or name, c.text_encoder.hidden_size),
         getattr(c, "chroma_length", None),
+        interleaved=decoder.audio_channels == 2,
     )
 
 
@@ -76,11 +78,13 @@ def write_musicgen(
         yield from codec.state_dict(prefix=CODEC_PART).items()
 
     write_weights(tensors(), folder / WEIGHTS)
-    places = math.ceil(sampler.window_s * codec.frame_rate) + c.codebooks
+    each = c.codebooks // c.streams_per_delay
+    places = math.ceil(sampler.window_s * codec.frame_rate) + each
     special = {"pad_token_id": c.cardinality, "bos_token_id": c.cardinality}
     decoder = {
         "vocab_size": c.cardinality,
         "num_codebooks": c.codebooks,
+        "audio_channels": c.channels,
         "hidden_size": c.width,
         "num_hidden_layers": c.depth,
         "num_attention_heads": c.heads,
@@ -90,7 +94,7 @@ def write_musicgen(
     }
     # transformers encodes an audio prompt at the first bandwidth, and sizes the codec by the last.
     most = codec.config.target_bandwidths[-1]
-    ours = most if c.codebooks == codec.num_codebooks else _kbps(codec, c.codebooks)
+    ours = most if each == codec.num_codebooks else _kbps(codec, each)
     parts = {
         "text_encoder": reader.config.to_dict() | {"_name_or_path": ""},
         "audio_encoder": codec.config.to_dict() | {"target_bandwidths": sorted({ours, most})},

@@ -16,19 +16,20 @@ _KEPT = 0.4  # of a window, as the next one's prompt
 _UNKNOWN = -1
 
 
-def delayed(codes: Tensor, special: float) -> Tensor:
-    """Apply the delay pattern: [B, K, T] -> [B, K, T + K].
+def delayed(codes: Tensor, special: float, together: int = 1) -> Tensor:
+    """Apply the delay pattern: [B, K, T] -> [B, K, T + K / together].
 
-    Place s of row k holds frame s - 1 - k, or else `special`.
+    Place s of row k holds frame s - 1 - k // together, or else `special`.
     """
-    count = codes.shape[1]
-    rows = (F.pad(codes[:, k], (k + 1, count - 1 - k), value=special) for k in range(count))
+    delays = [1 + k // together for k in range(codes.shape[1])]
+    rows = (F.pad(codes[:, k], (d, delays[-1] - d), value=special) for k, d in enumerate(delays))
     return torch.stack(list(rows), dim=1)
 
 
-def undelayed(sequence: Tensor) -> Tensor:
-    count, frames = sequence.shape[1], sequence.shape[2] - sequence.shape[1]
-    return torch.stack([sequence[:, k, k + 1 : k + 1 + frames] for k in range(count)], dim=1)
+def undelayed(sequence: Tensor, together: int = 1) -> Tensor:
+    delays = [1 + k // together for k in range(sequence.shape[1])]
+    frames = sequence.shape[2] - delays[-1]
+    return torch.stack([sequence[:, k, d : d + frames] for k, d in enumerate(delays)], dim=1)
 
 
 def drawn(probabilities: Tensor, uniform: Tensor) -> Tensor:
@@ -87,7 +88,8 @@ class TokenSampler(Choice):
     def _window(self, model: AudioLM, cond: Condition, prompt: Tensor, uniform: Tensor) -> Tensor:
         known, guided = prompt.shape[2], self.guidance != 1
         codes = F.pad(prompt, (0, uniform.shape[2] - known), value=_UNKNOWN)
-        sequence, uniform = delayed(codes, model.special), delayed(uniform, 0)
+        together = model.config.streams_per_delay
+        sequence, uniform = delayed(codes, model.special, together), delayed(uniform, 0, together)
         cond = Condition.cat([cond, cond.map(torch.zeros_like)]) if guided else cond
         cache, total = Cache(sequence.shape[2] - 1), uniform.new_zeros(())
         for place in range(known + 1, sequence.shape[2]):
@@ -101,4 +103,4 @@ class TokenSampler(Choice):
             total = total + p.sum()
             sequence[..., place] = new.where(given == _UNKNOWN, given)
         checked(total)  # once, so that no frame waits for the device
-        return undelayed(sequence)
+        return undelayed(sequence, together)

@@ -1,19 +1,18 @@
-"""The family `seanet`: EnCodec, fresh or in transformers' layout."""
+"""The family `seanet`: EnCodec, fresh, in transformers' layout or in AudioCraft's."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...base.errors import UserError
 from ...base.extras import need
 from ...base.layout import WEIGHTS
 from ...base.links import Link
-from ...base.schema import Count
-from ..audio_family import ReleasedCodecFamily, RVQConfig
+from ..audio_family import ReleasedCodecFamily
+from ..audiocraft import read_export
 from ..family import register_family
-from ..weights import write_weights
+from ..weights import Weights, write_weights
+from .audiocraft import codec_weights
+from .keys import SEANetKeys
 
 _STOCK_CODE = """import torch
 from transformers import EncodecModel
@@ -23,47 +22,12 @@ wav = torch.zeros(1, model.config.audio_channels, model.config.sampling_rate)
 codes = model.encode(wav, bandwidth=model.config.target_bandwidths[-1]).audio_codes[0]"""
 
 
-@dataclass(frozen=True)
-class SEANetKeys:
-    """The config's `model` section."""
-
-    family: str
-    ratios: tuple[Count, ...]
-    n_filters: Count
-    lstm: Count
-    dimension: Count
-    causal: bool
-
-    def config(self, sample_rate: int, channels: int, rvq: RVQConfig) -> dict[str, Any]:
-        """Describe a fresh codec. transformers counts codebooks by kbps, which it rounds down."""
-        if channels > 2 or rvq.bins < 2 or rvq.bins & (rvq.bins - 1):
-            raise UserError("A SEANet codec needs 1 or 2 channels, and rvq.bins a power of 2.")
-        each = math.ceil(sample_rate / math.prod(self.ratios)) * math.log2(rvq.bins)
-
-        def bandwidth(count: int) -> float:
-            kbps = count * each / 1000
-            return kbps if 1000 * kbps // each == count else kbps + 1e-6
-
-        fewer = [2**i for i in range(1, rvq.n_q.bit_length()) if 2**i < rvq.n_q and rvq.q_dropout]
-        network = {
-            "sampling_rate": sample_rate,
-            "audio_channels": channels,
-            "upsampling_ratios": list(self.ratios),
-            "num_filters": self.n_filters,
-            "num_lstm_layers": self.lstm,
-            "hidden_size": self.dimension,
-            "use_causal_conv": self.causal,
-            "codebook_size": rvq.bins,
-            "target_bandwidths": [bandwidth(count) for count in (*fewer, rvq.n_q)],
-            "pad_mode": "constant",
-            "use_conv_shortcut": False,
-        }
-        return {"network": network}
-
-
 @register_family("seanet")
 class SEANetFamily(ReleasedCodecFamily):
     task, network, model_type, Config = "codec", "SEANet", "encodec", SEANetKeys
+
+    def converted(self, config: Mapping[str, Any], path: Path) -> Weights | None:
+        return codec_weights(export) if (export := read_export(path)) else None
 
     def model_keys(self, config: Mapping[str, Any]) -> dict[str, Any]:
         c = self.build(config).config
@@ -76,12 +40,7 @@ class SEANetFamily(ReleasedCodecFamily):
         }
 
     def write_stock(
-        self,
-        model: Any,
-        sampler: Mapping[str, Any],
-        codec: Any,
-        encoders: Link | None,
-        folder: Path,
+        self, model: Any, sampler: Mapping[str, Any], codec: Any, text: Link | None, folder: Path
     ) -> str:
         write_weights(model.state_dict().items(), folder / WEIGHTS)
         model.config.architectures = ["EncodecModel"]

@@ -1,7 +1,6 @@
 """EnCodec's SEANet (Defossez et al., 2022, arXiv:2210.13438), on transformers' layers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor, nn
@@ -9,11 +8,7 @@ from transformers import EncodecConfig
 from transformers.models.encodec import modeling_encodec as stock
 
 from ..audio.codec import Codec
-
-
-@dataclass(frozen=True)
-class SEANetConfig:
-    network: dict[str, Any]  # the config.json of transformers' model
+from ..audio.stock_codec import StockConfig
 
 
 class Conv(stock.EncodecConv1d):
@@ -24,9 +19,9 @@ class Conv(stock.EncodecConv1d):
 
 
 class SEANet(Codec):
-    Settings = SEANetConfig
+    Settings = StockConfig
 
-    def __init__(self, settings: SEANetConfig) -> None:
+    def __init__(self, settings: StockConfig) -> None:
         c = EncodecConfig(**settings.network)
         if c.normalize or c.chunk_length_s:
             raise ValueError("it needs a scale for each chunk beside its codes, as at 48 kHz.")

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...base import hub, reading
 from ...base.errors import UserError
-from ...base.extras import need
+from ...base.extras import need, quiet_transformers
 from ...base.links import Link
 from ...data.speech.documents import SPECIAL_TOKENS
 from ..encoders import folder_of, loading
@@ -25,7 +25,7 @@ def load_tokenizer(link: Link | None, token_ids: dict[str, int] | None = None) -
     """
     library = need("transformers", extra="audio")
     if link:
-        with loading(folder := folder_of(link)):
+        with loading(folder := folder_of(link)), quiet_transformers():
             tokenizer = library.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
             if len(tokenizer) <= len(tokenizer.all_special_ids):
                 raise ValueError("it has no tokenizer.")
@@ -54,6 +54,10 @@ def network_of(folder: Path) -> dict[str, Any]:
     config = reading.read_json(folder / "config.json")
     if "quantization_config" in config:
         raise UserError(f"{folder} is quantised, and cannot be trained. Name the original.")
+    return without_spare_keys(config)
+
+
+def without_spare_keys(config: dict[str, Any]) -> dict[str, Any]:
     spare = ("architectures", "dtype", "torch_dtype", "auto_map", "transformers.js_config")
     return {k: v for k, v in config.items() if k[:1] != "_" and k not in spare}
 

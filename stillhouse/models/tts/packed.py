@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ class TTSConfig:
     token_ids: dict[str, Natural]
     codebooks: Count
     cardinality: Count  # which is also the mask's id
+    conventions: Literal["omnivoice"] | None = None  # of its prompts, lengths and export
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""DAC, a released codec."""

@@ -1,0 +1,1 @@
+"""Mimi, a released codec."""

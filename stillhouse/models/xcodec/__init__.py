@@ -1,0 +1,1 @@
+"""X-codec, a released codec."""
