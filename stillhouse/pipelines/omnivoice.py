@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..base.errors import UserError
 from ..base.extras import need
-from .silence import shortened
+from ..data.audio.silence import shortened
 from .speech_conventions import Conventions
 
 _CATEGORIES = {"M": 0.0, "N": 3.5, "P": 0.5, "S": 0.5, "Z": 0.2}

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from ..base.errors import UserError, unknown
+from ..data.audio.silence import shortened
 from ..sampling.durations import weight_of
-from .silence import shortened
 
 _LEAST_RMS = 0.1
 

@@ -16,12 +16,12 @@ import stillhouse
 from stillhouse.base.errors import UserError
 from stillhouse.base.rng import CPU
 from stillhouse.cards.references import resolve
+from stillhouse.data.audio.silence import shortened
 from stillhouse.data.speech.documents import SPECIAL_TOKENS
 from stillhouse.data.speech.omnivoice_text import pieces_of
 from stillhouse.exporting.folder import export
 from stillhouse.models.tts.packed import packed
 from stillhouse.pipelines.omnivoice import OmniVoiceConventions
-from stillhouse.pipelines.silence import shortened
 from stillhouse.pipelines.speaker import Speaker
 from stillhouse.pipelines.speech_conventions import Conventions
 from stillhouse.sampling.durations import chunks_of
