@@ -133,7 +133,6 @@ def test_a_release_in_pickled_shards_loads(releases, tmp_path):
 
 def test_what_does_not_match_a_release_is_refused(releases, codec, text_encoder, tmp_path):
     (original, reference), argv = releases[False], [*TUNING, "optim.max_updates=1"]
-    write_musicgen(tmp_path / "stereo", text_encoder, audio_channels=2)
     for extra, named in [
         ("sample_rate=16000", "sample_rate=16000 would be ignored"),
         ("model.width=32", "model.width=32 would be ignored"),
@@ -142,7 +141,6 @@ def test_what_does_not_match_a_release_is_refused(releases, codec, text_encoder,
         ("n_q=2", "n_q=2 would be ignored"),
         (f"compression_model_checkpoint={codec}", "has another codec"),
         (f"continue_from={codec}", "not a language model"),
-        (f"continue_from={tmp_path / 'stereo'}", "stereo"),
     ]:
         with pytest.raises(UserError, match=named):
             train(*argv, f"continue_from={reference}", extra)

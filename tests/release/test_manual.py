@@ -106,7 +106,7 @@ def needs_more_than_a_test(words):
     )
 
 
-RUN_HERE = ("prepare", "sample", "export", "report", "prune")
+RUN_HERE = ("prepare", "sample", "export", "report", "prune", "encode", "decode")
 
 
 @pytest.mark.parametrize("name", HOW_TOS)

@@ -9,6 +9,8 @@ from stillhouse.data.prepared import PreparedImages
 from stillhouse.data.prepared_videos import PreparedVideos
 from stillhouse.data.speech.shards import Corpus, Tokens, read_config
 from stillhouse.data.trajectories import Trajectories
+from stillhouse.pipelines.code_files import CodeFile
+from stillhouse.pipelines.long_files import decoded_file
 from stillhouse.preparing.speech import codec_of
 
 RUN = [
@@ -47,6 +49,8 @@ def _tensors(folder):
         rows = Trajectories(folder / "trajectories", 1).read([0])
         return tokens, rows.x, rows.cond["text"]
     pipe = stillhouse.load(folder, device="cpu")
+    if name == "codes":  # beside their codec
+        return list(decoded_file(pipe, CodeFile.open(folder / "ramp.codes")))
     if hasattr(pipe, "decode"):
         return [pipe.decode(pipe.encode(torch.linspace(-1, 1, 40).view(1, 1, 40)))]
     return list(

@@ -22,11 +22,14 @@ from stored.opening import EXPORTS, RUN, opened
 from support import train
 from toys import write_pictures, write_text_encoder
 
+import stillhouse
 from stillhouse.base.condition import Condition
 from stillhouse.cards.toys import toys
 from stillhouse.cli import app
+from stillhouse.cli.codes import encode
 from stillhouse.data.cache import DiskCache
 from stillhouse.data.trajectories import Trajectories
+from stillhouse.pipelines.sound_files import write_sound as write_wav
 
 BRIEF = ["optim.max_updates=2", "dataset.batch_size=2", "dataset.generate.num_samples=1"]
 BRIEF += ["dataset.valid.num_samples=8", "dataset.evaluate.num_samples=8"]
@@ -139,6 +142,13 @@ def nameless(member):
     return member
 
 
+def write_codes():
+    shutil.copytree("export_codec", "codes")
+    ramp, rate = torch.linspace(-1, 1, 86).view(2, 43), stillhouse.load("codes").sample_rate
+    write_wav(ramp, Path("ramp.wav"), rate)
+    encode("codes", Path("ramp.wav"), Path("codes/ramp.codes"), None, "cpu")
+
+
 if __name__ == "__main__":
     (target := Path(sys.argv[1]).absolute()).mkdir()
     os.chdir(scratch := tempfile.mkdtemp())
@@ -146,8 +156,9 @@ if __name__ == "__main__":
     write_data(write_models())
     write_buckets()
     write_experts()
+    write_codes()
     expected = {}
-    everything = ("run", "pruned_run", "export_*", "prepared_*", "bucketed_*", "caches")
+    everything = ("run", "pruned_run", "export_*", "prepared_*", "bucketed_*", "caches", "codes")
     patterns = sys.argv[2:] or everything
     for path in (p for pattern in patterns for p in Path().glob(pattern)):
         with tarfile.open(target / f"{path}.tar.xz", "w:xz") as archive:
