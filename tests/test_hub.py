@@ -1,5 +1,6 @@
 """Licences, ids and the choice of files, on folders and a cache that the tests write."""
 
+import json
 import sys
 
 import huggingface_hub
@@ -74,6 +75,11 @@ def test_a_complete_cache_needs_no_download(tmp_path, monkeypatch):
     (repo / "refs" / "main").write_text(commit)
     for name in ("config.json", "tokenizer.json", "model.safetensors"):
         (folder / name).write_text("{}")
+    # The hub lists AudioCraft's copy too, as for MusicGen, and it is not downloaded.
+    names = [*(path.name for path in folder.iterdir()), *hub.AUDIOCRAFT_FILES]
+    listing = {"format_version": 1, "files": {n: {"size": 2, "blob_id": n} for n in names}}
+    (repo / "trees").mkdir()
+    (repo / "trees" / f"{commit}.json").write_text(json.dumps(listing))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(hub, "download", offline)
@@ -81,6 +87,15 @@ def test_a_complete_cache_needs_no_download(tmp_path, monkeypatch):
     (folder / "model.safetensors").unlink()
     with pytest.raises(UserError, match="no network"):
         hub.locate("some/model")
+
+
+def test_a_codec_inside_a_checkpoint_needs_its_weights(tmp_path):
+    (tmp_path / "audio_tokenizer").mkdir()
+    for name in ("tokenizer.json", "model.safetensors", "audio_tokenizer/config.json"):
+        (tmp_path / name).write_text("{}")
+    assert not hub._is_complete(tmp_path)
+    (tmp_path / "audio_tokenizer/model.safetensors").touch()
+    assert hub._is_complete(tmp_path)
 
 
 def test_a_second_tokenizer_needs_no_weights(tmp_path):

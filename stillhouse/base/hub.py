@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 INDEX = "model_index.json"  # marks a diffusers pipeline
 LORA_FILE = "pytorch_lora_weights.safetensors"
 AUDIOCRAFT_FILES = ("state_dict.bin", "compression_state_dict.bin")  # a model, and its codec
+OMNIVOICE_CODEC = "audio_tokenizer"  # a folder inside its checkpoint
 OPTIONAL_PARTS = ("safety_checker", "feature_extractor", "image_encoder")
 _WEIGHTLESS = ("scheduler", "image_processor")
 _MESSAGE_LETTERS = 1000
@@ -116,9 +117,8 @@ def _in_full(error: Exception) -> str:
 def cached(name: str, revision: str | None = None) -> Path | None:
     """The cached folder of a hub id, if the copy is complete."""
     find = need("huggingface_hub").snapshot_download
-    marks = ["*config.json", *AUDIOCRAFT_FILES]
     with suppress(OSError, ValueError):
-        here = find(name, revision=revision, local_files_only=True, allow_patterns=marks)
+        here = find(name, revision=revision, local_files_only=True, allow_patterns=["*config.json"])
         return Path(here) if _is_complete(Path(here)) else None
     return None
 
@@ -265,6 +265,8 @@ def _is_complete(folder: Path) -> bool:
         return all(whole(name) for name in components(folder) if name not in OPTIONAL_PARTS)
     if (folder / AUDIOCRAFT_FILES[0]).exists() and not has_weights(folder):
         return (folder / AUDIOCRAFT_FILES[1]).exists()
+    if (codec := folder / OMNIVOICE_CODEC).is_dir() and not has_weights(codec):
+        return False
     reads = has_vocabulary(folder) or (folder / "preprocessor_config.json").exists()
     return has_weights(folder) and ((folder / CARD).exists() or reads)
 
