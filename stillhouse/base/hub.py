@@ -88,6 +88,14 @@ def locate(name: str, revision: str | None = None) -> tuple[Path, str | None]:
     return folder, folder.name
 
 
+def release_of(name: str) -> str:
+    """The folder or hub id that holds `name`, which may be a file or a folder inside a release."""
+    path, owner = Path(name).expanduser(), name.rpartition("/")[0]
+    if path.name in AUDIOCRAFT_FILES or path.is_file():
+        return owner or "."
+    return owner if "/" in owner and is_id(owner) and not path.is_dir() else name
+
+
 def _snapshot(name: str, revision: str | None, tried: str) -> Path:
     if folder := cached(name, revision):
         return folder

@@ -18,7 +18,7 @@ def fetch(cfg: RunConfig) -> Iterator[tuple[str, Path]]:
     others = [*context_of(cfg).downloads(cfg, named), *(s.card.encoders for s in named)]
     while named:
         if (saved := named.pop(0)).reference.startswith(PRETRAINED):
-            yield _fetched(saved.reference.removeprefix(PRETRAINED), saved.revision)
+            yield _fetched(hub.release_of(saved.reference.removeprefix(PRETRAINED)), saved.revision)
         named += filter(None, [saved.base, saved.codec])
     for other in filter(None, others):
         if isinstance(other, str):

@@ -10,6 +10,7 @@ from torch import nn
 from torch._guards import active_fake_mode
 from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 
+from ..base import hub
 from ..base.errors import UserError
 from ..base.links import PRETRAINED
 from ..builders.networks import ModelSource, N, NetworkBuilder
@@ -43,7 +44,7 @@ def meta_model(reference: str) -> MetaModel:
     name = reference.removeprefix(PRETRAINED)
     if not (card := released_card(name) if name != reference else None):
         if name != reference:
-            at_hand(name)
+            at_hand(hub.release_of(name))
         card = resolve(reference).card
     weights = card.checkpoint if card.encoders or name == reference else reference
     return MetaModel(reference, replace(card, checkpoint=weights, lora=None, base=None), follow)

@@ -22,7 +22,9 @@ from stillhouse.base.errors import UserError
 from stillhouse.cards.references import resolve
 from stillhouse.config.compose import compose
 from stillhouse.exporting.folder import export
+from stillhouse.launch.fetch import fetch
 from stillhouse.models.musicgen.tokens import delayed, undelayed
+from stillhouse.planning.meta_models import meta_model
 
 TUNING = ["solver=musicgen", *SHORT_AUDIO, "optim.max_updates=2", "dataset.batch_size=2"]
 CODEC_CONFIG = """
@@ -144,6 +146,16 @@ def test_it_fine_tunes_and_exports_for_transformers_and_its_codec_serves_alone(p
     assert stillhouse.load(file, device="cpu").encode(wav).equal(codes)
     codec = train("solver=compression", *TUNING[1:], f"continue_from={file}")
     assert card(codec)["model_family"] == "seanet"
+
+
+def test_fetch_and_plan_find_a_file_inside_a_release(pair, tmp_path):
+    craft = pair()[2]
+    found = dict(fetch(compose([*TUNING, f"continue_from={craft}"]).cfg))
+    assert set(found.values()) == {craft, tmp_path / "t5"}
+    codec = meta_model(f"//pretrained/{craft}/compression_state_dict.bin")
+    assert codec.card.model_family == "seanet"
+    for name in ("a/b", "a/b/audio_tokenizer", "a/b/compression_state_dict.bin"):
+        assert hub.release_of(name) == "a/b"
 
 
 def test_a_codec_may_be_named_in_place_of_its_weights(pair, tmp_path):
