@@ -42,6 +42,7 @@ class AudioFamily(ModelFamily):
     network: str  # the class, in `network.py` beside the family's module
     large = False  # it is built on the meta device, and may be sharded
     stock_codec_folder = ""  # in its makers' layout; by default the codec shares the model's file
+    config_errors: tuple[type[Exception], ...] = (TypeError, ValueError)  # of its constructor
 
     def build(self, config: Mapping[str, Any], seed: int = 0) -> Any:
         """Construct the network with fresh weights on the CPU, or a large one without memory."""
@@ -50,7 +51,7 @@ class AudioFamily(ModelFamily):
         settings = parse(network.Settings, config, "model_config.")
         with torch.random.fork_rng(devices=[]), torch.device("meta" if self.large else "cpu"):
             torch.default_generator.manual_seed(seed)
-            with self.explaining(TypeError, ValueError):
+            with self.explaining(*self.config_errors):
                 return network(settings)
 
     def empty(self, config: Mapping[str, Any]) -> Any:
@@ -74,6 +75,7 @@ class ReleasedCodecFamily(AudioFamily):
     """A codec that transformers has a class for."""
 
     model_type: str  # in its config.json
+    config_errors = (Exception,)  # transformers' checks raise many kinds
 
     def recognises(self, folder: Path) -> bool:
         return hub.model_type(folder) == self.model_type

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..base import reading
 from ..base.errors import UserError
-from ..base.schema import flatten
+from ..base.schema import flatten, parse
 from ..base.tensors import read_tensors
 
 SUFFIXES = (".bin", ".th", ".pt")
@@ -35,6 +35,10 @@ class Export:
         if value is _REQUIRED or (isinstance(value, str) and "${" in value):
             raise UserError(f"The config in {self.path} gives no plain value for {key}.")
         return value
+
+    def checked(self, kind: Any, key: str, default: Any = _REQUIRED) -> Any:
+        """A value of the config, which must be of a type that `parse` knows."""
+        return parse(kind, self.get(key, default), f"{self.path}:{key}")
 
     def require(self, values: Mapping[str, Any]) -> None:
         """Refuse a model whose config departs from any of `values`."""

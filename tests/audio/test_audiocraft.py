@@ -172,6 +172,8 @@ def test_a_codec_may_be_named_in_place_of_its_weights(pair, tmp_path):
         ({"transformer_lm.positional_embedding": "rope"}, "positional_embedding=rope"),
         ({"codebooks_pattern.delay.delays": [0, 0, 0]}, r"delays=\[0, 0, 0\]"),
         ({"transformer_lm.dim": "${oc.env:HOME}"}, "no plain value for transformer_lm.dim"),
+        ({"dataset.segment_duration": "null"}, "state_dict.bin:dataset.segment_duration"),
+        ({"transformer_lm.n_q": "four"}, "state_dict.bin:transformer_lm.n_q"),
         ({"sample_rate": "${sample_rate}"}, "no plain value for sample_rate"),
     ],
 )

@@ -1,5 +1,7 @@
 """Mimi, DAC and X-codec, against transformers and wherever a codec serves."""
 
+import json
+import shutil
 from functools import partial
 
 import pytest
@@ -97,3 +99,16 @@ def test_an_unknown_checkpoint_is_named_beside_what_is_supported(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "bark"}')
     with pytest.raises(UserError, match=r"holds a model of the type 'bark'.*Supported"):
         stillhouse.load(tmp_path)
+
+
+def with_config(release, folder, **changes):
+    path = shutil.copytree(release, folder) / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    return folder
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("size", ["many", -4])
+def test_a_wrong_config_is_a_short_error(release, kind, size, tmp_path):
+    with pytest.raises(UserError, match=f"Cannot build this {kind} model"):
+        stillhouse.load(with_config(release, tmp_path / "odd", codebook_size=size))

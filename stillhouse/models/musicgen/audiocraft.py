@@ -1,7 +1,7 @@
 """MusicGen and AudioGen, as AudioCraft exports them in `state_dict.bin`."""
 
 from ...base.errors import UserError
-from ...base.schema import parse
+from ...base.schema import Count, Positive, parse
 from ..audio.chroma import CLASSES, chroma_hop
 from ..audiocraft import Export, renamed
 from ..weights import Weights
@@ -55,14 +55,15 @@ def lm_config(export: Export) -> LMConfig:
     if (projection := export.tensors.get(_TEXT + "weight")) is None:
         raise UserError(f"{export.path} reads no description. MusicGen and AudioGen are supported.")
     stereo = bool(export.get("interleave_stereo_codebooks.use", False))
-    streams, melody = export.get("transformer_lm.n_q"), _MELODY + "weight" in export.tensors
+    streams = export.checked(Count, "transformer_lm.n_q")
+    melody = _MELODY + "weight" in export.tensors
     fuser = ([], ["self_wav", "description"]) if melody else (["description"], [])
     delays = [k // (1 + stereo) for k in range(streams)]
     pattern = {"fuser.cross": fuser[0], "fuser.prepend": fuser[1]}
     export.require(_SUPPORTED | pattern | {"codebooks_pattern.delay.delays": delays})
-    width, rate = export.get("transformer_lm.dim"), export.get("sample_rate")
+    width, rate = export.checked(Count, "transformer_lm.dim"), export.checked(Count, "sample_rate")
     name = str(export.get("conditioners.description.t5.name"))
-    samples = round(export.get("dataset.segment_duration") * rate)
+    samples = round(export.checked(Positive, "dataset.segment_duration") * rate)
     sizes = {
         "sample_rate": rate,
         "channels": export.get("channels"),
@@ -71,7 +72,7 @@ def lm_config(export: Export) -> LMConfig:
         "width": width,
         "depth": export.get("transformer_lm.num_layers"),
         "heads": export.get("transformer_lm.num_heads"),
-        "ffn": int(export.get("transformer_lm.hidden_scale", 4) * width),
+        "ffn": int(export.checked(Positive, "transformer_lm.hidden_scale", 4) * width),
         "text_encoder": f"google-t5/{name}" if name.startswith("t5-") else name,
         "text_width": projection.shape[1],
         "melody_frames": 1 + samples // chroma_hop(rate) if melody else None,

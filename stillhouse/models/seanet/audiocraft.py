@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...base.schema import parse
+from ...base.schema import Count, parse
 from ..audio_family import RVQConfig
 from ..audiocraft import Export, renamed
 from ..weights import Weights
@@ -48,7 +48,7 @@ def codec_config(export: Export) -> dict[str, Any]:
     books = {key: export.get(f"rvq.{key}") for key in ("n_q", "bins")}
     books |= {"q_dropout": export.get("rvq.q_dropout", False)}
     rvq = parse(RVQConfig, books | {"decay": 0, "kmeans_iters": 0, "dead_share": 0}, "rvq.")
-    form = export.get("sample_rate"), export.get("channels")
+    form = export.checked(Count, "sample_rate"), export.checked(Count, "channels")
     network = parse(SEANetKeys, sizes, "seanet.").config(*form, rvq)["network"]
     network |= {
         ours: export.get(f"seanet.{key}", usual) for ours, (key, usual) in _SETTINGS.items()

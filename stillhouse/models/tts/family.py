@@ -21,6 +21,7 @@ model = OmniVoice.from_pretrained(".")  # this folder"""
 class TTSFamily(AudioFamily):
     task, network = "tts", "SpeechModel"
     large = True
+    config_errors = (Exception,)  # transformers' checks raise many kinds
     stock_codec_folder = omnivoice.CODEC_FOLDER
 
     def recognises(self, folder: Path) -> bool:
