@@ -112,3 +112,10 @@ def with_config(release, folder, **changes):
 def test_a_wrong_config_is_a_short_error(release, kind, size, tmp_path):
     with pytest.raises(UserError, match=f"Cannot build this {kind} model"):
         stillhouse.load(with_config(release, tmp_path / "odd", codebook_size=size))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_config_cannot_name_code_to_run(release, tmp_path):
+    named = {"attn_implementation": "someone/kernel", "auto_map": {"AutoModel": "own.Model"}}
+    config = stillhouse.load(with_config(release, tmp_path / "odd", **named)).codec.stock.config
+    assert config._attn_implementation in ("eager", "sdpa") and not hasattr(config, "auto_map")

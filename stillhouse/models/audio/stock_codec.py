@@ -16,6 +16,19 @@ from .codec import Codec, Reconstruction
 class StockConfig:
     network: dict[str, Any]  # the config.json of transformers' model
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The config without the keys by which transformers would fetch and run other code."""
+        return _without_code(self.network)
+
+
+def _without_code(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: _without_code(value) if isinstance(value, Mapping) else value
+        for key, value in config.items()
+        if key != "auto_map" and "_implementation" not in str(key)
+    }
+
 
 class StockCodec(Codec):
     """A codec whose codes are the release's for good. Fine-tuning changes only its decoder.

@@ -10,7 +10,7 @@ from ..audio.stock_codec import StockCodec, StockConfig
 
 class DAC(StockCodec):
     def __init__(self, settings: StockConfig) -> None:
-        stock = DacModel(c := DacConfig(**settings.network))
+        stock = DacModel(c := DacConfig(**settings.arguments))
         hop = math.prod(c.downsampling_ratios)
         super().__init__(c.sampling_rate, 1, hop, c.n_codebooks, c.codebook_size, c.hidden_size)
         self.adopt(settings, stock, dict(stock.named_children()))

@@ -19,7 +19,7 @@ class Higgs(HiggsAudioV2TokenizerModel):
     Settings = StockConfig
 
     def __init__(self, settings: StockConfig) -> None:
-        super().__init__(c := HiggsAudioV2TokenizerConfig(**settings.network))
+        super().__init__(c := HiggsAudioV2TokenizerConfig(**settings.arguments))
         self.semantic_model._parameters.pop("masked_spec_embed", None)  # only for its training
         self.sample_rate, self.channels, self.hop = c.sample_rate, 1, c.hop_length
         self.num_codebooks, self.cardinality = c.num_quantizers, c.codebook_size

@@ -13,7 +13,7 @@ class Mimi(StockCodec):
     decoding_parts = _DECODING
 
     def __init__(self, settings: StockConfig) -> None:
-        stock = MimiModel(c := MimiConfig(**settings.network))
+        stock = MimiModel(c := MimiConfig(**settings.arguments))
         super().__init__(
             *(c.sampling_rate, c.audio_channels, c.frame_size),
             *(c.num_quantizers, c.codebook_size, c.hidden_size),

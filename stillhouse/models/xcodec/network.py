@@ -10,7 +10,7 @@ class XCodec(StockCodec):
     decoding_parts = ("fc2", "acoustic_decoder")
 
     def __init__(self, settings: StockConfig) -> None:
-        stock = XcodecModel(c := XcodecConfig(**settings.network))
+        stock = XcodecModel(c := XcodecConfig(**settings.arguments))
         stock.semantic_model._parameters.pop("masked_spec_embed", None)  # only for its training
         super().__init__(
             c.sample_rate, 1, c.hop_length, c.num_quantizers, c.codebook_size, c.hidden_size
