@@ -15,6 +15,7 @@ from ..base.schema import parse
 from ..cards.card import ModelCard
 from ..cards.saved import SavedModel
 from ..models.audio.codec import Codec
+from ..models.audio.stock_codec import StockCodec
 from ..models.audio_family import CODECS, audio_model
 from ..models.weights import fill, materialise
 from ..sampling.ancestral import AncestralSampler
@@ -29,10 +30,12 @@ Band = tuple["BandUNet", AncestralSampler]
 def load_audio_model(
     saved: SavedModel, device: torch.device, dtype: torch.dtype = torch.float32
 ) -> Any:
-    """Load an audio model, frozen. Buffers, such as codebooks, stay in float32."""
+    """Load an audio model, frozen. Buffers, such as our own codebooks, stay in float32."""
     model = audio_model(saved.card.model_family, saved.card.model_config)
     for parameter in model.parameters():
         parameter.data = parameter.data.to(dtype)
+    if isinstance(model, StockCodec):  # whose quantiser computes in the precision of its input
+        model.quantizer.to(dtype)
     materialise(model, device)
     fill(model, saved.tensors(), saved.weights)
     return model.requires_grad_(False).eval()

@@ -119,3 +119,10 @@ def test_a_config_cannot_name_code_to_run(release, tmp_path):
     named = {"attn_implementation": "someone/kernel", "auto_map": {"AutoModel": "own.Model"}}
     config = stillhouse.load(with_config(release, tmp_path / "odd", **named)).codec.stock.config
     assert config._attn_implementation in ("eager", "sdpa") and not hasattr(config, "auto_map")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_it_runs_in_bfloat16(release):
+    whole, half = (stillhouse.load(release, device="cpu", dtype=x) for x in ("float32", "bfloat16"))
+    codes = half.encode(0.3 * torch.randn(1, 1, 4 * half.codec.hop))
+    assert (half.decode(codes) - whole.decode(codes)).abs().mean() < 0.05
