@@ -4,21 +4,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import torch
+
+from ..base.devices import pick_device
 from ..base.errors import UserError
 from ..cards.references import resolve
+from ..data.audio.files import SUFFIXES
 from ..engine.display import logging_to
-from ..pipelines.audio import CodecPipeline, DecoderPipeline
+from ..models.audio_family import CODECS
+from ..pipelines.audio import load_audio
 from ..pipelines.code_files import CodeFile
-from ..pipelines.loading import load
 from ..pipelines.long_files import Coder, decoded_file, encode_file
-from ..pipelines.sound_files import FORMATS, check_format, write_pieces
+from ..pipelines.sound_files import check_format, write_pieces
 from .outputs import writing
 from .sample import files_of
 
 
 def encode(ref: str, source: Path, out: Path, codebooks: int | None, device: str) -> None:
     source, out = source.expanduser(), out.expanduser()
-    if out.suffix.lower() in FORMATS:
+    if out.suffix.lower() in SUFFIXES:
         raise UserError(f"{out} would hold codes, and not audio. Name it {out.stem}.codes.")
     with _coder(ref, source, out, device) as pipe:
         header = encode_file(pipe, source, out, codebooks)
@@ -37,13 +41,12 @@ def decode(ref: str, source: Path, out: Path, device: str) -> None:
 
 @contextmanager
 def _coder(ref: str, source: Path, out: Path, device: str) -> Iterator[Coder]:
-    """Load a codec or a decoder, for a block that writes `out`."""
+    """Load a decoder, a codec or another model's codec, for a block that writes `out`."""
     saved = resolve(ref)
-    if saved.card.family.task not in ("codec", "frozen_codec", "decoder"):
-        hint = f" Its codec is {saved.card.codec.reference}." if saved.card.codec else ""
-        raise UserError(f"{ref} is a {saved.card.model_family} model, and not a codec.{hint}")
+    coder = saved if saved.card.family.task == "decoder" else saved.codec or saved
+    if coder.card.family.task not in (*CODECS, "decoder"):
+        raise UserError(f"{ref} is a {saved.card.model_family} model, and not a codec.")
     with logging_to(None), writing([out], [source, *files_of(saved)]):
-        pipe = load(ref, device=device)
-        assert isinstance(pipe, CodecPipeline | DecoderPipeline)
+        pipe = load_audio([coder], pick_device(device), torch.float32)
         out.parent.mkdir(parents=True, exist_ok=True)
         yield pipe

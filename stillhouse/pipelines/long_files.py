@@ -87,6 +87,11 @@ def decoded_file(pipe: Coder, file: CodeFile) -> Iterator[Tensor]:
         or h.streams % apart
     ):
         raise UserError(f"{file.path} is damaged: its header does not describe its codec.")
+    if (held := h.streams // apart) > pipe.num_codebooks:
+        raise UserError(
+            f"{file.path} holds {held} codebooks, and {pipe.card.name} decodes "
+            f"{pipe.num_codebooks}. Encode with --codebooks {pipe.num_codebooks}."
+        )
 
     def window(start: int, length: int) -> Tensor:
         codes = rearrange(file.read(start // h.hop, length // h.hop), "(k c) t -> c k t", c=apart)

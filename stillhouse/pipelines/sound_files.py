@@ -16,6 +16,7 @@ FORMATS = {  # libsndfile's format and subtype
     ".mp3": ("MP3", "MPEG_LAYER_III"),
 }
 _MP3_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
+_FLAC_CHANNELS = 8
 _WAV_SAMPLES = 2_140_000_000  # of 16 bits, in the 4 GB that a WAV header can count
 _BLOCK = 1 << 16  # libvorbis puts what it is given at once on the stack
 
@@ -26,8 +27,10 @@ def check_format(path: Path, sample_rate: int, channels: int) -> None:
         raise UserError(f"{path} must end in one of {', '.join(FORMATS)}.")
     if suffix == ".mp3" and (sample_rate not in _MP3_RATES or channels > 2):
         raise UserError(
-            f"MP3 cannot hold {channels} channel(s) at {sample_rate} Hz. Write a .flac or an .ogg."
+            f"MP3 cannot hold {channels} channel(s) at {sample_rate} Hz. Write a .wav or an .ogg."
         )
+    if suffix == ".flac" and channels > _FLAC_CHANNELS:
+        raise UserError(f"FLAC cannot hold {channels} channels. Write a .wav or an .ogg.")
 
 
 def write_sound(wav: Tensor, path: Path, sample_rate: int) -> None:

@@ -20,6 +20,7 @@ from stillhouse.base import hub
 from stillhouse.base.condition import Condition
 from stillhouse.base.errors import UserError
 from stillhouse.cards.references import resolve
+from stillhouse.cli.codes import decode, encode
 from stillhouse.config.compose import compose
 from stillhouse.exporting.folder import export
 from stillhouse.launch.fetch import fetch
@@ -156,6 +157,14 @@ def test_fetch_and_plan_find_a_file_inside_a_release(pair, tmp_path):
     assert codec.card.model_family == "seanet"
     for name in ("a/b", "a/b/audio_tokenizer", "a/b/compression_state_dict.bin"):
         assert hub.release_of(name) == "a/b"
+
+
+def test_a_music_model_stands_for_its_codec_in_encode_and_decode(pair, tmp_path):
+    _, stock, craft = pair()
+    soundfile.write(tmp_path / "a.wav", 0.1 * torch.randn(777).numpy(), 8000)
+    encode(str(stock), tmp_path / "a.wav", tmp_path / "a.codes", None, "cpu")
+    decode(str(craft), tmp_path / "a.codes", tmp_path / "b.wav", "cpu")
+    assert soundfile.info(tmp_path / "b.wav").frames == 777
 
 
 def test_a_codec_may_be_named_in_place_of_its_weights(pair, tmp_path):

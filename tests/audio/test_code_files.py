@@ -89,6 +89,7 @@ def test_wrong_files_and_other_codecs_are_refused(codec, finished, teacher, reco
         ((codec, tmp_path / "none.wav", tmp_path / "b", None), "No such file"),
         ((codec, recording, tmp_path / "b", 4), "more than this codec's 3"),
         ((codec, recording, out, None), "codes, and not audio"),
+        ((codec, recording, tmp_path / "song.M4A", None), "codes, and not audio"),
         ((teacher, recording, tmp_path / "b", None), "not a codec"),
     ]:
         with pytest.raises(UserError, match=named):
@@ -104,6 +105,8 @@ def test_the_suffix_chooses_the_format(suffix, kind, tmp_path):
     assert (torch.tensor(soundfile.read(path)[0]).T - wav).abs().mean() < 0.02
 
 
-def test_a_rate_that_mp3_lacks_is_refused(tmp_path):
+def test_what_a_format_cannot_hold_is_refused(tmp_path):
+    with pytest.raises(UserError, match="FLAC cannot hold 9 channels"):
+        write_sound(torch.zeros(9, 9), tmp_path / "a.flac", 8000)
     with pytest.raises(UserError, match=r"MP3 cannot hold 1 channel.s. at 4000 Hz"):
         write_sound(torch.zeros(1, 9), tmp_path / "a.mp3", 4000)
