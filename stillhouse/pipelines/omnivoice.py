@@ -40,14 +40,16 @@ class OmniVoiceConventions(Conventions):
         """Lengthen a short text's estimate, along a cube root."""
         return max(estimate, float(_SHORT_FRAMES * (estimate / _SHORT_FRAMES) ** (1 / 3)))
 
+    def rounded(self, frames: float) -> int:
+        return int(frames)
+
     def language(self, given: str, known: Sequence[str] | None) -> str:
-        """Take an ISO 639 code, or a language's English name. A checkpoint lists no languages."""
+        """The shortest ISO 639 code for a code or an English name. A checkpoint lists none."""
         library = need("iso639")
-        if library.is_language(given.lower(), ("pt1", "pt3")):
-            return given.lower()
-        for name in (given, given.title()):
-            if library.is_language(name, "name"):
-                return str(library.Lang(name).pt1 or library.Lang(name).pt3)
+        spellings = [(given, "name"), (given.lower(), ("pt1", "pt3")), (given.title(), "name")]
+        for text, kinds in spellings[len(given) < 3 :]:  # two letters are a code, as in "En"
+            if library.is_language(text, kinds):
+                return str(library.Lang(text).pt1 or library.Lang(text).pt3)
         raise UserError(
             f"Unknown language {given!r}. Give its ISO 639 code or its name, such as en or English."
         )

@@ -115,7 +115,8 @@ class SpeechPipeline:
             raise UserError(
                 f"The speech would last {frames / rate:.0f} s, and the limit is {MAX_DURATION_S} s."
             )
-        return max(round(frames), 1)
+        whole = self._speaker.conventions.rounded if duration is None else round
+        return max(whole(frames), 1)
 
     def _voice(self, wav: Tensor, said: str | None) -> tuple[np.ndarray | None, float | None]:
         """Encode a voice. With it comes the gain by which it was levelled."""

@@ -24,6 +24,10 @@ class Conventions:
         """Correct a length that is in proportion to a text's weight."""
         return estimate
 
+    def rounded(self, frames: float) -> int:
+        """Make an estimated length a whole number of frames."""
+        return round(frames)
+
     def language(self, given: str, known: Sequence[str] | None) -> str:
         """The id of a language. `known` is None for a card that does not list its languages."""
         if known is None or given in known:

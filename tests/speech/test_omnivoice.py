@@ -106,14 +106,19 @@ def test_its_prompt_and_lengths_are_omnivoices(release, monkeypatch):
     sampler = pipe._speaker.sampler
     assert (sampler.steps, sampler.guidance, sampler.shift, sampler.denoise) == (32, 3, 0.1, True)
     (clip,) = pipe.generate("Nice to meet you.", language="English", steps=1)
-    assert (lines[0].language, lines[0].frames) == ("en", round(50 * 0.5 ** (1 / 3)))
+    assert (lines[0].language, lines[0].frames) == ("en", int(50 * 0.5 ** (1 / 3)))
     assert clip.abs().max() <= 0.5 and not clip[:, :1600].any() and not clip[:, -1600:].any()
     voice = torch.tensor(sine(300, 1.01, RATE))
     pipe.generate("a" * 30, voice=voice, voice_text="Hello you", language="yue", steps=1)
     assert (lines[1].voice_text, lines[1].voice.shape[1]) == ("Hello you.", 50)
-    assert lines[1].frames == round(30 * 50 / 8.7)
+    assert lines[1].frames == int(30 * 50 / 8.7)
     with pytest.raises(UserError, match="Unknown language 'Elvish'"):
         pipe.generate("a", language="Elvish")
+
+
+def test_each_spelling_of_a_language_gives_one_id():
+    for code, spellings in {"en": "en En eng english", "lo": "Lao lao", "yue": "yue YUE"}.items():
+        assert {OmniVoiceConventions().language(each, None) for each in spellings.split()} == {code}
 
 
 def test_its_text_is_cleaned_and_its_tags_stand_alone():
