@@ -9,7 +9,7 @@ import torch
 import transformers
 from released_codecs import write_codec
 from sounds import sine
-from support import SHORT_AUDIO, history, solver_arguments, train, weights
+from support import SHORT_AUDIO, assert_same_run, history, solver_arguments, train, weights
 
 import stillhouse
 from stillhouse.base.errors import UserError
@@ -73,6 +73,19 @@ def test_fine_tuning_changes_the_sound_and_not_the_codes(release, tmp_path):
     export(resolve(run), tmp_path / "out")
     assert_as_in_transformers(after, tmp_path / "out", wav)
     assert weights(tmp_path / "out").keys() == weights(run).keys()
+
+
+@pytest.mark.slow_except(kind=["mimi"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_fine_tuning_with_an_average_resumes_bit_for_bit(release, tmp_path):
+    argv = ["solver=compression", *SHORT_AUDIO, *BRIEF, f"continue_from={release}"]
+    argv += ["optim.ema.use=true", "rvq.q_dropout=true", "checkpoint.every=1"]
+    whole = shutil.copytree(run := train(*argv, "checkpoint.keep_last=2"), tmp_path / "whole")
+    shutil.rmtree(run / "checkpoints" / "step_2")
+    for name in (".done", "model_card.yaml", "history.json"):
+        (run / name).unlink()
+    assert_same_run(train(*argv, "checkpoint.keep_last=2"), whole)
+    assert "Resumed from step 1" in (run / "solver.log.0").read_text()
 
 
 @pytest.mark.slow_except(kind=["mimi"])
