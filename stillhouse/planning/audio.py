@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ..base.condition import Condition
+from ..base.extras import need
 from ..base.links import PRETRAINED
 from ..base.schema import parse, plain
 from ..builders.audio import lm, tts
@@ -29,7 +30,7 @@ from ..data.speech.documents import Document
 from ..engine.world import World
 from ..launch.parents import parents_of
 from ..models.audio.stereo import ChannelsApart
-from ..models.audio_family import CODECS
+from ..models.audio_family import CODECS, StockCodecFamily, audio_family
 from ..models.tts.packed import TTSConfig
 from ..pipelines.coding import encoded
 from ..pipelines.packs import collate
@@ -57,7 +58,11 @@ class _MetaContext(AudioContext):
         return meta_models(cfg)
 
     def network(self, family: str, config: Mapping[str, Any], start: SavedModel | None) -> Any:
-        return super().network(family, config, None)
+        if not isinstance(audio_family(family), StockCodecFamily):
+            return super().network(family, config, None)
+        # DAC's initialisation reads the values that it draws, and a fake tensor has none.
+        with need("transformers.initialization", extra="audio").no_init_weights():
+            return super().network(family, config, None)
 
     def codec(self, start: SavedModel | None, tasks: Any = CODECS) -> FrozenCodec:
         """The codec of `start`, the one that is named, or the one that `auto` would train."""

@@ -18,6 +18,7 @@ from stillhouse.data.audio.asterisk import DEBIAN_FOLDER
 from stillhouse.exporting.folder import export
 from stillhouse.metrics.audio import STOI
 from stillhouse.pipelines.sounds import read_sound
+from stillhouse.planning.advice import describe
 
 KINDS = ("mimi", "dac", "xcodec")
 BRIEF = ["optim.max_updates=2", "dataset.batch_size=2"]
@@ -139,3 +140,10 @@ def test_it_runs_in_bfloat16(release):
     whole, half = (stillhouse.load(release, device="cpu", dtype=x) for x in ("float32", "bfloat16"))
     codes = half.encode(0.3 * torch.randn(1, 1, 4 * half.codec.hop))
     assert (half.decode(codes) - whole.decode(codes)).abs().mean() < 0.05
+
+
+@pytest.mark.slow_except(kind=["dac"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_its_fine_tuning_can_be_planned(release):
+    lines = list(describe(["solver=compression", *SHORT_AUDIO, f"continue_from={release}"], 1, 80))
+    assert "0.25 s of audio" in lines[0]
