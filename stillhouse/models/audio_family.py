@@ -44,10 +44,13 @@ class AudioFamily(ModelFamily):
     stock_codec_folder = ""  # in its makers' layout; by default the codec shares the model's file
     config_errors: tuple[type[Exception], ...] = (TypeError, ValueError)  # of its constructor
 
+    def network_class(self) -> Any:
+        package = type(self).__module__.rpartition(".")[0]
+        return getattr(need(".network", package, extra="audio"), self.network)
+
     def build(self, config: Mapping[str, Any], seed: int = 0) -> Any:
         """Construct the network with fresh weights on the CPU, or a large one without memory."""
-        package = type(self).__module__.rpartition(".")[0]
-        network = getattr(need(".network", package, extra="audio"), self.network)
+        network = self.network_class()
         settings = parse(network.Settings, config, "model_config.")
         with torch.random.fork_rng(devices=[]), torch.device("meta" if self.large else "cpu"):
             torch.default_generator.manual_seed(seed)

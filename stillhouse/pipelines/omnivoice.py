@@ -44,7 +44,9 @@ class OmniVoiceConventions(Conventions):
         return int(frames)
 
     def language(self, given: str, known: Sequence[str] | None) -> str:
-        """The shortest ISO 639 code for a code or an English name. A checkpoint lists none."""
+        """The shortest ISO 639 code for a code or an English name. An id in `known` stays."""
+        if given in (known or ()):  # from the data of a fine-tune
+            return given
         library = need("iso639")
         spellings = [(given, "name"), (given.lower(), ("pt1", "pt3")), (given.title(), "name")]
         for text, kinds in spellings[len(given) < 3 :]:  # two letters are a code, as in "En"

@@ -76,8 +76,9 @@ def assert_logits_are_the_folders(reference, folder):
 
 def test_it_loads_fine_tunes_and_is_exported_back(release, tmp_path):
     assert_logits_are_the_folders(release, release)
-    data = write_corpus(tmp_path / "data", [9])
+    data = write_corpus(tmp_path / "data", [9], language_id="en-US")
     run = train(*TUNING, f"datasource.train={data}", f"continue_from={release}", "lora.rank=2")
+    assert [stillhouse.load(run)._language(n) for n in ("en-US", "French")] == ["en-US", "fr"]
     export(resolve(run), out := tmp_path / "out")
     assert_logits_are_the_folders(run, out)
     before, after = (load_file(each / "model.safetensors") for each in (release, out))

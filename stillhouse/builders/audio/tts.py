@@ -24,6 +24,7 @@ from ...metrics.audio import Measure
 from ...metrics.letters import LetterErrors, SameVoice
 from ...metrics.words import ExactMatch, WordErrors
 from ...modalities.tts import TTSEvaluator
+from ...models.audio_family import audio_family
 from ...models.encoders import folder_of, link_to
 from ...models.tts.backbones import ids_of, load_tokenizer, network_of, with_backbone
 from ...models.tts.packed import TTSConfig
@@ -68,7 +69,8 @@ class SpeechContext(AudioContext):
             raise UserError(f"{self.begun.reference} has no codec for this data. Set {CODEC}.")
         if self.begun and self.config.conventions and not (built_in or CODEC in self.named):
             try:
-                return self.codec(self.begun) if self.has_codec else None
+                if saved := self.begun.codec:
+                    audio_family(saved.card.model_family).network_class()
             except UserError as error:  # stored tokens train without it
                 logger.warning("The samples will be tokens, for lack of the codec. %s", error)
                 return None
@@ -167,6 +169,7 @@ class SpeechContext(AudioContext):
     def languages(self) -> tuple[str, ...] | None:
         """The language ids that the model will have seen. None if its start's are not known."""
         known = self.begun.card.languages if self.begun else ()
+        known = (known or ()) if self.config.conventions else known  # which admit others anyway
         if known is None or self.cfg.execute_only:
             return known
         own = self.corpora["train"].languages() if self.cfg.masking.language_ratio else ()

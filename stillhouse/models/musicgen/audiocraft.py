@@ -23,6 +23,7 @@ _SUPPORTED = {
     "interleave_stereo_codebooks.per_timestep": False,
     "conditioners.description.model": "t5",
     "conditioners.description.t5.finetune": False,
+    "conditioners.description.t5.normalize_text": False,
     "conditioners.self_wav.model": "chroma_stem",
     "conditioners.self_wav.chroma_stem.n_chroma": CLASSES,
     "conditioners.self_wav.chroma_stem.argmax": True,
