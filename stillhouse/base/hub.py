@@ -19,6 +19,8 @@ logger = logging.getLogger(__name__)
 
 INDEX = "model_index.json"  # marks a diffusers pipeline
 LORA_FILE = "pytorch_lora_weights.safetensors"
+AUDIOCRAFT_FILES = ("state_dict.bin", "compression_state_dict.bin")  # a model, and its codec
+OMNIVOICE_CODEC = "audio_tokenizer"  # a folder inside its checkpoint
 OPTIONAL_PARTS = ("safety_checker", "feature_extractor", "image_encoder")
 _WEIGHTLESS = ("scheduler", "image_processor")
 _MESSAGE_LETTERS = 1000
@@ -67,7 +69,9 @@ def locate(name: str, revision: str | None = None) -> tuple[Path, str | None]:
     path = Path(name).expanduser().absolute()
     if name and path.is_dir():
         return path, None
-    tried = f"{path} is not a folder, and"
+    tried, (owner, _, inner) = f"{path} is not a folder, and", name.rpartition("/")
+    if revision and "/" in owner and is_id(owner):  # a pinned link to a part of a release
+        return _snapshot(owner, revision, tried) / inner, revision
     if not is_id(name):
         raise UserError(f"Found no pretrained model {name!r}: {tried} that is not a hub id.")
     if revision or (pins := _pins.get()) is None:
@@ -82,6 +86,14 @@ def locate(name: str, revision: str | None = None) -> tuple[Path, str | None]:
         logger.warning("The commit %s of %s is neither cached nor on the hub.", pins[name], name)
     pins[name] = folder.name
     return folder, folder.name
+
+
+def release_of(name: str) -> str:
+    """The folder or hub id that holds `name`, which may be a file or a folder inside a release."""
+    path, owner = Path(name).expanduser(), name.rpartition("/")[0]
+    if path.name in AUDIOCRAFT_FILES or path.is_file():
+        return owner or "."
+    return owner if "/" in owner and is_id(owner) and not path.is_dir() else name
 
 
 def _snapshot(name: str, revision: str | None, tried: str) -> Path:
@@ -259,6 +271,10 @@ def _is_complete(folder: Path) -> bool:
 
     if (folder / INDEX).exists():
         return all(whole(name) for name in components(folder) if name not in OPTIONAL_PARTS)
+    if (folder / AUDIOCRAFT_FILES[0]).exists() and not has_weights(folder):
+        return (folder / AUDIOCRAFT_FILES[1]).exists()
+    if (codec := folder / OMNIVOICE_CODEC).is_dir() and not has_weights(codec):
+        return False
     reads = has_vocabulary(folder) or (folder / "preprocessor_config.json").exists()
     return has_weights(folder) and ((folder / CARD).exists() or reads)
 
@@ -273,4 +289,5 @@ def _needed(names: list[str]) -> list[str]:
         elif best and best.endswith(".json"):  # the shards of a variant have had two kinds of name
             best = f"{best.partition('.')[0]}*.{variant_of(Path(best))}*safetensors"
         wanted += [str(folder / best)] if best else []
-    return wanted
+    alone = not any(name in names for name in _WEIGHTS)  # with no copy for transformers
+    return wanted + [name for name in AUDIOCRAFT_FILES if alone and name in names]
