@@ -1,5 +1,5 @@
 # @package _global_
-# Decoupled DMD, with the settings of dmd_moving_digits. It has not been tuned or scored.
+# Decoupled DMD, with the settings of dmd_moving_digits.
 defaults:
   - dmd_moving_digits
   - _self_

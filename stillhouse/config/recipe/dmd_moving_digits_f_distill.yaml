@@ -1,5 +1,5 @@
 # @package _global_
-# f-distill, with the settings of dmd_moving_digits. It has not been tuned or scored.
+# f-distill, with the settings of dmd_moving_digits.
 defaults:
   - dmd_moving_digits
   - _self_

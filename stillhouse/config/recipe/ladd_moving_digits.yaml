@@ -1,5 +1,5 @@
 # @package _global_
-# The settings of dmd_moving_digits, with the head of ladd_digits. They have not been tuned or scored.
+# The settings of dmd_moving_digits, with the head of ladd_digits.
 dataset:
   batch_size: 32
 ladd:

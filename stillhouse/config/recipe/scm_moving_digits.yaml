@@ -1,5 +1,5 @@
 # @package _global_
-# The settings of scm_digits, with the optimizer and the guidance of dmd_moving_digits.
+# The settings of scm_digits at the teacher's shift. Muon and finite differences did worse.
 defaults:
   - scm_digits
   - _self_
@@ -9,11 +9,7 @@ dataset:
 scm:
   steps: [1000, 900, 750, 500]
   shift: 2.0
-  guidance: 1.2
-  finite_difference: 0.005
 optim:
   epochs: 2
-  optimizer: muon
-  lr: 3e-4
 generate:
   every: 2
