@@ -21,6 +21,7 @@ from stillhouse.pipelines.sounds import write_clips
 from stillhouse.reports import sheets
 from stillhouse.reports.failures import failures_of
 from stillhouse.reports.pages import write_page
+from stillhouse.reports.pages import RunReport
 from stillhouse.reports.runs import Run
 from stillhouse.reports.sample_metadata import Cost, SampleMetadata
 
@@ -169,3 +170,13 @@ def test_a_discriminator_is_judged_by_how_it_ends(last, warned, student, tmp_pat
     for count, expected in ((5, False), (100, warned)):  # a young one is given time
         (tmp_path / "metrics.jsonl").write_text("\n".join(map(json.dumps, rows[:count])))
         assert named(tmp_path) == ["Discriminator at chance"] * expected
+
+
+def test_a_run_logs_one_warning_if_its_discriminator_stays_at_chance(student, tmp_path, caplog):
+    shutil.copy(student / "run.json", tmp_path)
+    rows = [{"step": n, "gan": 2 * math.log(2)} for n in range(10, 1001, 10)]
+    report = RunReport(tmp_path)
+    for count, warnings in ((5, 0), (50, 1), (100, 1)):
+        (tmp_path / "metrics.jsonl").write_text("\n".join(map(json.dumps, rows[:count])))
+        report("end")
+        assert caplog.text.count("Discriminator at chance") == warnings
