@@ -193,6 +193,9 @@ def test_every_recipe_file_is_for_a_pair_or_stands_alone(recipe):
     elif data := next((name for name in SMALL_DATA if dset.startswith(f"{name}_")), None):
         run = compose([f"recipe={recipe}"])  # a variant of a pair's recipe
         assert (run.cfg.solver, run.delta["dset"]) == (solver, data)
+    elif recipe.endswith("_moving_digits"):  # a stage of Causal Forcing, which trains its parents
+        run = compose([f"recipe={recipe}"])
+        assert run.delta["dset"] == "moving_digits" and run.cfg.stays_causal() and parents_of(run)
     elif recipe not in (
         "job",
         "large_images",

@@ -20,8 +20,7 @@ from stillhouse.pipelines.pictures import side_by_side, tile, write_png
 from stillhouse.pipelines.sounds import write_clips
 from stillhouse.reports import sheets
 from stillhouse.reports.failures import failures_of
-from stillhouse.reports.pages import write_page
-from stillhouse.reports.pages import RunReport
+from stillhouse.reports.pages import RunReport, write_page
 from stillhouse.reports.runs import Run
 from stillhouse.reports.sample_metadata import Cost, SampleMetadata
 

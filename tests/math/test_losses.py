@@ -184,6 +184,7 @@ class Bigram(nn.Module):
     """Logits of 3 codes from the one before. It keeps the conditions that it was last given."""
 
     special = 3
+    config = SimpleNamespace(streams_per_delay=1)
 
     def __init__(self):
         super().__init__()
