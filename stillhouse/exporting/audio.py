@@ -18,7 +18,7 @@ def write_audio_model(saved: SavedModel, folder: Path) -> None:
     """Write the model, with any adapters merged, and the frozen models that it needs."""
     model, family = load_audio_model(saved, CPU), audio_family(saved.card.model_family)
     card = replace(saved.card, checkpoint=str(folder / WEIGHTS), lora=None, base=None)
-    shares_file = saved.card.codec and not family.stock_codec_folder
+    shares_file = not family.stock_codec_folder
     codec = load_audio_model(saved.codec, CPU) if shares_file and saved.codec else None
     text = card.encoders or card.tokenizer
     if code := family.write_stock(model, card.sampler, codec, text, folder):

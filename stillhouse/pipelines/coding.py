@@ -12,9 +12,15 @@ from ..data.audio.files import converted, converted_pieces
 from ..data.audio.manifest import Recording
 from ..models.audio.codec import Codec
 from ..models.autoencoder import frozen_pass
+from ..models.weights import digest_of
 
 _SAMPLES_PER_PASS = 1 << 21  # a SEANet holds a kilobyte for each that it encodes
 _MARGIN_S = 2  # of context on each side of a long recording's piece
+
+
+def name_of(codec: Codec) -> str:
+    """The short digest by which labels name a codec."""
+    return digest_of(codec)[:16]
 
 
 def encoded(codec: Codec, wav: Tensor, codebooks: int | None = None) -> Tensor:
@@ -42,9 +48,8 @@ def encoded_recording(
         samples += length
     if not samples:
         raise ValueError("it is empty")
-    return torch.tensor(np.frombuffer(kept, np.int64)).view(
-        -1, count
-    ).T.contiguous(), samples / codec.sample_rate
+    by_frame = torch.tensor(np.frombuffer(kept, np.int64)).view(-1, count)
+    return by_frame.T.contiguous(), samples / codec.sample_rate
 
 
 def encoded_pieces(

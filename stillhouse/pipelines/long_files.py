@@ -13,10 +13,9 @@ from torch import Tensor
 from ..base.errors import UserError
 from ..data.audio.files import converted_pieces, read_audio
 from ..models.audio.stereo import ChannelsApart
-from ..models.weights import digest_of
 from .audio import CodecPipeline, DecoderPipeline
 from .code_files import CodeFile, Header, write_codes
-from .coding import encoded_pieces
+from .coding import encoded_pieces, name_of
 from .sounds import read_sound, reading_sound
 
 logger = logging.getLogger(__name__)
@@ -26,7 +25,6 @@ Coder = CodecPipeline | DecoderPipeline
 PIECE_S = 60.0
 _MARGIN_S = 2.0  # of context on each side of a piece
 _FADE_S = 0.05  # from one piece into the next
-_DIGEST_LETTERS = 16
 
 
 def reconstructed(pipe: Coder, source: Path, **options: Any) -> Iterator[Tensor]:
@@ -51,7 +49,7 @@ def encode_file(pipe: Coder, source: Path, out: Path, codebooks: int | None = No
         logger.warning("Only the first %d of %d channels are kept.", codec.channels, channels)
     header = Header(
         codec=pipe.card.codec.reference if pipe.card.codec else pipe.card.name,
-        digest=digest_of(pipe.codec)[:_DIGEST_LETTERS],
+        digest=name_of(pipe.codec),
         sample_rate=pipe.sample_rate,
         channels=codec.channels,
         hop=codec.hop,
@@ -74,7 +72,7 @@ def encode_file(pipe: Coder, source: Path, out: Path, codebooks: int | None = No
 
 def decoded_file(pipe: Coder, file: CodeFile) -> Iterator[Tensor]:
     """Yield the recording of a file of codes, in successive pieces [C, T]."""
-    h, digest = file.header, digest_of(pipe.codec)[:_DIGEST_LETTERS]
+    h, digest = file.header, name_of(pipe.codec)
     if h.digest != digest:
         raise UserError(
             f"{file.path} holds the codes of another codec: {h.codec} (weights {h.digest}). This "

@@ -27,9 +27,8 @@ from ..data.sources.search import find_media
 from ..data.speech.shards import CONFIG, LIST, Shard, Utterance, read_labels, write_shard
 from ..data.speech.sources import Spoken, utterances_of
 from ..models.audio.codec import Codec
-from ..models.weights import digest_of
 from ..pipelines.audio import load_audio_model
-from ..pipelines.coding import encoded_recording
+from ..pipelines.coding import encoded_recording, name_of
 from .folder import RECORD, SKIPPED, claim, clear_partial, write_index
 from .record import Entry, Plan, labels_hash, stamps
 
@@ -50,11 +49,6 @@ class SpeechIndex:
     kind: Literal["speech"] = "speech"
     source: str | None = None  # in version 1, a fingerprint of the files and their labels
     codec: Link
-
-
-def name_of(codec: Codec) -> str:
-    """The short digest by which labels name a codec."""
-    return digest_of(codec)[:16]
 
 
 def codec_of(shards: Sequence[Shard]) -> SavedModel | None:

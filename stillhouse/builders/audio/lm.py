@@ -182,9 +182,9 @@ def model_of(
         )
     config = stereo_config(config)
     source = ModelSource(FAMILY, plain(config))
-    return config, replace(
-        source, amend=lambda _: stereo_weights(start.tensors())
-    ) if start else source
+    if start:
+        source = replace(source, amend=lambda _: stereo_weights(start.tensors()))
+    return config, source
 
 
 def _melody_frames(codec: Codec, seconds: float) -> int:

@@ -28,9 +28,10 @@ from ...models.audio_family import audio_family
 from ...models.encoders import folder_of, link_to
 from ...models.tts.backbones import ids_of, load_tokenizer, network_of, with_backbone
 from ...models.tts.packed import TTSConfig
+from ...pipelines.coding import name_of
 from ...pipelines.packs import collate
 from ...pipelines.speaker import CONVENTIONS, Speaker, SpeechSampler
-from ...preparing.speech import codec_of, name_of
+from ...preparing.speech import codec_of
 from ...solvers.tts import TTSSolver
 from ..context import Pins, TrainingSetup
 from ..networks import ModelSource

@@ -1,9 +1,7 @@
 """A mono codec that codes the left and the right channel apart, as in stereo MusicGen."""
 
-from collections.abc import Sequence
-
 from einops import rearrange
-from torch import Tensor, nn
+from torch import Tensor
 
 from .codec import Codec
 
@@ -17,9 +15,6 @@ class ChannelsApart(Codec):
         streams = channels * mono.num_codebooks
         super().__init__(mono.sample_rate, channels, mono.hop, streams, mono.cardinality, 0)
         self.mono = mono
-
-    def repeated_blocks(self) -> Sequence[nn.Module]:
-        return []
 
     def encode(self, wav: Tensor, codebooks: int | None = None) -> Tensor:
         each = codebooks and codebooks // self.channels
