@@ -26,6 +26,8 @@ _BEFORE = {
     "final_checkpoint": "last",
     "fix_prompts": False,
     "sampler.round_levels": False,
+    # These three are at those values by default, and not in recipe=compression_adversarial.
+    **dict.fromkeys(["msstftd.power", "adversarial.adv_scale", "adversarial.feat_scale"], 1.0),
 }
 
 

@@ -102,6 +102,18 @@ def test_criteria(name, generator, adversary):
     assert (mean.features(real, fake), total.features(real, fake)) == (2, 10)
 
 
+def test_a_power_compresses_the_adversarys_magnitudes_and_keeps_their_phases():
+    wav = torch.randn(2, 1, 1000)
+    (plain,), (compressed,) = (
+        get_adversary("msstftd", {"msstftd": {"n_ffts": [128], "power": power}}).views(wav)
+        for power in (1, 0.3)
+    )
+    z = torch.complex(*plain.unbind(1))
+    expected = torch.polar(z.abs() ** 0.3, z.angle())
+    loud = z.abs() > 0.01  # of the others, an epsilon keeps the gradient finite
+    torch.testing.assert_close(torch.complex(*compressed.unbind(1))[loud], expected[loud])
+
+
 def test_the_published_adversaries_have_their_shapes():
     wav = torch.randn(1, 2, 4096)
     stft, scales, periods = (

@@ -98,7 +98,8 @@ def build(cfg: CompressionRun, ctx: AudioContext) -> TrainingSetup:
         materialise(module := get_adversary(name, settings), ctx.world.device)
         own = ctx.learner(module, cfg.optim, cfg.optim.total_updates // cfg.adversarial.every)
         adversaries[name] = AdversarialLoss(own, cfg.adversarial)
-        weights |= {f"adv_{name}": cfg.losses.adv, f"feat_{name}": cfg.losses.feat}
+        weights[f"adv_{name}"] = cfg.losses.adv * cfg.adversarial.adv_scale
+        weights[f"feat_{name}"] = cfg.losses.feat * cfg.adversarial.feat_scale
     balancer = get_balancer(weights, cfg.balancer).to(ctx.world.device)
     learner = ctx.trained_model(
         codec, [pattern for pattern in cfg.freeze if pattern != "quantizer"]

@@ -30,6 +30,8 @@ ADVERSARIES: dict[str, tuple[Any, Any]] = {
 class AdversarialConfig(Criteria):
     adversaries: tuple[str, ...]
     every: Count
+    adv_scale: Positive
+    feat_scale: Positive
 
     def __post_init__(self) -> None:
         for name in set(self.adversaries) - ADVERSARIES.keys():

@@ -1,5 +1,5 @@
 # @package _global_
-# EnCodec's losses and weights, with a codec and an adversary that are small enough for a CPU.
+# EnCodec's losses, with a codec and an adversary that are small enough for a CPU.
 # Give datasource.train.
 defaults:
   - compression_audio
@@ -8,8 +8,9 @@ defaults:
   - override /dset: audio
 
 losses: {l1: 0.1, msspec: 2.0}
-adversarial: {adversaries: [msstftd]}
-msstftd: {filters: 8, n_ffts: [512, 128]}
+# At the paper's weights, the codec erases each cue as soon as so small an adversary finds it.
+adversarial: {adversaries: [msstftd], adv_scale: 0.025, feat_scale: 0.25}
+msstftd: {filters: 8, n_ffts: [512, 128], power: 0.3}
 dataset: {batch_size: 4}
 optim:
   epochs: 9

@@ -33,10 +33,13 @@ adversarial:
   adv_loss: hinge  # or hinge2, mse
   feat_loss: l1  # or l2
   normalize: true  # the mean over an adversary's networks, and not the sum
+  adv_scale: 1.0  # factors on losses.adv and losses.feat, for an adversary that is
+  feat_scale: 1.0  # too small for the paper's weights
 
 msd: {scales: 3, filters: 16, max_filters: 1024}
 mpd: {periods: [2, 3, 5, 7, 11], n_layers: 5, kernel_size: 5, stride: 3, filters: 8, filter_scales: 4, max_filters: 1024}
-msstftd: {filters: 32, n_ffts: [1024, 2048, 512, 256, 128], hop_lengths: null, win_lengths: null}
+# A power below 1 compresses the magnitudes that it sees.
+msstftd: {filters: 32, n_ffts: [1024, 2048, 512, 256, 128], hop_lengths: null, win_lengths: null, power: 1.0}
 
 mel: {n_fft: 1024, hop_length: 256, win_length: null, n_mels: 64, f_min: 64, f_max: null, normalized: false, floor_level: 1e-5}
 msspec: {range_start: 6, range_end: 11, alphas: false, n_mels: 64, f_min: 64, f_max: null, normalized: true, floor_level: 1e-5}

@@ -15,7 +15,7 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm, weight_norm
 
-from ...base.schema import Count
+from ...base.schema import Count, Positive
 
 _SLOPE = 0.3
 
@@ -89,6 +89,7 @@ class MultiSTFTConfig:
     n_ffts: tuple[Count, ...]
     hop_lengths: tuple[Count, ...] | None  # None: a quarter of each window
     win_lengths: tuple[Count, ...] | None  # None: `n_ffts`
+    power: Positive  # of the magnitudes that it sees; the phases stay
 
     def __post_init__(self) -> None:
         lists = (self.hop_lengths or self.n_ffts, self.win_lengths or self.n_ffts)
@@ -112,7 +113,7 @@ class MultiSTFT(Adversary):
         super().__init__(network() for _ in c.n_ffts)
         windows = c.win_lengths or c.n_ffts
         hops = c.hop_lengths or [max(window // 4, 1) for window in windows]
-        self.resolutions = list(zip(c.n_ffts, hops, windows, strict=True))
+        self.resolutions, self.power = list(zip(c.n_ffts, hops, windows, strict=True)), c.power
 
     def views(self, wav: Tensor) -> Iterable[Tensor]:
         for n_fft, hop, length in self.resolutions:
@@ -120,6 +121,9 @@ class MultiSTFT(Adversary):
             rows = F.pad(wav, (0, max(n_fft - wav.shape[-1], 0))).flatten(0, 1).float()
             z = torch.stft(rows, n_fft, hop, length, window, center=False, return_complex=True)
             parts = torch.view_as_real(z) / window.norm()
+            if self.power != 1:  # which shows the quiet bins, where a codec errs
+                squares = parts.square().sum(dim=-1, keepdim=True)
+                parts = parts * (squares + 1e-10) ** ((self.power - 1) / 2)
             picture = rearrange(parts, "(b c) f t z -> b (z c) t f", b=len(wav))
             yield picture.contiguous(memory_format=torch.channels_last)
 
