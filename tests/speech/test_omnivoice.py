@@ -137,6 +137,8 @@ def test_silences_are_cut_to_their_limits():
     kept_s = shortened(wav, RATE, inner_s=0.2, lead_s=0.1, tail_s=0.3).shape[1] / RATE
     assert kept_s == pytest.approx(0.1 + 0.5 + 0.05 + 0.5 + 0.2 + 0.5 + 0.3)
     assert shortened(tone, RATE, 0, 0, 0).equal(tone)
+    offset = torch.nn.functional.pad(tone + 0.1, (RATE, RATE))
+    assert shortened(offset, RATE, 0, 0, 0).equal(tone + 0.1)
 
 
 @pytest.mark.parametrize("scale", [0.1, 0.01])

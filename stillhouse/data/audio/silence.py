@@ -16,11 +16,12 @@ def shortened(wav: Tensor, rate: int, inner_s: float, lead_s: float, tail_s: flo
     A silent recording becomes empty.
     """
     size = max(round(_FRAME_S * rate), 1)
-    centred = wav - wav.mean(dim=1, keepdim=True)
-    power = (
-        F.pad(centred.square().mean(dim=0), (0, -wav.shape[1] % size)).view(-1, size).mean(dim=1)
-    )
-    if not (len(power) and power.max() > 1e-12):
+    if not wav.numel():
+        return wav
+    # About each frame's own mean: a voice may have an offset that its pauses lack.
+    whole = F.pad(wav, (0, -wav.shape[1] % size), mode="replicate")
+    power = whole.unflatten(1, (-1, size)).var(dim=2, correction=0).mean(dim=0)
+    if not power.max() > 1e-12:
         return wav[:, :0]
     kept, start = list[Tensor](), 0
     for silent, frames in groupby((power < _BELOW_THE_LOUDEST * power.max()).tolist()):
