@@ -6,19 +6,25 @@ from typing import Any, ClassVar, Literal
 
 from ..base.schema import Count, Natural, parse, plain
 from ..data.audio.described import Describing, Kind
+from ..data.audio.spoken import Voice
 from ..metrics.audio import ViSQOLConfig
 from .schema import CODEC, SPLITS, GenerateConfig, Rule, RunConfig
 
 
 @dataclass(frozen=True)
 class AudioSourceConfig:
-    kind: Literal["audio", "tones", "asterisk", "letters", "speech"]
+    kind: Literal["audio", "tones", "asterisk", "letters", "spoken", "speech"]
     train: str | None
     valid: str | None
     evaluate: str | None
     generate: str | None
     max_sample_rate: Count | None
     max_channels: Count | None
+    voices: tuple[Voice, ...]
+
+    def __post_init__(self) -> None:
+        if not self.voices or len(set(self.voices)) < len(self.voices):
+            raise ValueError("datasource.voices needs at least one voice, and each only once.")
 
 
 @dataclass(frozen=True)
@@ -95,7 +101,12 @@ class AudioRun(RunConfig):
     KIND: ClassVar[Kind | None] = None  # of the descriptions that its data is read with
     LARGE: ClassVar[bool] = False  # its model can be sharded, and adapted by LoRA
     INTERLEAVES: ClassVar[bool] = False  # with channels=2, it can use a mono codec on each
-    METRICS: ClassVar[tuple[str, ...]] = ("stoi", "visqol", "wer")  # that it can be scored by
+    METRICS: ClassVar[tuple[str, ...]] = (
+        "stoi",
+        "visqol",
+        "wer",
+        "fad",
+    )  # that it can be scored by
 
     sample_rate: Count | None
     channels: Count | None
@@ -110,6 +121,7 @@ class AudioRun(RunConfig):
 
     def rules(self) -> Iterator[Rule]:
         yield from super().rules()
+        yield Rule("datasource.voices", "datasource.kind", self.datasource.kind == "spoken")
         yield Rule("dataset*.return_info", "solver", False)
         yield Rule(
             "dataset*.info_* dataset*.external_* dataset*.word_dropout", "solver", bool(self.KIND)
@@ -138,7 +150,8 @@ class AudioRun(RunConfig):
 
     def downloads(self) -> list[str]:
         """The models that the config names outside its references, such as a metric's."""
-        return [self.metrics.wer.model] * self.evaluate.metrics.wer
+        wanted = (name for name in ("wer", "fad") if name in self.METRICS)
+        return [getattr(self.metrics, n).model for n in wanted if getattr(self.evaluate.metrics, n)]
 
 
 @dataclass(frozen=True)

@@ -43,10 +43,10 @@ class TTSRun(CodedRun):
     generate: SamplesConfig
 
     def __post_init__(self) -> None:
-        if self.datasource.kind not in ("speech", "letters", "asterisk"):
+        if self.datasource.kind not in ("speech", "letters", "spoken", "asterisk"):
             raise ValueError(
-                "solver=tts needs speech with its texts: dset=letters, dset=asterisk, or "
-                "dset=speech after `stillhouse prepare speech`."
+                "solver=tts needs speech with its texts: dset=letters, dset=spoken, "
+                "dset=asterisk, or dset=speech after `stillhouse prepare speech`."
             )
 
     def rules(self) -> Iterator[Rule]:
@@ -61,6 +61,7 @@ class TTSRun(CodedRun):
         yield Rule(whole_utterances, "solver", False)
         stored = self.datasource.kind == "speech"
         yield Rule("dataset.num_samples dataset*_audio_duration", "datasource.kind", not stored)
+        yield Rule("dataset*_audio_duration", "datasource.kind", self.datasource.kind != "spoken")
         yield Rule("model.width model.depth model.heads", "model.backbone", not self.model.backbone)
 
     def scoring_keys(self) -> Iterator[str]:
@@ -72,7 +73,8 @@ class TTSRun(CodedRun):
 
     @property
     def counts_samples(self) -> bool:
-        return self.datasource.kind == "letters" or super().counts_samples  # it makes so many
+        generated = self.datasource.kind in ("letters", "spoken")  # it makes so many
+        return generated or super().counts_samples
 
     def brought(self) -> tuple[str, ...]:
         """The parent keys that need no `auto` run, which for stored tokens include the codec.

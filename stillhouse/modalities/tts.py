@@ -19,7 +19,7 @@ from ..reports.sample_metadata import SampleMetadata
 
 @dataclass(frozen=True)
 class TTSEvaluator:
-    """Evaluates TTS, speaking each text at its real length, in its language, uninstructed."""
+    """Evaluates TTS, speaking each text in its language, uninstructed."""
 
     speaker: Speaker
     measures: Sequence[Measure]
@@ -28,16 +28,18 @@ class TTSEvaluator:
     shown: Sequence[Utterance]
     prompts: Sequence[str] | None  # for the samples, in place of those
     batch_size: int
+    rows: Sequence[str]  # of those that `scores` describes; "" is the model's own
 
     def scores(self, stage: Stage) -> Scores:
-        """Score generated speech, beside its baselines.
+        """Score speech that is generated at its real length, beside its baselines.
 
         `shuffled` says another utterance's text, `prompted` has that utterance as its voice,
-        and `codec` is the real tokens. `recall` is of texts that the model was trained on.
+        `estimated` has the length that a user gets, and `codec` is the real tokens. `recall` is
+        of texts that the model was trained on.
         """
         scores: Scores = {}
         if self.measures and self.speaker.codec:
-            for name in ("", "prompted", "shuffled", "codec") if self.unseen else ():
+            for name in self.rows if self.unseen else ():
                 scores |= self._scores(stage, self.unseen, name, name)
             for name in ("", "shuffled", "codec") if self.seen else ():
                 scores |= self._scores(stage, self.seen, name, f"recall_{name}".rstrip("_"))
@@ -45,8 +47,6 @@ class TTSEvaluator:
 
     def _scores(self, stage: Stage, utterances: Sequence[Utterance], how: str, name: str) -> Scores:
         partner, speaker = partners(len(utterances)), self.speaker
-        assert speaker.codec
-        rate = speaker.codec.sample_rate
 
         def sums(rows: range) -> list[Tensor]:
             reals, others = [utterances[n] for n in rows], [utterances[partner[n]] for n in rows]
@@ -54,25 +54,27 @@ class TTSEvaluator:
             for place, other in enumerate(others):
                 if how == "shuffled":
                     lines[place] = replace(lines[place], text=other.label["text"])
+                elif how == "estimated":
+                    frames = max(round(speaker.frames(lines[place].text)), 1)
+                    lines[place] = replace(lines[place], frames=frames)
                 elif how == "prompted":
                     lines[place] = replace(
                         lines[place], voice=self._codes(other), voice_text=other.label["text"]
                     )
             made = list(map(self._codes, reals)) if how == "codec" else speaker.codes(lines)
             voices = reals if how == "codec" else others
-            clips = (
-                Clip(
-                    speaker.decode(codes).cpu(),
-                    speaker.decode(self._codes(voice)).cpu(),
-                    rate,
-                    real.label["text"],
-                )
-                for codes, voice, real in zip(made, voices, reals, strict=True)
-            )
-            return tallies(self.measures, list(clips))
+            return tallies(self.measures, list(map(self._clip, made, voices, reals)))
 
         count, size = len(utterances), self.batch_size
         return stage.scored(lambda: scores_of(self.measures, stage.add_up(sums, count, size), name))
+
+    def _clip(self, codes: np.ndarray, voice: Utterance, real: Utterance) -> Clip:
+        """Decode a sample, and the voice to compare it with, unless all measures use the text."""
+        assert self.speaker.codec
+        wav = reference = self.speaker.decode(codes).cpu()
+        if not all(measure.needs_text for measure in self.measures):
+            reference = self.speaker.decode(self._codes(voice)).cpu()
+        return Clip(wav, reference, self.speaker.codec.sample_rate, real.label["text"])
 
     def samples(self, stage: Stage, folder: Path) -> Path:
         """Write each text's sample, any real clip, and a spectrogram; with no codec, tokens."""

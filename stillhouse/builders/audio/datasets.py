@@ -87,7 +87,7 @@ def get_splits(
             raise UserError(f"{key}={value} is more than the data's datasource.max_{key}={most}.")
     need("soundfile"), need("soxr")
     splits: dict[str, Segments] = {}
-    for name, recordings in _recordings(source, [only] if only else SPLITS).items():
+    for name, recordings in recordings_of(source, [only] if only else SPLITS).items():
         split = dataset.of(name)
         split = _as_an_epoch(split, updates_per_epoch) if name == "train" else split
         parts = (recordings, split, *form, seed, name)
@@ -102,13 +102,15 @@ def _as_an_epoch(train: AudioSplitConfig, updates: int) -> AudioSplitConfig:
     return replace(train, num_samples=train.batch_size * updates)
 
 
-def _recordings(source: AudioSourceConfig, names: Sequence[str]) -> dict[str, list[Recording]]:
+def recordings_of(source: AudioSourceConfig, names: Sequence[str]) -> dict[str, list[Recording]]:
     given = [split for split in SPLITS if getattr(source, split) is not None]
     if source.kind == "audio":
         read = functools.cache(read_manifest)
         return {name: read(_manifest(source, name, given)) for name in names}
     if source.kind == "speech":
         raise UserError("dset=speech holds tokens, for solver=tts. Did you mean dset=audio?")
+    if source.kind == "spoken":
+        raise UserError("dset=spoken is for solver=tts, through a codec that is already trained.")
     refuse_unread(source, ("train",) if source.kind == "asterisk" else ())
     if source.kind == "letters":
         return {

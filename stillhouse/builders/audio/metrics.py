@@ -38,6 +38,7 @@ def get_measures(cfg: AudioRun, device: torch.device) -> dict[str, list[Measure]
     wanted, quick = cfg.evaluate.metrics, [SISNR(), MelDistance()]
     quick += [STOI()] if wanted.stoi else []
     slow: list[Measure] = [get_visqol(cfg.metrics.visqol)] if wanted.visqol else []
+    slow += [get_fad(cfg.metrics.fad, device)] if wanted.fad else []
     if wanted.wer:
         whisper = get_whisper(cfg.metrics.wer.model, device)
         slow += [WordErrors(whisper), WordErrors(whisper, of_originals=True)]
@@ -119,5 +120,7 @@ def get_whisper(name: str, device: torch.device) -> Whisper:
     library, (folder, _) = need("transformers", extra="audio"), hub.locate(name)
     with loading(folder):
         processor = library.WhisperProcessor.from_pretrained(folder)
+        if processor.tokenizer.english_spelling_normalizer is None:
+            raise ValueError("it lacks the tokenizer's normalizer.json.")
         model = library.WhisperForConditionalGeneration.from_pretrained(folder)
     return Whisper(processor, model.float().requires_grad_(False), device)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from ...base import files
@@ -10,6 +11,7 @@ from ...base.rng import seed_from
 from ...config.speech_schema import TTSRun
 from ...data.audio.asterisk import DEBIAN_FOLDER, read_asterisk
 from ...data.audio.letters import letters
+from ...data.audio.spoken import utterances
 from ...data.speech.shards import CONFIG, Corpus, Shard, Tokens, read_config
 from ...data.speech.sources import Spoken, spoken
 from ...engine.world import World
@@ -72,8 +74,9 @@ def _built_in(cfg: TTSRun) -> dict[str, list[Spoken]]:
     if source.kind == "asterisk":
         parts = read_asterisk(folder)
     else:
+        made = letters if source.kind == "letters" else partial(utterances, voices=source.voices)
         counts = (train.num_samples or LETTERS["train"], cfg.dataset.of("valid").num_samples)
-        parts = letters("train", counts[0]), letters("valid", counts[1] or LETTERS["valid"])
+        parts = made("train", counts[0]), made("valid", counts[1] or LETTERS["valid"])
     least, most = train.min_audio_duration or 0, train.max_audio_duration or float("inf")
     train_part, dev = (
         [

@@ -21,6 +21,7 @@ from ...data.speech.shards import Corpus, Tokens, Utterance, read_config
 from ...engine.packed_stream import PackedStream
 from ...engine.world import World
 from ...metrics.audio import Measure
+from ...metrics.flite_voices import SameFliteVoice
 from ...metrics.letters import LetterErrors, SameVoice
 from ...metrics.words import ExactMatch, WordErrors
 from ...modalities.tts import TTSEvaluator
@@ -213,15 +214,16 @@ def build(cfg: TTSRun, ctx: SpeechContext) -> TrainingSetup:
     sampler = SpeechSampler(**vars(cfg.sampler), pace=frames / letters if frames else 1.0)
     ctx.warn_of_changes(ctx.begun, plain(cfg.sampler))
     learner, adapters = ctx.large_trained_model(ctx.source, cfg.lora)
-    scored, recalls = cfg.dataset.of("evaluate"), cfg.evaluate.metrics.wer
+    scored, hears = cfg.dataset.of("evaluate"), cfg.evaluate.metrics.wer
     evaluator = TTSEvaluator(
         speaker=Speaker(learner.module, packer.spell, sampler, codec and codec.module),
         measures=_measures(cfg, ctx),
         unseen=dev.some(scored.num_samples),
-        seen=train.some(scored.num_samples) if recalls else [],
+        seen=train.some(scored.num_samples) if hears and cfg.datasource.kind != "spoken" else [],
         shown=(dev if len(dev) else train).some(cfg.dataset.of("generate").num_samples),
         prompts=cfg.generate.prompts,
         batch_size=max(scored.batch_size, ctx.world.data_size),
+        rows=_rows(cfg),
     )
     packs = ctx.dev_packs()
     best_by = "ce" if packs and cfg.final_checkpoint == "best" else None
@@ -233,7 +235,7 @@ def build(cfg: TTSRun, ctx: SpeechContext) -> TrainingSetup:
         tokenizer=ctx.backbone and replace(ctx.backbone, digest=None),
         codec=codec.link if codec else ctx.begun and ctx.begun.card.codec,
         languages=ctx.world.on_main(ctx.languages),
-        embedders={"wer": cfg.metrics.wer.model} if recalls else None,
+        embedders={"wer": cfg.metrics.wer.model} if hears else None,
         **adapters.fields,
     )
     needs = {"codec": codec and codec.saved, "base": adapters.base}
@@ -266,10 +268,19 @@ def _weights(cfg: TTSRun, count: int, known: bool) -> torch.Tensor:
     return weights / weights.sum()
 
 
+def _rows(cfg: TTSRun) -> tuple[str, ...]:
+    """The ways in which the held-out texts are said and scored."""
+    if cfg.datasource.kind != "spoken":
+        return ("", "prompted", "shuffled", "codec")
+    return ("", "prompted" if len(cfg.datasource.voices) > 1 else "estimated", "shuffled", "codec")
+
+
 def _measures(cfg: TTSRun, ctx: SpeechContext) -> list[Measure]:
     measures: list[Measure] = (
         [LetterErrors(), SameVoice()] if cfg.datasource.kind == "letters" else []
     )
+    if cfg.datasource.kind == "spoken" and len(cfg.datasource.voices) > 1:
+        measures.append(SameFliteVoice(cfg.datasource.voices))
     if cfg.evaluate.metrics.wer:
         if not ctx.frozen:
             raise UserError(f"evaluate.metrics.wer needs audio, and so a codec. Set {CODEC}.")

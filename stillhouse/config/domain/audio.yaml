@@ -11,6 +11,7 @@ datasource:
   generate: null
   max_sample_rate: null  # if set, a higher sample_rate is refused
   max_channels: null
+  voices: [rms]  # of dset=spoken: any of flite's rms, slt, awb and kal16
 
 dataset:
   batch_size: 8  # segments per update, over all ranks and micro-batches
@@ -50,8 +51,8 @@ evaluate:
     stoi: false  # of reconstructions, beside SI-SNR and the mel distance
     visqol: false
     wer: false
-    fad: false  # of a language model's samples
-    kld: false
+    fad: false  # of reconstructions, or of a language model's samples
+    kld: false  # of a language model's samples
     text_consistency: false
     chroma_cosine: false  # a melody model always has it
 metrics:

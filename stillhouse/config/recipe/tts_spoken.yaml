@@ -1,0 +1,13 @@
+# @package _global_
+compression_model_checkpoint: //pretrained/kyutai/mimi
+n_q: 4
+final_checkpoint: last
+batch_tokens: 512
+dataset:
+  batch_size: 4
+  train: {num_samples: 6000}
+model: {width: 128}
+masking: {prompt_ratio_range: [0.0, 0.0], full_mask_ratio: 0.25, language_ratio: 1.0}
+sampler: {steps: 32, guidance: 1.3}
+optim: {epochs: 4, updates_per_epoch: 800}
+generate: {every: null}
