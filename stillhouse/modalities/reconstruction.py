@@ -39,10 +39,11 @@ class ReconstructionEvaluator:
     ) -> Scores:
         """Score `player`'s reconstructions of the stage's clips.
 
-        With `mismatched`, the player is given the next clip, repeated or cut to the length.
+        With `mismatched`, the player is given the next clip, repeated or cut to the length, and
+        the slow measures are left out.
         """
         segments = self.splits[stage.name]
-        measures = self.measures["valid" if baseline else stage.name]
+        measures = self.measures["valid" if mismatched else stage.name]
         used: list[Tensor] = []
 
         def sums(rows: range) -> list[Tensor]:

@@ -22,9 +22,9 @@ from ..sampling.ancestral import AncestralSampler
 from .sizes import is_count
 
 if TYPE_CHECKING:
-    from ..models.band_unet.network import BandUNet
+    from ..models.audio.band_denoiser import BandDenoiser
 
-Band = tuple["BandUNet", AncestralSampler]
+Band = tuple["BandDenoiser", AncestralSampler]
 
 
 def load_audio_model(
@@ -130,16 +130,15 @@ def decode_by_diffusion(
     With `match`, the sum gets the spectrum that the codec gives those bands.
     """
     filters = need("..models.audio.bands", __package__)
-    latents, length = codec.embed(codes), codes.shape[2] * codec.hop
-    parts = [
-        model.restored(sampler(model, latents, length, rng.fork(model.config.idx_band)))
-        for model, sampler in bands
-    ]
+    length, parts = codes.shape[2] * codec.hop, []
+    for model, sampler in bands:
+        condition, own = model.condition_on(codec, codes), rng.fork(model.config.idx_band)
+        parts.append(model.restored(sampler(model, condition, length, own)))
     wav = torch.stack(parts).sum(dim=0)
     if not match:
         return wav
-    own = filters.split_bands(codec.decode(codes), codec.sample_rate, bands[0][0].config.n_bands)
-    reference = own[[model.config.idx_band for model, _ in bands]].sum(dim=0)
+    coded = filters.split_bands(codec.decode(codes), codec.sample_rate, bands[0][0].config.n_bands)
+    reference = coded[[model.config.idx_band for model, _ in bands]].sum(dim=0)
     result: Tensor = filters.matched(wav, reference, codec.sample_rate)
     return result
 

@@ -10,7 +10,7 @@ from ..base.rng import Rng
 from ..base.schema import Count, Positive
 
 if TYPE_CHECKING:
-    from ..models.band_unet.network import BandUNet
+    from ..models.audio.band_denoiser import BandDenoiser
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,11 @@ class AncestralSampler:
             {total - 1 - i * total // self.steps for i in range(self.steps)}, reverse=True
         )
 
-    def __call__(self, model: "BandUNet", latents: Tensor, length: int, rng: Rng) -> Tensor:
+    def __call__(self, model: "BandDenoiser", condition: Tensor, length: int, rng: Rng) -> Tensor:
         alpha_bars = model.config.schedule.alpha_bars().tolist()
         times, x = self.times(len(alpha_bars)), rng.normal(model.channels, length)
         for t, following in zip(times, [*(alpha_bars[t] for t in times[1:]), 1.0], strict=True):
-            now, noise = alpha_bars[t], model(x, x.new_full((len(x),), t).long(), latents)
+            now, noise = alpha_bars[t], model(x, x.new_full((len(x),), t).long(), condition)
             a = now / following
             x = (x - (1 - a) / (1 - now) ** 0.5 * noise) / a**0.5
             if variance := (1 - a) * (1 - following) / (1 - now):

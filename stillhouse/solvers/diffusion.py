@@ -21,12 +21,12 @@ from ..pipelines.audio import decode_by_diffusion
 from ..sampling.ancestral import AncestralSampler
 
 if TYPE_CHECKING:  # it needs the audio extra
-    from ..models.band_unet.network import BandUNet
+    from ..models.audio.band_denoiser import BandDenoiser
 
 
 @dataclass
 class DiffusionSolver:
-    model: Learner["BandUNet"]
+    model: Learner["BandDenoiser"]
     codec: Codec  # frozen
     even_weights: bool  # scale each step's error so that a linear guess would score 1
     sampler: AncestralSampler
@@ -34,7 +34,7 @@ class DiffusionSolver:
     best_by = None
 
     @property
-    def learners(self) -> dict[str, Learner["BandUNet"]]:
+    def learners(self) -> dict[str, Learner["BandDenoiser"]]:
         return {"model": self.model}
 
     def step(self, data: Stream, rng: Rng) -> Metrics:
@@ -44,11 +44,11 @@ class DiffusionSolver:
         model = self.model.module
         with torch.no_grad():
             x = model.target(batch.x)
-            latents = self.codec.embed(self._codes(batch.x))
+            condition = model.condition_on(self.codec, self._codes(batch.x))
         t, noise = (rng.uniform() * len(model.alpha_bars)).long(), rng.normal(*x.shape[1:])
         data_power, noise_power = model.powers(t)
         noised = (1 - noise_power).sqrt() * x + noise_power.sqrt() * noise
-        error = (model(noised, t, latents) - noise).square()
+        error = (model(noised, t, condition) - noise).square()
         if self.even_weights:
             error = error * (data_power + noise_power) / data_power
         return Loss.from_mean(error.mean(), len(x))

@@ -156,3 +156,26 @@ def test_the_network_hears_the_latents_of_its_own_frames():
     model(torch.randn(1, 1, 400), torch.tensor([900]), latents)[..., 210].backward()
     heard = latents.grad[0].any(0).nonzero().flatten().tolist()
     assert 10 in heard and heard[0] >= 6 and heard[-1] <= 14
+
+
+FILTER = {k: v for k, v in UNET.items() if k not in ("widths", "stride")}
+FILTER |= {"frame_rate": 200, "width": 8, "depth": 1, "bin_width": 2}
+
+
+@pytest.mark.parametrize("length", [1, 99, 400])
+def test_a_fresh_filter_is_wieners_around_the_codecs_output(length):
+    """Where the codec is silent, the data has one small power in all bins: a linear estimate."""
+    model, t = audio_model("band_filter", FILTER), torch.tensor([0, 999])
+    data, noise = model.powers(t)
+    x = 0.5 * noise.sqrt() * torch.randn(2, 1, length)  # so quiet that no bin must hold data
+    expected = noise.sqrt() * x / (1e-5 * data + noise)
+    torch.testing.assert_close(model(x, t, torch.zeros(2, 1, 400)), expected)
+    coded = torch.randn(2, 1, 400)
+    assert model(data.sqrt() * coded[..., :length], t, coded).abs().max() < 1e-3
+
+
+def test_a_filter_never_takes_a_loud_tone_for_noise():
+    model, t = audio_model("band_filter", FILTER), torch.tensor([0])
+    tone = torch.sin(torch.arange(400.0))[None, None]  # which the codec has missed
+    assert model(tone, t, torch.zeros(1, 1, 400)).abs().max() < 2
+    assert (tone / model.powers(t)[1].sqrt()).std() > 100

@@ -1,7 +1,7 @@
 """Builds `solver=diffusion`. `config/solver/diffusion.yaml` explains the keys."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import torch
@@ -14,23 +14,16 @@ from ...config.schema import Rule
 from ...config.solvers import register_solver
 from ...data.audio.segments import Segments
 from ...models.audio.codec import Codec
+from ...models.family import FAMILIES, config_type
 from ...sampling.ancestral import AncestralSampler
 from ...solvers.diffusion import DiffusionSolver
 from ..context import TrainingSetup
 from .context import AudioContext
 
 if TYPE_CHECKING:
-    from ...models.band_unet.network import BandUNet
+    from ...models.audio.band_denoiser import BandDenoiser
 
-_FAMILY = "band_unet"
 _BATCH_SIZE = 32  # for measuring the data
-
-
-@dataclass(frozen=True)
-class UNetConfig:
-    family: Literal["band_unet"]
-    widths: tuple[Count, ...]
-    stride: Count
 
 
 @dataclass(frozen=True)
@@ -67,11 +60,16 @@ class DiffusionConfig:
 class DiffusionRun(CodedRun):
     MODEL: ClassVar[str] = "unet/small"
 
-    model: UNetConfig
+    model: Any  # its family's keys
     filter: FilterConfig
     processor: ProcessorConfig
     diffusion: DiffusionConfig
     sampler: AncestralSampler
+
+    @classmethod
+    def section_types(cls, data: Mapping[str, Any]) -> dict[str, type]:
+        model = data.get("model")
+        return {"model": config_type(isinstance(model, Mapping) and model.get("family"), "decoder")}
 
     def rules(self) -> Iterator[Rule]:
         yield from super().rules()
@@ -86,9 +84,7 @@ class DiffusionRun(CodedRun):
             "": {key: config[key] for key in ("sample_rate", "channels")}
             | {"n_q": config.get("codebooks")},
             "model.": {
-                "family": family,
-                "widths": list(config["widths"]),
-                "stride": config["stride"],
+                key.name: config.get(key.name, family) for key in fields(FAMILIES[family].Config)
             },
             "filter.": {key: config[key] for key in ("n_bands", "idx_band")},
             "processor.": {
@@ -106,7 +102,8 @@ def build(cfg: DiffusionRun, ctx: AudioContext) -> TrainingSetup:
     start = ctx.start(["decoder"], "a diffusion decoder")
     codec, saved, link = ctx.codec(start, ["codec"])
     config = start.card.model_config if start else _fresh_config(cfg, codec)
-    model, splits = ctx.network(_FAMILY, config, start), ctx.splits(codec)
+    family = start.card.model_family if start else cfg.model.family
+    model, splits = ctx.network(family, config, start), ctx.splits(codec)
     if saved and not start and not cfg.execute_only:
         _measure(model, splits["train"], cfg.processor.num_samples)
 
@@ -124,7 +121,7 @@ def build(cfg: DiffusionRun, ctx: AudioContext) -> TrainingSetup:
         evaluator=ctx.evaluator(splits, own_band),
     )
     card = ctx.card(
-        codec=link, model_family=_FAMILY, model_config=config, sampler=plain(cfg.sampler)
+        codec=link, model_family=family, model_config=config, sampler=plain(cfg.sampler)
     )
     return TrainingSetup(solver, ctx.stream(splits), card, splits, {"codec": saved})
 
@@ -136,8 +133,7 @@ def _fresh_config(cfg: DiffusionRun, codec: Codec) -> dict[str, Any]:
         "channels": codec.channels,
         "codec_dimension": codec.dimension,
         "codec_hop": codec.hop,
-        "widths": list(cfg.model.widths),
-        "stride": cfg.model.stride,
+        **{key: value for key, value in plain(cfg.model).items() if key != "family"},
         **plain(cfg.filter),
         "equaliser_bands": cfg.processor.n_bands,
         "equaliser_power": cfg.processor.power_std,
@@ -146,7 +142,7 @@ def _fresh_config(cfg: DiffusionRun, codec: Codec) -> dict[str, Any]:
 
 
 @torch.no_grad()
-def _measure(model: "BandUNet", train: Segments, count: int) -> None:
+def _measure(model: "BandDenoiser", train: Segments, count: int) -> None:
     """Measure the equaliser's levels, then the size of the model's band, on the first segments."""
 
     def batches() -> Iterator[Tensor]:

@@ -8,39 +8,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...base.schema import Count, Decay, Natural, NonNegative, Positive
-from ..audio.bands import Equaliser, split_bands
+from ...base.schema import Count
+from ..audio.band_denoiser import BandConfig, BandDenoiser
 from ..dit.network import TIME_FEATURES, time_features
 
 
-@dataclass(frozen=True)
-class NoiseSchedule:
-    beta_t0: Decay
-    beta_t1: Decay
-    beta_exp: Positive
-    num_steps: Count
-
-    def alpha_bars(self) -> Tensor:
-        """The share of the signal's power that is left at each step: [num_steps], in float64."""
-        low, high = (beta ** (1 / self.beta_exp) for beta in (self.beta_t0, self.beta_t1))
-        betas = torch.linspace(low, high, self.num_steps, dtype=torch.float64) ** self.beta_exp
-        return (1 - betas).cumprod(dim=0)
-
-
-@dataclass(frozen=True)
-class BandUNetConfig:
-    sample_rate: Count
-    channels: Count
-    codec_dimension: Count
-    codec_hop: Count
+@dataclass(frozen=True, kw_only=True)
+class BandUNetConfig(BandConfig):
     widths: tuple[Count, ...]
     stride: Count
-    n_bands: Count
-    idx_band: Natural
-    equaliser_bands: Count
-    equaliser_power: NonNegative  # 0: there is none
-    schedule: NoiseSchedule
-    codebooks: Count | None = None  # the first so many; None: all
 
     def __post_init__(self) -> None:
         if not self.widths or self.stride % 2:
@@ -63,16 +39,12 @@ class Residual(nn.Module):
         return x + out
 
 
-class BandUNet(nn.Module):
-    """Predicts the noise in x = sqrt(alpha_bar) data + sqrt(1 - alpha_bar) noise."""
-
+class BandUNet(BandDenoiser):
     Settings = BandUNetConfig
-    alpha_bars: Tensor
-    deviation: Tensor  # of the data
+    config: BandUNetConfig
 
     def __init__(self, c: BandUNetConfig) -> None:
-        super().__init__()
-        self.config, self.sample_rate, self.channels = c, c.sample_rate, c.channels
+        super().__init__(c)
         sizes, width = list(pairwise([c.channels, *c.widths])), c.widths[-1]
         shape = (2 * c.stride, c.stride, c.stride // 2)  # the kernel, the stride and the padding
         self.step = nn.Linear(TIME_FEATURES, width)
@@ -83,27 +55,9 @@ class BandUNet(nn.Module):
         self.down_blocks, self.up_blocks = (
             nn.ModuleList(Residual(each, width) for each in c.widths) for _ in range(2)
         )
-        self.equaliser = None
-        if c.equaliser_power:
-            self.equaliser = Equaliser(c.sample_rate, c.equaliser_bands, c.equaliser_power)
-        self.register_buffer("alpha_bars", c.schedule.alpha_bars(), persistent=False)
-        self.register_buffer("deviation", torch.ones(()))
 
     def repeated_blocks(self) -> Sequence[nn.Module]:
         return [*self.down_blocks, *self.up_blocks]
-
-    def target(self, wav: Tensor) -> Tensor:
-        """The part of a waveform that this model generates."""
-        wav = self.equaliser(wav) if self.equaliser else wav
-        return split_bands(wav, self.sample_rate, self.config.n_bands)[self.config.idx_band]
-
-    def restored(self, band: Tensor) -> Tensor:
-        return self.equaliser.inverse(band) if self.equaliser else band
-
-    def powers(self, t: Tensor) -> tuple[Tensor, Tensor]:
-        """The powers of the data and of the noise at the steps `t` [B], each [B, 1, 1]."""
-        alpha_bar = self.alpha_bars[t].view(-1, 1, 1)
-        return alpha_bar.float() * self.deviation.square(), (1 - alpha_bar).float()
 
     def forward(self, x: Tensor, t: Tensor, latents: Tensor) -> Tensor:
         """Predict the noise in `x` [B, C, T], given the codec's `latents` [B, D, frames].

@@ -1,0 +1,1 @@
+"""A diffusion decoder that denoises by filtering a spectrogram."""
