@@ -15,6 +15,7 @@ EXTRAS = {
         "huggingface-hub>=1.32,<3",
         "peft>=0.18,<1",
         "pyarrow>=18",
+        "torchsde>=0.2.6,<1",  # for Stable Audio's scheduler
         "transformers>=5.4,<6",
     ],
     "audio": [

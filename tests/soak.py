@@ -13,6 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 from commands import DORA, Process
+from sounds import write_beeps
 from support import (
     SHORT,
     SHORT_AUDIO,
@@ -22,6 +23,8 @@ from support import (
     logged,
     parent_of,
     solver_arguments,
+    sound_arguments,
+    sound_data,
     video_teacher_arguments,
 )
 from toys import write_text_encoder
@@ -90,15 +93,22 @@ def main():
             Process([*DORA, "run", *argv], scratch / "log").succeed()
             parents[kind] = folder_of(*argv)
         parents["lm_parts"] = parents["codec"], text_encoder
-        cases = [(solver, []) for solver in SOLVERS]
-        cases += [("flow", ["dataset.num_workers=2"]), ("dmd", ["compile=true", "num_threads=2"])]
-        rare = options.kills // 10  # the last two cases are slow to start
-        common, spare = divmod(options.kills - 2 * rare, len(SOLVERS))
-        counts = [common + spare] + [common] * (len(SOLVERS) - 1) + [rare, rare]
-        for number, ((solver, extra), kills) in enumerate(zip(cases, counts, strict=True)):
-            argv = solver_arguments(solver, parents[parent_of(solver)]) + extra
-            mid_save = kill_and_compare(argv, kills, scratch / str(number), rng)
-            print(f"{' '.join([solver, *extra])}: {kills} kills, {mid_save} mid-save: identical")
+        cases = {name: solver_arguments(name, parents[parent_of(name)]) for name in SOLVERS}
+        beeps = write_beeps(scratch / "beeps")
+        cases["flow on sounds"] = sound_arguments(parents["codec"], text_encoder, beeps)
+        Process([*DORA, "run", *cases["flow on sounds"]], scratch / "log").succeed()
+        teacher = f"teacher={folder_of(*cases['flow on sounds'])}"
+        cases["dmd on sounds"] = ["solver=dmd", *sound_data(beeps), teacher]
+        slow = {  # to start
+            "flow with loader workers": [*cases["flow"], "dataset.num_workers=2"],
+            "dmd compiled, on two threads": [*cases["dmd"], "compile=true", "num_threads=2"],
+        }
+        rare = options.kills // 25
+        common, spare = divmod(options.kills - len(slow) * rare, len(cases))
+        counts = [common + (n < spare) for n in range(len(cases))] + [rare] * len(slow)
+        for number, (name, kills) in enumerate(zip(cases | slow, counts, strict=True)):
+            mid_save = kill_and_compare((cases | slow)[name], kills, scratch / str(number), rng)
+            print(f"{name}: {kills} kills, {mid_save} mid-save: identical", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Real audio files."""
 
+import json
+
 import av
 import numpy as np
 import soundfile
@@ -31,3 +33,16 @@ def pitch_of(wav, rate):
     """The strongest frequency."""
     wav = np.asarray(wav).reshape(-1, wav.shape[-1])[0]
     return np.abs(np.fft.rfft(wav * np.hanning(len(wav)))).argmax() * rate / len(wav)
+
+
+def write_beeps(folder, seconds=(0.1, 0.25, 0.3, 0.6, 0.7, 1.0, 1.0, 1.2)):
+    """Captioned sines of different lengths, at 8 kHz, with a manifest."""
+    rows = []
+    for n, length in enumerate(seconds):
+        path = write_sound(folder / f"beep {n}.wav", sine(200 + 100 * n, length, 8000), 8000)
+        texts = [f"beep {n}", f"sine {n}"]
+        rows.append(
+            {"path": path.name, "duration": length, "sample_rate": 8000, "description": texts}
+        )
+    (folder / "data.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return folder

@@ -74,6 +74,26 @@ def lm_arguments(solver, codec, text_encoder):
     ]
 
 
+def sound_arguments(codec, text_encoder, data="tones"):
+    """A short flow over a codec's latents, on tones or on a prepared folder."""
+    model = [
+        "model.width=16",
+        "model.depth=2",
+        "model.heads=2",
+        f"model.text_encoder={text_encoder}",
+    ]
+    return [*sound_data(data), f"compression_model_checkpoint={codec}", *model, "sampler.steps=3"]
+
+
+def sound_data(data="tones"):
+    source = ["dset=tones"] if data == "tones" else ["dset=audio", f"datasource.train={data}"]
+    counts = {"train": 30, "valid": 9, "evaluate": 9, "generate": 2}
+    return [
+        *(*source, *SHORT[1:-1], "optim.epochs=2", "dataset.batch_size=6", "optim.optimizer=adamw"),
+        *(f"dataset.{split}.num_samples={count}" for split, count in counts.items()),
+    ]
+
+
 def default_arguments(solver, parent):
     """The short run of a solver that has no entry in `solver_arguments`."""
     schema = SOLVERS[solver].schema

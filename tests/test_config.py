@@ -165,7 +165,7 @@ def test_a_grid_passes_any_path_through(path):
 @pytest.mark.parametrize("dset", options("dset"))
 def test_every_dset_composes(dset):
     solver = "compression" if dset in ("asterisk", "audio", "tones") else "flow"
-    solver = "tts" if dset in ("letters", "speech") else solver
+    solver = "tts" if dset in ("letters", "spoken", "speech") else solver
     assert compose([f"solver={solver}", f"dset={dset}"]).delta == {"solver": solver, "dset": dset}
 
 
@@ -173,7 +173,7 @@ def test_every_dset_composes(dset):
 @pytest.mark.xdist_group("composing")
 def test_every_model_composes(model):
     solvers = {"spectral": "compression", "seanet": "compression", "unet": "diffusion"}
-    solvers |= {"lm": "musicgen", "bytes": "tts", "qwen3": "tts"}
+    solvers |= {"filter": "diffusion", "lm": "musicgen", "bytes": "tts", "qwen3": "tts"}
     solver = solvers.get(model.partition("/")[0], "dmd")
     assert compose([f"solver={solver}", f"model={model}"]).cfg.solver == solver
 
@@ -204,6 +204,8 @@ def test_every_recipe_file_is_for_a_pair_or_stands_alone(recipe):
         "compression_seanet",
         "compression_pretrained",
         "diffusion_unet",
+        "diffusion_filter",
+        "few_step_sounds",
         "tts_pretrained",
         *(
             f"{solver}_{name}"

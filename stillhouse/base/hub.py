@@ -88,10 +88,15 @@ def locate(name: str, revision: str | None = None) -> tuple[Path, str | None]:
     return folder, folder.name
 
 
+def is_file(name: str) -> bool:
+    """Whether `name` is one file of a release, here or on the hub."""
+    return (path := Path(name).expanduser()).name in AUDIOCRAFT_FILES or path.is_file()
+
+
 def release_of(name: str) -> str:
     """The folder or hub id that holds `name`, which may be a file or a folder inside a release."""
     path, owner = Path(name).expanduser(), name.rpartition("/")[0]
-    if path.name in AUDIOCRAFT_FILES or path.is_file():
+    if is_file(name):
         return owner or "."
     return owner if "/" in owner and is_id(owner) and not path.is_dir() else name
 

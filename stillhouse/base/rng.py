@@ -65,6 +65,10 @@ class Rng:
         """Uniform draws in [0, 1), [rows, *shape]."""
         return self._draw("random", shape)
 
+    def stock_batches(self) -> "list[StockRng]":
+        """The calls of a stock pipeline whose noise these rows repeat, if they repeat any."""
+        return []
+
     def shared_index(self, count: int) -> int:
         """Draw an index below `count`. All rows and ranks agree, so it may steer control flow."""
         self._draws += 1
@@ -98,7 +102,10 @@ class StockRng(Rng):
 
     def __init__(self, seed: int, total: int, rows: range, device: torch.device) -> None:
         super().__init__(rows=rows, device=device)
-        self.total, self._generator = total, torch.Generator().manual_seed(seed)
+        self.seed, self.total, self._generator = seed, total, torch.Generator().manual_seed(seed)
+
+    def stock_batches(self) -> "list[StockRng]":
+        return [self]
 
     def normal(self, *shape: int) -> Tensor:
         noise = torch.randn(self.total, *shape, generator=self._generator)
@@ -111,6 +118,9 @@ class StackedRng(Rng):
     def __init__(self, rngs: Sequence[Rng], device: torch.device) -> None:
         super().__init__(rows=range(len(rngs)), device=device)
         self._rngs = rngs
+
+    def stock_batches(self) -> list[StockRng]:
+        return [batch for rng in self._rngs for batch in rng.stock_batches()]
 
     def normal(self, *shape: int) -> Tensor:
         return send(torch.cat([rng.normal(*shape) for rng in self._rngs]), self.device)

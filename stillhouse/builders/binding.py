@@ -5,21 +5,26 @@ import logging
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import torch
 
 from ..base.condition import Condition
 from ..base.errors import UserError
 from ..base.first_frame import FirstFrame
+from ..base.links import Link
 from ..base.schema import plain
 from ..cards.saved import SavedModel
 from ..config.denoiser_schema import DenoiserRun
 from ..data.batch import Dataset
 from ..data.buckets import Shape
 from ..data.skips import some_of
+from ..engine.world import World
+from ..modalities.evaluator import Scorer
 from ..modalities.kinds import modality_of_shape
 from ..modalities.modality import DenoisedModality
 from ..models import empty_model
+from ..models.autoencoder import Autoencoder
 from ..models.base import Denoiser, Takes
 from ..models.encoders import Encoders, link_to
 from ..models.family import FAMILIES, DataSpec
@@ -37,6 +42,30 @@ class DataModelBinding:
     lead: SavedModel | None  # the first model that the config names; every role must be like it
     device: torch.device
     splits: Collection[Dataset] = ()  # whose shapes the models must take too
+
+    Space: ClassVar[type[LatentSpace]] = LatentSpace
+
+    @property
+    def vae(self) -> Autoencoder | None:
+        """The autoencoder of the samples, if the encoders are a text encoder alone."""
+        return None
+
+    @property
+    def codec(self) -> SavedModel | None:
+        """The saved model behind `vae`, which the run's card links to."""
+        return None
+
+    def codec_link(self) -> Link | None:
+        return None
+
+    def pixel_scorer(self) -> Scorer:
+        """The scorer of `score.features=pixels`."""
+        scorer: Scorer = (self.cfg.data_kind.pixel_scorer or self.modality.pixel_scorer)()
+        return scorer
+
+    def for_training(self, data: Dataset, world: World) -> Dataset:
+        """The form in which updates read the training data."""
+        return data
 
     @cached_property
     def model(self) -> Denoiser:
@@ -87,10 +116,10 @@ class DataModelBinding:
             logger.warning("text_encoder_dtype has no effect: this run has no text encoder.")
         encoders, fix = None, self.cfg.fix_prompts
         if link:
-            encoders = Encoders(link, self.device, offload=True, text_dtype=dtype, fix_prompts=fix)
+            encoders = Encoders(link, self.device, True, dtype, fix_prompts=fix, vae=self.vae)
         (shape, buckets), first = self._shapes(encoders), self._first_frame()
         bounded = self.modality.bounded
-        space = LatentSpace(shape, takes, encoders, self.device, bounded, buckets, first)
+        space = self.Space(shape, takes, encoders, self.device, bounded, buckets, first)
         if first and first.as_channels and self.data.latent and encoders and encoders.has_vae:
             stored = self.data.read([0]).cond
             if not isinstance(stored, Condition) or space.lacks_first_frames(stored):

@@ -113,7 +113,7 @@ def _prepared_downloads(schema: Any, cfg: DenoiserRun, fresh: bool) -> Iterator[
         yield cfg.model.text_encoder
 
 
-def _from_paths(cfg: DenoiserRun, read: Callable[[Path], Dataset]) -> Datasets:
+def from_paths(cfg: DenoiserRun, read: Callable[[Path], Dataset]) -> Datasets:
     """Read each split's path.
 
     A split that names none takes what the prepared folder holds out for it, or else the path of
@@ -179,7 +179,7 @@ def _images(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
         is_list = path.is_file() and path.suffix.lower() in PROMPT_LISTS
         return PromptList(path) if is_list else PreparedImages(path)
 
-    datasets = _from_paths(cfg, read)
+    datasets = from_paths(cfg, read)
     if not (everything := datasets["train"]).has_samples:
         return datasets
     if datasets["valid"] is everything and len(everything) >= _ENOUGH_TO_HOLD_OUT:
@@ -202,6 +202,8 @@ def _dummy(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
 def dummy_shape(cfg: DenoiserRun, lead: SavedModel) -> tuple[int, ...]:
     if (model := lead.empty()).makes_video:
         return wished_shape(cfg, lead)
+    if model.makes_sound:
+        return model.shape
     size = cfg.dataset.latent_size or lead.card.family.dummy_size(lead.card.model_config)
     return model.shape[0], *(size or model.shape[1:])
 
@@ -222,13 +224,13 @@ def dummy_for(lead: SavedModel, count: int, shape: tuple[int, ...], tokens: int 
 @_kind("latents", keys=("dataset.allow_missing_text",))
 def _latents(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
     width = lead.empty().text_width if lead else 0
-    return _from_paths(cfg, lambda path: LatentFiles(path, cfg.dataset.allow_missing_text, width))
+    return from_paths(cfg, lambda path: LatentFiles(path, cfg.dataset.allow_missing_text, width))
 
 
 @_kind("parquet", keys=("dataset.latent_size", "dataset.timestep_scale"), brings_noise=True)
 def _parquet(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
     size, scale = cfg.dataset.latent_size, cfg.dataset.timestep_scale
-    return _from_paths(cfg, lambda path: ParquetPairs(path, size, scale))
+    return from_paths(cfg, lambda path: ParquetPairs(path, size, scale))
 
 
 _digit_clips = functools.partial(
@@ -269,6 +271,6 @@ def _videos(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
             opened[path.resolve()] = read_videos(path, cfg, lead)
         return opened[path.resolve()]
 
-    datasets = _from_paths(cfg, read)
+    datasets = from_paths(cfg, read)
     wanted = cfg.score.held_out and cfg.datasource.valid is None
     return with_clips_held_out(datasets) if wanted else datasets

@@ -22,7 +22,7 @@ from ..cards.saved import SavedModel
 from ..cards.stray_loras import warn_of_stray_loras
 from ..config.data_kinds import Datasets
 from ..config.denoiser_schema import DenoiserRun
-from ..config.schema import AUTO, OptimizerConfig
+from ..config.schema import AUTO, CODEC, OptimizerConfig
 from ..config.solvers import auto_parents, plugins_of
 from ..data.batch import Dataset, View
 from ..engine.batch_padding import pad_batches
@@ -51,6 +51,7 @@ from .initial_lora import PARENT, InitialLora
 from .networks import ModelSource, NetworkBuilder
 from .optim import get_ema
 from .prompts import Prompts
+from .sound_binding import SoundBinding
 
 logger = logging.getLogger(__name__)
 
@@ -60,14 +61,14 @@ class DenoiserContext(BuildContext[DenoiserRun]):
 
     def __init__(self, cfg: DenoiserRun, world: World, name: str, pins: Pins = None) -> None:
         super().__init__(cfg, world, name, pins)
-        cfg, lead = self.cfg, next(iter(self.named.values()), None)
-        self.device, self.datasets = world.device, self.splits(lead)
-        splits = self.datasets.values()
-        self.binding = DataModelBinding(self.datasets["train"], cfg, lead, world.device, splits)
+        denoisers = {key: saved for key, saved in self.named.items() if key != CODEC}
+        cfg, lead = self.cfg, next(iter(denoisers.values()), None)
+        self.device, self.datasets = world.device, self.splits(lead or self.named.get(CODEC))
+        self.binding = self.bind(lead)
         self.space = self.binding.space
-        self._sources = {key: self.binding.saved(key, saved) for key, saved in self.named.items()}
+        self._sources = {key: self.binding.saved(key, saved) for key, saved in denoisers.items()}
         self.evaluator = get_evaluator(cfg, self.datasets, self.binding, world.data_size)
-        guided = [self.named["teacher"]] if "teacher" in self.named else self.named.values()
+        guided = [self.named["teacher"]] if "teacher" in self.named else denoisers.values()
         cards = (saved.card for saved in guided)
         self.prompts = Prompts.of(cfg.negative_prompt, self.datasets["train"], cards, self.space)
         self._lora_file: Path | None = None
@@ -75,7 +76,7 @@ class DenoiserContext(BuildContext[DenoiserRun]):
         if initial:
             rank = lora.rank or initial.rank
             lora = replace(lora, rank=rank, alpha=lora.alpha or initial.scale * rank)
-        for saved in {saved.weights: saved for saved in self.named.values()}.values():
+        for saved in {saved.weights: saved for saved in denoisers.values()}.values():
             warn_of_stray_loras(saved, "To train on from one, set lora.init=FILE.", self._lora_file)
         group = SequenceGroup(world.rank % cfg.parallel.sequence, cfg.parallel.sequence)
         self.networks: NetworkBuilder[Denoiser] = NetworkBuilder(
@@ -93,7 +94,7 @@ class DenoiserContext(BuildContext[DenoiserRun]):
             if not (resumed.card.lora and PARENT in resumed.card.parents):
                 raise UserError("resume_from names a run that had no lora.init. Leave one out.")
             return InitialLora.resumed(resumed.card.lora)
-        if not (self.named or auto_parents(cfg)):
+        if not {*self.named, *auto_parents(cfg)} - {CODEC}:
             raise UserError("lora.init adapts a trained model, and has none. Set continue_from.")
         source = next(iter(self._sources.values()), None) or self.binding.fresh
         self._lora_file = lora_path(cfg.lora.init)
@@ -109,13 +110,21 @@ class DenoiserContext(BuildContext[DenoiserRun]):
     def splits(self, lead: SavedModel | None) -> Datasets:
         return get_datasets(self.cfg, lead)
 
+    def bind(self, lead: SavedModel | None) -> DataModelBinding:
+        parts = (self.datasets["train"], self.cfg, lead, self.device, self.datasets.values())
+        if self.cfg.data_kind.sounds or (lead and lead.empty().makes_sound):
+            return SoundBinding(*parts, named_codec=self.named.get(CODEC))
+        return DataModelBinding(*parts)
+
     @staticmethod
     def data_of(cfg: DenoiserRun) -> Datasets:
         return get_datasets(cfg)
 
     @staticmethod
     def downloads(cfg: DenoiserRun, named: Collection[SavedModel]) -> Iterator[str | Link]:
-        yield from cfg.data_kind.downloads(cfg, not named)
+        yield from cfg.data_kind.downloads(
+            cfg, all(s.card.family.task != "denoiser" for s in named)
+        )
         if cfg.score.features == "dinov2":
             yield cfg.score.model
 
@@ -182,6 +191,7 @@ class DenoiserContext(BuildContext[DenoiserRun]):
             encoders=encoders.link if encoders else None,
             lora=lora if base else None,
             base=self.world.on_main(lambda: base.link() if base else None),
+            codec=self.world.on_main(self.binding.codec_link),
             plugins={part: path.name for part, path in plugins.items()} or None,
             parents=self.world.on_main(self.lineage),
         )
@@ -192,12 +202,15 @@ class DenoiserContext(BuildContext[DenoiserRun]):
             )
         if train is None:
             self.prompts.load(learner.module)
-        stream = self._stream(train or self.datasets["train"])
+        stream = self._stream(
+            train or self.binding.for_training(self.datasets["train"], self.world)
+        )
         if self.cfg.compile and isinstance(stream, BucketStream):
             allow_variants(len(self.space.shapes))
             for module in {*(each.module for each in self.learners), *self.frozen.values()}:
                 pad_batches(module, stream.padding)
-        return TrainingSetup(solver, stream, card, self.datasets, {"base": base})
+        needs = {"base": base, "codec": self.binding.codec}
+        return TrainingSetup(solver, stream, card, self.datasets, needs)
 
     def _check_learners(self, solver: Solver) -> tuple[str, ModelSource, Learner[Denoiser]]:
         """Check that the engine will save all that trains, and return the trained model's part."""

@@ -71,10 +71,10 @@ def _scorer(cfg: DenoiserRun, binding: DataModelBinding) -> Scorer | None:
             "result. compare.against=teacher scores a student on its teacher's samples."
         )
         return None
-    if cfg.score.features == "pixels" and space.buckets:
+    if cfg.score.features == "pixels" and space.buckets and len(space.shape) > 2:
         return FeatureScorer(lambda x: F.interpolate(x, space.shape[1:], mode="area").flatten(1))
     if cfg.score.features == "pixels":
-        return (cfg.data_kind.pixel_scorer or binding.modality.pixel_scorer)()
+        return binding.pixel_scorer()
     if cfg.score.features == "motion":
         if len(space.shape) != 4:
             raise UserError(f"score.features=motion needs videos, not {binding.modality.name}.")

@@ -96,8 +96,7 @@ def _is_release(path: Path) -> bool:
 
 def _released(name: str, revision: str | None) -> SavedModel:
     """Find a release: a folder, a hub id, or a file of AudioCraft's in either."""
-    given = Path(name).expanduser()
-    is_file = given.name in hub.AUDIOCRAFT_FILES or given.is_file()
+    given, is_file = Path(name).expanduser(), hub.is_file(name)
     folder, commit = hub.locate(str(given.parent) if is_file else name, revision)
     home = PRETRAINED + (str(folder) if not commit else str(given.parent) if is_file else name)
     reference, file = f"{home}/{given.name}" if is_file else home, folder / given.name

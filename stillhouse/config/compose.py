@@ -45,6 +45,7 @@ _LIST_KEYS = (
     "msstftd.win_lengths",
 )
 
+_FIRST_MODEL = "dit/tiny"  # config.yaml's, if no solver, data or recipe names another
 # Sizes that name no weights.
 _PUBLISHED = (
     "seanet/16khz",
@@ -92,6 +93,9 @@ def compose(argv: Sequence[str]) -> Composed:
     if "dset" not in groups and choices["dset"] == RunConfig.DSET and base["solver"] in SOLVERS:
         groups["dset"] = SOLVERS[base["solver"]].schema.DSET
         base, choices = _compose_groups(groups)
+    unchosen = "model" not in groups and choices["model"] == _FIRST_MODEL
+    if unchosen and (model := SOLVERS.find(base["solver"]).schema.model_for(base)):
+        base, choices = _compose_groups(groups := groups | {"model": model})
     delta = {group: choices[group] for group in ("solver", "dset")}
     for group in sorted(groups.keys() & {"model", "recipe"}):
         others = default | {key: name for key, name in groups.items() if key != group}

@@ -1,8 +1,9 @@
 """The types of the keys that denoisers' solvers share. `domain/denoiser.yaml` explains them."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, cast
 
 from pydantic import Field
 
@@ -10,12 +11,12 @@ from ..base.errors import unknown
 from ..base.schema import Count, Decay, Natural, Positive
 from ..models.family import FAMILIES, ModelConfig, config_type
 from .data_kinds import DATA_KINDS, DataKind, DatasourceConfig
-from .schema import AUTO, GenerateConfig, LoraConfig, Rule, RunConfig
+from .schema import AUTO, CODEC, CacheConfig, GenerateConfig, LoraConfig, Rule, RunConfig
 
 # Only some kinds of data read these. An `auto` parent needs them to read the same data.
 _READING_KEYS = (
     *("dataset.latent_size", "dataset.timestep_scale", "dataset.allow_missing_text"),
-    *("dataset.height", "dataset.width", "dataset.latent_frames"),
+    *("dataset.height", "dataset.width", "dataset.latent_frames", "dataset.segment_duration"),
 )
 
 
@@ -28,6 +29,7 @@ class TrainSplitConfig:
 class SplitConfig:
     num_samples: Count | None
     batch_size: Count
+    segment_duration: Positive | None
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class DatasetConfig:
     height: Count | None
     width: Count | None
     latent_frames: Count | None
+    segment_duration: Positive | None
     allow_missing_text: bool
     timestep_scale: Positive | None
     train: TrainSplitConfig
@@ -86,7 +89,7 @@ class DenoiserRun(RunConfig):
     DOMAIN: ClassVar[str] = "denoiser"
     MODEL: ClassVar[str] = "dit/tiny"
     INHERITED: ClassVar[tuple[str, ...]] = (
-        *("model", "model.*", "score.held_out", "first_frame"),
+        *("model", "model.*", "score.held_out", "first_frame", CODEC, "cache.*"),
         *_READING_KEYS,
     )
     ROLES: ClassVar[tuple[str, ...]] = ("model",)  # that train
@@ -96,6 +99,8 @@ class DenoiserRun(RunConfig):
     fix_prompts: bool
     first_frame: bool | None
     text_encoder_dtype: Literal["bfloat16"] | None
+    compression_model_checkpoint: str
+    cache: CacheConfig
     model: ModelConfig
     lora: RolesLoraConfig
     vsa: VSAConfig
@@ -132,6 +137,26 @@ class DenoiserRun(RunConfig):
     def score_features(self) -> str | None:
         return self.score.features or ("motion" if self.scores_clips else None)
 
+    @property
+    def measures_data(self) -> bool:
+        return self.data_kind.sounds
+
+    def brought(self) -> tuple[str, ...]:
+        taught = any(getattr(self, key, None) for key in ("teacher", "student", "critic"))
+        return (*super().brought(), *[CODEC] * taught)
+
+    def inherited_by(self, key: str) -> tuple[str, ...]:
+        return () if key == CODEC else self.INHERITED
+
+    @classmethod
+    def for_data(cls, data: Mapping[str, Any]) -> type[RunConfig]:
+        kind = _kind_in(data)
+        return _with_a_codec(cast(Any, cls)) if kind and kind.sounds else cls
+
+    @classmethod
+    def model_for(cls, data: Mapping[str, Any]) -> str | None:
+        return kind.model if (kind := _kind_in(data)) else None
+
     @classmethod
     def section_types(cls, data: Mapping[str, Any]) -> dict[str, type]:
         types = {}
@@ -152,6 +177,9 @@ class DenoiserRun(RunConfig):
         yield Rule("score.long_rollout", "solver", self.stays_causal())
         for key in (*_READING_KEYS, "model.text_encoder"):
             yield Rule(key, "datasource.kind", key in self.data_kind.keys)
+        sound_keys = f"{CODEC} cache.* dataset.*.segment_duration"
+        yield Rule(sound_keys, "datasource.kind", self.data_kind.sounds)
+        yield Rule("cache.path", "cache.use")
         for key in FAMILIES[self.model.family].unused_keys:
             yield Rule(f"model.{key}", "model.family", False)
 
@@ -163,6 +191,18 @@ class DenoiserRun(RunConfig):
     def fixed_by(self, family: str, config: dict[str, Any]) -> dict[str, Any]:
         keys = {"family": family} | FAMILIES[family].model_keys(config)
         return {f"model.{key}": value for key, value in keys.items()}
+
+
+def _kind_in(data: Mapping[str, Any]) -> DataKind | None:
+    name = source.get("kind") if isinstance(source := data.get("datasource"), Mapping) else None
+    return DATA_KINDS[name] if isinstance(name, str) and name in DATA_KINDS else None
+
+
+@functools.cache
+def _with_a_codec(schema: Any) -> type[RunConfig]:
+    """Extend a schema so that its codec is a reference, and trains as an `auto` parent."""
+    references, parents = (*schema.REFERENCES, CODEC), schema.PARENTS | {CODEC: "compression"}
+    return type(schema.__name__, (schema,), {"REFERENCES": references, "PARENTS": parents})
 
 
 @dataclass(frozen=True)

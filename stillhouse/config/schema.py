@@ -3,8 +3,10 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
+from ..base import files
 from ..base.schema import Count, Decay, Natural, NonNegative, Positive
 from ..optim import schedules
 
@@ -83,6 +85,16 @@ class ScheduleConfig:
 @dataclass(frozen=True)
 class GenerateConfig:
     every: Count | None
+
+
+@dataclass(frozen=True)
+class CacheConfig:
+    use: bool
+    path: str | None
+
+    @property
+    def root(self) -> Path:
+        return Path(self.path).expanduser() if self.path else files.outputs_dir() / "cache"
 
 
 @dataclass(frozen=True)
@@ -198,12 +210,31 @@ class RunConfig:
         """Whether the run starts from no saved model of its own kind."""
         return not (self.continue_from or self.resume_from)
 
+    @property
+    def measures_data(self) -> bool:
+        """Whether its model's config has statistics of the data, which resuming must keep."""
+        return False
+
     def brought(self) -> tuple[str, ...]:
         """The parent keys that need no `auto` run, because the starting model supplies them."""
         return () if self.is_fresh else ("student", "compression_model_checkpoint")
 
+    def inherited_by(self, key: str) -> tuple[str, ...]:
+        """The keys that the `auto` parent `key` takes from this run, beside those of the data."""
+        return self.INHERITED
+
     def parent_recipe(self, key: str) -> str | None:
         """The recipe that trains the `auto` parent `key`. None is its solver's default."""
+        return None
+
+    @classmethod
+    def for_data(cls, data: Mapping[str, Any]) -> type["RunConfig"]:
+        """The schema for a config that makes the choices in `data`."""
+        return cls
+
+    @classmethod
+    def model_for(cls, data: Mapping[str, Any]) -> str | None:
+        """The default choice of the `model` group, if the kind of data in `data` has its own."""
         return None
 
     @classmethod

@@ -49,11 +49,15 @@ def check_config(cfg: Node) -> RunConfig:
             raise UserError(
                 f"The key {key!r} does not apply to solver={name}. Did you mean solver={owners[0]}?"
             )
-    if (model := schema.MODEL) and "family" not in (data.get("model") or {}):
+    if (model := schema.model_for(data) or schema.MODEL) and "family" not in (
+        data.get("model") or {}
+    ):
         preset = shipped(f"model/{model}")
         defaults = merged(defaults, preset if "model" in preset else {"model": preset})
     data = merged(defaults, data)
-    return parse(_with_sections(cast(Any, schema), **schema.section_types(data)), data)
+    return parse(
+        _with_sections(cast(Any, schema.for_data(data)), **schema.section_types(data)), data
+    )
 
 
 @functools.cache

@@ -21,10 +21,13 @@ class DiskCache:
     def __init__(self, root: Path, kind: str, maker: object) -> None:
         self.folder = root / f"{kind}_v{FORMAT_VERSION}_{_name(maker)}"
 
+    def path(self, key: object) -> Path:
+        name = _name(key)
+        return self.folder / name[:2] / f"{name}.safetensors"
+
     def get(self, key: object, make: Callable[[], Tensor], rows: slice = slice(None)) -> Tensor:
         """Read only `rows` of an entry, on the CPU. A missing entry is made and stored first."""
-        name = _name(key)
-        if (path := self.folder / name[:2] / f"{name}.safetensors").exists():
+        if (path := self.path(key)).exists():
             try:
                 with safe_open(path, framework="pt") as file:
                     stored: Tensor = file.get_slice("value")[rows].clone()

@@ -1,5 +1,6 @@
 """The rows of a user's table, with their columns' names and their texts in one spelling."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -49,3 +50,12 @@ def tidy(text: str) -> str:
     """Put a text on one line, and normalise how its accents are stored."""
     text = re.sub("[\ud800-\udfff]", "\ufffd", text.replace("\ufeff", ""))  # as of a halved emoji
     return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def positive_number(text: str, name: str, where: str) -> float:
+    try:
+        if 0 < (number := float(text)) < math.inf:
+            return number
+    except ValueError:
+        pass
+    raise UserError(f"{where}: {name} must be a number above 0, such as 1.5, not {text!r:.60}.")

@@ -18,6 +18,7 @@ from ..models.base import Denoiser
 from ..models.diffusers_family import DiffusersFamily, StockSampling
 from ..models.encoders import folder_of
 from ..models.weights import fill, under, write_weights
+from ..sampling.samplers import FewStepSampler
 from .adapter import loading_lines, warn_if_base_is_trained, write_adapter
 from .anyflow import anyflow_runs, write_anyflow
 from .audio import write_audio_model
@@ -91,7 +92,10 @@ def _stock_family(card: ModelCard, model: Denoiser) -> DiffusersFamily | None:
 
 
 def _has_pipeline(saved: SavedModel, model: Denoiser) -> bool:
-    """Whether the model has the parts of a stock pipeline. One for videos needs a VAE."""
+    """Whether a stock pipeline can run the model. One for videos needs a VAE."""
+    distilled = isinstance(saved.card.build_sampler(), FewStepSampler)
+    if distilled and not saved.card.family.takes_any_levels:
+        return False
     return not model.makes_video or bool(saved.encoders and saved.encoders.vae)
 
 
@@ -102,6 +106,9 @@ def _write_own(saved: SavedModel, folder: Path, stock_config: dict[str, Any] | N
     card = replace(saved.card, checkpoint=str(weights), lora=None, base=None)
     if stock_config:
         files.write_json(folder / "config.json", stock_config)
+    if card.codec and saved.codec:
+        write_audio_model(saved.codec, folder / "codec")
+        card = replace(card, codec=replace(card.codec, copy=str(folder / "codec")))
     return with_encoders_in(card, folder)
 
 

@@ -8,6 +8,7 @@ from ..sampling.samplers import FlowSampler
 from ..sampling.scheduler import SchedulerSampler
 
 _UNSTATED = "not stated"
+_SAMPLES = {3: "images", 4: "videos"}  # by their axes
 _AUDIO_PROMPTS = {"audio_lm": "a piano", "tts": "hello"}
 _AUDIO_CODE = """import stillhouse
 import torch
@@ -50,7 +51,11 @@ def readme(
             f"With {'diffusers' if sampler else 'transformers'}:",
             f"```python\n{stock_code}\n```",
         ]
-        if isinstance(sampler, FlowSampler) and sampler.method == "heun":
+        if isinstance(sampler, FlowSampler) and not card.family.takes_any_levels:
+            parts.append(
+                "That takes the released scheduler's steps. The scores are of Stillhouse's."
+            )
+        elif isinstance(sampler, FlowSampler) and sampler.method == "heun":
             parts.append("That takes Euler's steps. The scores are of Heun's.")
     parts += ["With Stillhouse:", f"```python\n{_own_code(card, denoiser)}\n```"]
     return "\n\n".join([*parts, "## Lineage", _lineage(card), "## Scores", _scores(card)]) + "\n"
@@ -61,10 +66,10 @@ def _own_code(card: ModelCard, denoiser: Denoiser | None) -> str:
     if denoiser:
         if denoiser.first_frame and denoiser.first_frame.as_channels:
             image = ', image="first_frame.png"'
-        made = (
-            "videos" if denoiser.makes_video else "images" if len(denoiser.shape) == 3 else "points"
-        )
-        prompts = [*card.classes[:1]] or (["a red apple"] if denoiser.takes == "text" else 1)
+        made, text = _SAMPLES.get(len(denoiser.shape), "points"), "a red apple"
+        if denoiser.makes_sound:
+            made, text = "clips", "a barking dog"
+        prompts = [*card.classes[:1]] or ([text] if denoiser.takes == "text" else 1)
     elif card.family.task in _AUDIO_PROMPTS:
         made, prompts = "clips", [_AUDIO_PROMPTS[card.family.task]]
     else:

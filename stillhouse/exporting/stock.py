@@ -22,10 +22,9 @@ def loading_line(source: str, sampling: StockSampling) -> str:
 
 
 def stock_sampling(card: ModelCard, model: Denoiser, encoders: Encoders | None) -> StockSampling:
-    sampler, (_, *frames, height, width) = card.build_sampler(), model.shape
+    sampler, (_, *size) = card.build_sampler(), model.shape
     if encoders:
-        frames = [encoders.pixel_frames(count) for count in frames]
-        height, width = height * encoders.factor, width * encoders.factor
+        size = [*map(encoders.pixel_frames, size[:-2]), *(n * encoders.factor for n in size[-2:])]
     # Not at one step, where some schedulers divide by zero.
     released = isinstance(sampler, FlowSampler) and sampler.shift == 1 and sampler.steps > 1
     if isinstance(sampler, SchedulerSampler):
@@ -49,7 +48,7 @@ def stock_sampling(card: ModelCard, model: Denoiser, encoders: Encoders | None) 
         guidance=w[0] if isinstance(w, tuple) else w,
         guidance_2=w[1] if isinstance(w, tuple) else None,
         negative_prompt=card.negative_prompt,
-        size=(*frames, height, width),
+        size=tuple(size),
         distilled=isinstance(sampler, FewStepSampler),
         absent_parts=tuple(filter(encoders.lacks, optional)) if encoders else (),
     )
@@ -84,5 +83,7 @@ def snippet(
     call = [f"    {argument}," for argument in (*call, "generator=torch.manual_seed(0)")]
     if model.makes_video:
         return "\n".join([*lines, *before, "videos = pipe(", *call, ").frames"])
+    if model.makes_sound:
+        return "\n".join([*lines, *before, "clips = pipe(", *call, ").audios"])
     saving = 'images[0].save("sample.png")'
     return "\n".join([*lines, *before, "images = pipe(", *call, ").images", saving])

@@ -20,16 +20,13 @@ _SETTING = (
 
 def parents_of(child: Composed) -> dict[str, Composed]:
     """Compose a run's `auto` parents, by key. They inherit so little that a sweep shares one."""
-    inherited = [f"dset={child.delta['dset']}"] + [
-        f"{key}={text}"
-        for key, text in child.overrides.items()
-        if matches(key, _INHERITED + child.cfg.INHERITED + _SETTING)
-    ]
     parents = {}
     for key, solver in auto_parents(child.cfg).items():
         if child.cfg.pretrained:
             raise _too_large(key, solver)
-        argv = [f"solver={solver}", *inherited]
+        inherited = _INHERITED + child.cfg.inherited_by(key) + _SETTING
+        argv = [f"solver={solver}", f"dset={child.delta['dset']}"]
+        argv += [f"{k}={text}" for k, text in child.overrides.items() if matches(k, inherited)]
         taught = {k: f"{k}={text}" for k, text in child.overrides.items() if matches(k, _TAUGHT)}
         if recipe := child.cfg.parent_recipe(key):  # which names its own parents
             argv.append(f"recipe={written(recipe)}")

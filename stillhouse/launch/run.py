@@ -136,7 +136,11 @@ class Job:
         pins = record.read_record(folder).parents if own else None
         xps = {key: self.registry.xp_of(parent) for key, parent in parents.items()}
         starts = {key: SIG + xp.sig for key, xp in xps.items() if key in STARTS}
-        if own and (cfg.resume_from or _start_is_gone(cfg, starts)):
+        if own and cfg.measures_data:  # its card has the codec too, and what was measured with it
+            brought: dict[str, Any] = {CODEC: AUTO}
+            cfg = replace(cfg, **brought)
+            parents.pop(CODEC, None)
+        if own and (cfg.resume_from or cfg.measures_data or _start_is_gone(cfg, starts)):
             cfg = replace(cfg, resume_from=own)  # it no longer needs what it began from
             parents = {key: parent for key, parent in parents.items() if key not in starts}
         elif cfg.resume_from:
@@ -323,7 +327,7 @@ def _check_model_overrides(run: Composed, parts: TrainingSetup, began: Mapping[s
 
     A run may repeat what it `began` with, or what the run that it extends did.
     """
-    if all(getattr(run.cfg, key) is None for key in run.cfg.REFERENCES):
+    if all(getattr(run.cfg, key) is None for key in run.cfg.REFERENCES if key != CODEC):
         return
     actual = run.cfg.fixed_by(parts.card.model_family, parts.card.model_config)
     for key, wanted in flatten(plain(run.cfg)).items():

@@ -34,7 +34,8 @@ def built(generator: Deferred) -> Generator:
 
 
 class Scorer(Protocol):
-    best_by: str
+    @property
+    def best_by(self) -> str | None: ...
 
     @property
     def embed(self) -> Callable[[Tensor], Tensor]: ...

@@ -6,10 +6,11 @@ from .audio import Audio, Reconstructions, Speech
 from .image import Images
 from .modality import DenoisedModality, Modality
 from .points import Points
+from .sound import Sounds
 from .video import Videos
 
 _DENOISED = (Images(), Videos(), Points())
-MODALITIES = (*_DENOISED, Audio(), Reconstructions(), Speech())
+MODALITIES = (*_DENOISED, Sounds(), Audio(), Reconstructions(), Speech())
 
 
 def modality_of_shape(shape: Sequence[int]) -> DenoisedModality:

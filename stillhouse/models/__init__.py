@@ -11,6 +11,8 @@ from .family import FAMILIES
 def empty_model(family: str, config: Mapping[str, Any]) -> Denoiser:
     """Build a denoiser whose parameters are on the meta device: shapes without memory."""
     if (found := FAMILIES.find(family)).task != "denoiser":
-        raise UserError(f"A {family} model is for audio, and not for images or videos.")
+        raise UserError(
+            f"A {family} model is for audio, and is no denoiser that this solver could take."
+        )
     model: Denoiser = found.empty(config)
     return model

@@ -62,6 +62,7 @@ class Denoiser(Network):
     shape: tuple[int, ...]  # of a sample, unless a call asks for another
     size_multiple: int | None = None  # it runs at such heights and widths; None: at `shape` alone
     max_sides: Sequence[int] | None = None  # the largest height and width that it has positions for
+    lengths: tuple[int, ...] = ()  # if set, it makes sounds [D, frames], of these rising lengths
     num_classes = 0  # if set, it takes `label`, whose value `num_classes` means "no class"
     text_width = 0  # if set, it takes `text` and `text_mask`
     text_length: int | None = None  # the most tokens that it reads
@@ -89,6 +90,10 @@ class Denoiser(Network):
     @property
     def makes_video(self) -> bool:
         return len(self.shape) == 4
+
+    @property
+    def makes_sound(self) -> bool:
+        return bool(self.lengths)
 
     def forward(
         self, x: Tensor, sigma: Tensor, cond: Condition, *, features: list[Tensor] | None = None

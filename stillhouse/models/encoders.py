@@ -15,6 +15,7 @@ from ..base.condition import Condition
 from ..base.errors import UserError
 from ..base.extras import install_command, need, quiet_transformers
 from ..base.links import PRETRAINED, Link
+from ..base.rng import send
 from .autoencoder import Autoencoder, frozen_pass
 from .diffusers_family import DiffusersFamily
 from .family import FAMILIES, ModelFamily, family_of_release
@@ -113,6 +114,7 @@ class Encoders:
     With `offload`, a large text encoder waits on the host, and visits the device for new prompts.
     With `fix_prompts`, prompts pass through ftfy if they do in the pipeline.
     With `widen_text`, a pipeline's text encoders load in float32, however they are stored.
+    A `vae` serves beside a text encoder that has none.
     """
 
     def __init__(
@@ -123,7 +125,9 @@ class Encoders:
         text_dtype: torch.dtype | None = None,
         fix_prompts: bool = True,
         widen_text: bool = False,
+        vae: Autoencoder | None = None,
     ) -> None:
+        self._own_vae = vae
         self.link, self.device, self.offload, self.text_dtype = link, device, offload, text_dtype
         self._texts: dict[tuple[str, bool], Condition] = {}  # by prompt, and if it is a negative
         self._cached_bytes, self._may_fix_prompts = 0, fix_prompts
@@ -139,7 +143,7 @@ class Encoders:
 
     @property
     def has_vae(self) -> bool:
-        return "vae" in self._parts
+        return bool(self._own_vae) or "vae" in self._parts
 
     def lacks(self, part: str) -> bool:
         return part not in self._parts
@@ -162,15 +166,15 @@ class Encoders:
 
     @cached_property
     def vae(self) -> Autoencoder | None:
-        if not self.has_vae:
-            return None
+        if self._own_vae or not self.has_vae:
+            return self._own_vae
         if (name := self._parts["vae"]) not in (known := self._family.Autoencoder.classes):
             raise UserError(
                 f"{self.link.reference} has the VAE {name}, which is not supported in this "
                 f"pipeline. These are: {', '.join(known)}."
             )
         config = reading.read_json(self.folder / "vae" / "config.json")
-        load = partial(self._load, "diffusers", "vae")
+        load = partial(self._load, "vae")
         return self._family.Autoencoder(config, load, self.link.reference, self.device)
 
     @property
@@ -228,6 +232,14 @@ class Encoders:
             self._cached_bytes += sum(tensor.nbytes for tensor in cond.tensors.values())
         return cond
 
+    def timed(self, cond: Condition, seconds: Sequence[tuple[float, float]]) -> Condition:
+        """Add each clip's start and its recording's duration, if the pipeline takes them."""
+        if not self._family.takes_seconds:
+            return cond
+        with frozen_pass(self.device):
+            given = send(torch.tensor(seconds, dtype=torch.float32), self.device)
+            return cond.replace(**self._family.encode_seconds(self.reader, given)).float()
+
     def embed_pictures(self, pictures: Sequence[Any]) -> Tensor:
         """The image encoder's last states but one, [B, L, D], for some of Pillow's pictures."""
         processor, encoder = self._viewer
@@ -246,7 +258,7 @@ class Encoders:
             # Pillow's backend, which needs no torchvision.
             load = need("transformers").CLIPImageProcessorPil.from_pretrained
             processor = load(self.folder / "image_processor")
-        return processor, self._load("transformers", "image_encoder")
+        return processor, self._load("image_encoder")
 
     def load(self, text: bool, pixels: bool) -> list[Any]:
         """Load the text encoder, the VAE or both now, and not on their first use."""
@@ -260,7 +272,7 @@ class Encoders:
         """The tokenizers and text encoders, by their names in a pipeline."""
         if self._parts:
             names = (n for n in self._family.encoder_parts if n != "vae" and n in self._parts)
-            return {name: self._load("transformers", name) for name in names}
+            return {name: self._load(name) for name in names}
         load_tokenizer = need("transformers").AutoTokenizer.from_pretrained
         with loading(self.folder), quiet_transformers():
             tokenizer = load_tokenizer(self.folder, trust_remote_code=False)
@@ -281,7 +293,8 @@ class Encoders:
     def _waits_on_host(self, text_encoder: nn.Module) -> bool:
         return self.offload and sum(p.nbytes for p in text_encoder.parameters()) > RESIDENT_BYTES
 
-    def _load(self, library: str, part: str) -> Any:
+    def _load(self, part: str) -> Any:
+        library = "diffusers" if part in self._family.diffusers_parts else "transformers"
         kind, folder = getattr(need(library), self._parts.get(part, ""), None), self.folder / part
         if kind is None or not folder.is_dir():
             raise UserError(f"{self.folder} has no {part} that {library} can load.")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from ..base.condition import Condition
@@ -76,7 +76,7 @@ class ModelFamily:
     task: Task = "denoiser"
     Config: Any = None  # the type of the `model` section; None: it is never trained from nothing
     unused_keys: tuple[str, ...] = ()  # of that section
-    sample_axes: int | None = None  # 3 for images, 4 for videos; None: any
+    sample_axes: int | None = None  # 2 for sounds, 3 for images, 4 for videos; None: any
 
     # The network.
 
@@ -162,6 +162,7 @@ class ModelFamily:
     # Released checkpoints.
 
     stock_noise = False  # a seed gives the noise that it gives in the stock pipeline
+    takes_any_levels = True  # the stock pipeline can sample at a card's own noise levels
 
     def toys(self) -> dict[str, Callable[[], Any]]:
         """Makers of tiny random pipelines, by the reference that names each."""
@@ -205,6 +206,7 @@ class ModelFamily:
 
     Autoencoder: type[Autoencoder] = Autoencoder
     encoder_parts: tuple[str, ...] = ("vae", "text_encoder", "tokenizer")  # of a pipeline
+    diffusers_parts: tuple[str, ...] = ("vae",)  # of those; transformers loads the others
     empty_prompt = ""
     fixes_prompts = False  # its pipeline passes them through ftfy
     widens_text = False  # loaded in float32, it runs half-precision text encoders in float32 too
@@ -240,6 +242,13 @@ class ModelFamily:
     ) -> Condition:
         """Encode a prompt that guidance steers away from, or that stands for no text."""
         return self.encode_prompt(parts, prompt, device)
+
+    # A family that is told a sound's duration has one window, and pads shorter clips with silence.
+    takes_seconds = False
+
+    def encode_seconds(self, parts: dict[str, Any], seconds: Tensor) -> dict[str, Tensor]:
+        """Encode each clip's start in its recording, and that recording's duration: [B, 2]."""
+        raise NotImplementedError
 
 
 FAMILIES: Registry[ModelFamily] = Registry("model family", "models/*/family.py")

@@ -10,20 +10,24 @@ from ..base.errors import UserError, unknown
 from ..cards.card import ModelCard
 from ..cards.exported_lora import check_exported_lora
 from ..cards.references import Reference, resolve
+from ..cards.saved import SavedModel
 from ..cards.single_file import with_transformer
 from ..cards.stray_loras import warn_of_stray_loras
+from ..models.base import Denoiser
 from ..models.lora_files import lora_path, read_lora
 from ..models.weights import fill, materialise
 from .audio import CodecPipeline, DecoderPipeline, load_audio
 from .images import ImagePipeline
 from .lm import LMPipeline
 from .points import PointPipeline
+from .sound_pipeline import SoundPipeline
 from .speech import SpeechPipeline
 from .videos import VideoPipeline
 
 AnyPipeline = (
     ImagePipeline
     | VideoPipeline
+    | SoundPipeline
     | PointPipeline
     | CodecPipeline
     | DecoderPipeline
@@ -62,7 +66,7 @@ def load(
         raise unknown("dtype", dtype_name, _DTYPES)
     saved, task = models[0], models[0].card.family.task
     if (lora, transformer) != (None, None) and task != "denoiser":
-        raise UserError("lora and transformer apply to models of images and videos.")
+        raise UserError("lora and transformer apply to denoisers, such as models of images.")
     for name, file in (("lora", lora), ("transformer", transformer)):
         if not isinstance(file, str | os.PathLike | None) or file == "":
             raise UserError(f"{name} takes the path of one file, not {file!r:.80}.")
@@ -81,8 +85,15 @@ def load(
         parameter.data = parameter.data.to(_DTYPES[dtype_name])
     materialise(model, target)
     fill(model, adapter.merged(saved.tensors()) if adapter else saved.tensors(), saved.weights)
-    kind = _BY_AXES.get(len(model.shape), PointPipeline)
-    pipe = kind(model.requires_grad_(False).eval(), saved.card, target)
+    pipe = _pipeline_of(model.requires_grad_(False).eval(), saved, target)
     if adapter and adapter.text:
         adapter.adapt_text_encoder(pipe._encoders.reader if pipe._encoders else {})
     return pipe
+
+
+def _pipeline_of(
+    model: Denoiser, saved: SavedModel, device: torch.device
+) -> ImagePipeline | VideoPipeline | SoundPipeline | PointPipeline:
+    if model.makes_sound:
+        return SoundPipeline(model, saved, device)
+    return _BY_AXES.get(len(model.shape), PointPipeline)(model, saved.card, device)

@@ -15,6 +15,7 @@ from ..base.rng import CPU, Rng, StackedRng, StockRng
 from ..cards.card import ModelCard
 from ..cards.guidance import warn_if_unguidable
 from ..data.images import class_labels
+from ..models.autoencoder import Autoencoder
 from ..models.base import Denoiser
 from ..models.encoders import Encoders
 from ..sampling.generator import Generator
@@ -28,12 +29,16 @@ _MAX_BATCH = 256
 
 
 class Pipeline:
-    def __init__(self, model: Denoiser, card: ModelCard, device: torch.device) -> None:
+    def __init__(
+        self, model: Denoiser, card: ModelCard, device: torch.device, vae: Autoencoder | None = None
+    ) -> None:
         self.model, self.card, self.device = model, card, device
         self._sampler = card.build_sampler()
         link, fix = card.encoders, bool(card.fix_prompts)
         widen = card.family.widens_text and next(model.parameters()).element_size() > 2
-        self._encoders = Encoders(link, device, fix_prompts=fix, widen_text=widen) if link else None
+        self._encoders = (
+            Encoders(link, device, fix_prompts=fix, widen_text=widen, vae=vae) if link else None
+        )
         self._checked_guidance: set[float | None] = {None}
 
     @property
@@ -57,13 +62,16 @@ class Pipeline:
         pixels = math.prod(generator.shape[1:]) * self.factor**2
         return min(max(_PIXELS_PER_PASS // pixels, 1), _MAX_BATCH)
 
+    def _shape(self, **size: Any) -> tuple[int, ...]:
+        return sized(self.model.shape, self.model.size_multiple, self._encoders, **size)
+
     def _generator(
         self,
         steps: int | None,
         guidance: float | None,
         negative_prompt: str | None,
         guidance_2: float | None = None,
-        **size: int | None,
+        **size: Any,
     ) -> Generator:
         """Check the settings of one call, and return the generator that they describe."""
         if steps is not None and not is_count(steps):
@@ -81,7 +89,7 @@ class Pipeline:
         if guidance not in self._checked_guidance:
             self._checked_guidance.add(guidance)
             warn_if_unguidable(self.card, "this model", "guidance", sampler.guidance)
-        shape = sized(model.shape, model.size_multiple, encoders, **size)
+        shape = self._shape(**size)
         guides = model.takes == "text" and model.guides_at(sampler.guidance)
         if negative_prompt is not None and not guides:
             needed = "other than" if model.guides_below_one else "above"

@@ -14,10 +14,11 @@ from ..builders import binding
 from ..builders.context import Pins, TrainingSetup
 from ..builders.datasets import dummy_for, dummy_shape, get_datasets
 from ..builders.denoiser_context import DenoiserContext
+from ..builders.sound_datasets import sound_format, window_shape
 from ..cards.saved import SavedModel
 from ..config.data_kinds import Datasets
 from ..config.denoiser_schema import DenoiserRun, DistillationRun
-from ..config.schema import SPLITS
+from ..config.schema import CODEC, SPLITS
 from ..config.solvers import SOLVERS
 from ..data.batch import Dataset
 from ..data.buckets import Buckets
@@ -43,6 +44,7 @@ class _MetaContext(DenoiserContext):
 
     def models_of(self, cfg: DenoiserRun, pins: Pins) -> dict[str, SavedModel]:
         named = meta_models(cfg)
+        self._codec = named.pop(CODEC, None)
         if named:
             self._shape = _shape_for(cfg, lead := next(iter(named.values())))
             released = lead.card.name if released_card(lead.card.name) else None
@@ -56,7 +58,7 @@ class _MetaContext(DenoiserContext):
         if lead:
             tokens = lead.empty().text_length or 0
             return dict.fromkeys(SPLITS, dummy_for(lead, _EXAMPLES, self._shape, tokens))
-        data = get_datasets(cfg)["train"]
+        data = get_datasets(cfg, self._codec)["train"]
         if not data.has_samples:
             raise UserError("This data has only prompts. Distil a trained model: set teacher.")
         width, length, self.encoders = data.text_width, _CAPTION_TOKENS, data.encoders
@@ -64,10 +66,19 @@ class _MetaContext(DenoiserContext):
             width, self.encoders = text_width(cfg.model.text_encoder), cfg.model.text_encoder
         length = min(length, getattr(cfg.model, "text_length", None) or length)
         largest = max(data.shapes, key=math.prod)
+        if cfg.data_kind.sounds:
+            form = sound_format(self._codec)
+            shape = form.dimension, largest[1] // form.hop
+            return dict.fromkeys(SPLITS, Dummy(_EXAMPLES, shape, (), width, length))
         dummy = Dummy(_EXAMPLES, largest, data.classes, width, length)
         if data.buckets:  # the model must take them all, and every example is of the largest
             dummy.buckets = Buckets(data.shapes, np.full(_EXAMPLES, data.shapes.index(largest)))
         return dict.fromkeys(SPLITS, dummy)
+
+    def bind(self, lead: SavedModel | None) -> binding.DataModelBinding:
+        """The dummy data is already in the model's own space, so sounds need no codec."""
+        splits = self.datasets.values()
+        return binding.DataModelBinding(self.datasets["train"], self.cfg, lead, self.device, splits)
 
     def assemble(
         self, solver: Solver, sampler: Sampler, train: Dataset | None = None
@@ -79,12 +90,14 @@ class _MetaContext(DenoiserContext):
 
 
 def _unencoded(card: Any) -> Any:
-    return replace(card, encoders=None, negative_prompt=None)
+    return replace(card, encoders=None, codec=None, negative_prompt=None)
 
 
 def _shape_for(cfg: DenoiserRun, lead: SavedModel) -> tuple[int, ...]:
     """The shape of a sample: the prepared data's largest, the config's, or the model's own."""
     model, wish = lead.empty(), cfg.dataset
+    if model.makes_sound:
+        return window_shape(cfg, lead)
     if not model.makes_video:
         if cfg.data_kind.synthetic:
             return dummy_shape(cfg, lead)

@@ -63,7 +63,7 @@ def read_samples(stem: Path) -> Samples:
     for sheet in (stem.with_suffix(".png"), stem.with_suffix(".mp4")):
         if sheet.is_file():
             samples.rows += _sheet_rows(sheet, samples) or [Row(UNCUT, "", {trained: [sheet]})]
-    samples.rows += [*_clip_rows(stem, samples.metadata, trained), *_sound_rows(stem)]
+    samples.rows += [*_clip_rows(stem, samples.metadata, trained), *_sound_rows(stem, trained)]
     return samples
 
 
@@ -117,13 +117,13 @@ def _clip_rows(stem: Path, metadata: SampleMetadata, trained: str) -> Iterator[R
         yield Row(row["caption"], row["caption"], {k: [p] for k, p in paths.items() if p.is_file()})
 
 
-def _sound_rows(stem: Path) -> Iterator[Row]:
+def _sound_rows(stem: Path, trained: str) -> Iterator[Row]:
     """Rows of sounds. The picture of their spectrograms goes with the trained model's."""
     numbered = {path.stem for path in stem.glob("[0-9]*") if path.suffix in (".png", ".txt")}
     for number in sorted(filter(str.isdecimal, numbered), key=int):
         picture, text = stem / f"{number}.png", stem / f"{number}.txt"
         sounds = {p.stem.partition("_")[2]: p for p in sorted(stem.glob(f"{number}_*.wav"))}
-        roles = sorted(sounds, key=lambda role: role not in REAL)
+        roles = sorted(sounds, key=lambda role: (role not in REAL, role == trained))
         sources: dict[str, list[Source]] = {role: [sounds[role]] for role in roles}
         if picture.is_file():
             sources.setdefault(roles[-1] if roles else "model", []).append(picture)

@@ -1,6 +1,7 @@
 """Sampling with a scheduler of diffusers, in the loop of its pipelines."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -47,6 +48,8 @@ class SchedulerSampler:
         scheduler = self.prepared(model, shape, rng.device)
         scale = getattr(scheduler, "scale_model_input", lambda x, _: x)
         noise = _NoiseFrom(lambda: model.later_noise(rng.normal(*shape)))
+        if hasattr(scheduler, "noise_sampler"):
+            scheduler.noise_sampler = _brownian_noise(scheduler.config, shape, rng)
         takes = inspect.signature(scheduler.step).parameters
         options = {key: value for key, value in model.step_options.items() if key in takes}
         both = for_guidance(model, cond, self.guidance, negative)
@@ -112,10 +115,29 @@ class SchedulerSampler:
             ) from None
 
 
+def _brownian_noise(config: Any, shape: tuple[int, ...], rng: Rng) -> Callable[..., Tensor]:
+    """The noise of each step, for a scheduler that takes it from a Brownian path of its own.
+
+    The steps of a path are independent, so only a pipeline's seed needs the path itself.
+    """
+    if not (batches := rng.stock_batches()):
+        return lambda *_: rng.normal(*shape)
+    kind = need("diffusers.schedulers.scheduling_dpmsolver_sde").BrownianTreeNoiseSampler
+    ends = config.sigma_min, config.sigma_max
+    paths = [(kind(torch.zeros(b.total, *shape), *ends, b.seed), b.rows) for b in batches]
+
+    def noise(sigma: Tensor, following: Tensor) -> Tensor:
+        with warnings.catch_warnings():  # the first and last steps pass the path's ends
+            warnings.filterwarnings("ignore", module="torchsde")
+            return torch.cat([path(sigma, following)[own.start : own.stop] for path, own in paths])
+
+    return noise
+
+
 class _NoiseFrom(TorchFunctionMode):
     """Answers a scheduler's calls for noise with `draw`, which knows each row's own seed.
 
-    A `torch.Generator` could not do that for a part of a batch.
+    A `torch.Generator` could not do that for a part of a batch. A call with one is left alone.
     """
 
     def __init__(self, draw: Callable[[], Tensor]) -> None:
@@ -123,6 +145,6 @@ class _NoiseFrom(TorchFunctionMode):
         self.draw = draw
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in (torch.randn, torch.randn_like):
+        if func in (torch.randn, torch.randn_like) and not (kwargs or {}).get("generator"):
             return self.draw()
         return func(*args, **(kwargs or {}))

@@ -27,6 +27,13 @@ def test_a_codec_beats_one_that_has_made_one_update(learned):
 
 
 def test_a_decoder_follows_its_codes_and_not_another_clips(learned):
+    argv = ["recipe=diffusion_filter", *DATA, f"compression_model_checkpoint={learned}"]
+    found = scores(train(*argv, "optim.updates_per_epoch=100", "model.width=32", "model.depth=1"))
+    assert found["mel"] < 0.7 * found["other_codes/mel"], found
+    assert found["unmatched/mel"] < 0.95 * found["unmatched_other_codes/mel"], found
+
+
+def test_a_u_net_follows_its_codes_in_phase(learned):
     argv = ["solver=diffusion", *DATA, f"compression_model_checkpoint={learned}", "optim.lr=8e-3"]
     found = scores(train(*argv, "optim.updates_per_epoch=300", "model.widths=[8,24,32]"))
     assert found["mel"] < 0.9 * found["other_codes/mel"], found
@@ -40,6 +47,14 @@ def test_a_language_model_beats_the_unigram_and_follows_captions(learned):
     found = scores(train(*argv, "optim.updates_per_epoch=400", "model.depth=2", "cache.use=false"))
     assert found["ce"] < 0.85 * found["unigram/ce"], found
     assert found["follows"] > found["shuffled/follows"] + 0.2, found
+
+
+@pytest.mark.hub
+def test_a_flow_over_the_codecs_latents_follows_captions(learned):
+    argv = ["dset=tones", "device=cpu", f"compression_model_checkpoint={learned}", "optim.epochs=1"]
+    argv += ["dataset.train.num_samples=450", "dataset.evaluate.num_samples=90", "sampler.steps=8"]
+    found = scores(train(*argv, "optim.updates_per_epoch=300", "dataset.batch_size=32"))
+    assert found["follows"] > found["shuffled/follows"] + 0.3, found
 
 
 def test_an_adversary_learns_to_tell_a_codec_that_does_not_answer_it():

@@ -23,7 +23,7 @@ from stillhouse.config import compose as composing
 from stillhouse.launch.sweeps import find_explorer
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").rglob("*.md"))]
-HOW_TOS = ("running", "images", "video", "audio", "music", "speech", "reports")
+HOW_TOS = ("running", "images", "video", "audio", "music", "sound-flows", "speech", "reports")
 # Where a config has these keys and they are set, they get these values. So do its parents'.
 TINY = {
     **{"optim.epochs": 1, "optim.updates_per_epoch": 2, "optim.accumulate": 1, "device": "cpu"},
@@ -92,6 +92,7 @@ def stand_ins(tmp_path, text_encoder):
         "in.mp3": lambda: str(write_sound(tmp_path / "in.mp3", sine(300, 1, 16000), 16000)),
         "HUB_ID_OR_FOLDER": saved(lambda folder: write_pipeline("sd", folder), "pipeline"),
         "//pretrained/Wan-AI/Wan2.1-T2V-1.3B-Diffusers": lambda: "toy-wan",
+        "//pretrained/stabilityai/stable-audio-open-1.0": lambda: "toy-stable-audio",
         "facebook/musicgen-small": saved(write_musicgen, "musicgen", text_encoder),
         "Qwen/Qwen3-0.6B": saved(write_backbone, "backbone"),
     }

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...base.schema import parse
+from ...config.defaults import shipped
+from ...models.audio.codec import Codec
+from ...models.audio_family import RVQConfig, audio_model
 from ...models.family import FAMILIES, config_type
 
 
@@ -21,3 +24,12 @@ def codec_keys(family: str, config: Mapping[str, Any]) -> dict[str, Any]:
         "rvq.n_q": codec.num_codebooks,
         "rvq.bins": codec.cardinality,
     }
+
+
+def fresh_codec(sample_rate: int, channels: int) -> Codec:
+    """The default codec, untrained. It stands in for a parent that is yet to be trained."""
+    small = shipped("model/spectral/small")
+    rvq = RVQConfig(**shipped("solver/compression")["rvq"], **small["rvq"])
+    config = architecture(small["model"]).config(sample_rate, channels, rvq)
+    codec: Codec = audio_model("spectral", config)
+    return codec

@@ -13,7 +13,6 @@ from ...base.rng import CPU, seed_from
 from ...cards.card import ModelCard
 from ...cards.saved import SavedModel
 from ...config.audio_schema import AudioRun
-from ...config.defaults import shipped
 from ...config.schema import CODEC, LoraConfig
 from ...data.audio.segments import Segments
 from ...data.batch import Rows
@@ -22,14 +21,14 @@ from ...engine.learner import Learner
 from ...engine.stream import Stream
 from ...modalities.reconstruction import ReconstructionEvaluator
 from ...models.audio.codec import Codec
-from ...models.audio_family import CODECS, RVQConfig, audio_model
+from ...models.audio_family import CODECS, audio_model
 from ...models.family import Task
 from ...models.weights import digest_of, fill, materialise
 from ...pipelines.audio import load_audio_model
 from ..context import BuildContext
 from ..networks import ModelSource, NetworkBuilder
 from ..optim import get_ema
-from .codecs import architecture
+from .codecs import fresh_codec
 from .datasets import DEFAULT_SAMPLE_RATE, get_splits
 from .metrics import get_measures
 
@@ -117,12 +116,7 @@ class AudioContext(BuildContext[AudioRun]):
         """A fresh codec, so that the run can be checked before its parent is trained."""
         rate, channels = self.format
         rate = self.cfg.sample_rate or min(rate, self.cfg.datasource.max_sample_rate or rate)
-        small = shipped("model/spectral/small")
-        rvq = RVQConfig(**shipped("solver/compression")["rvq"], **small["rvq"])
-        codec: Codec = audio_model(
-            "spectral", architecture(small["model"]).config(rate, channels, rvq)
-        )
-        return codec
+        return fresh_codec(rate, channels)
 
     def warn_of_changes(self, start: SavedModel | None, sampler: Mapping[str, Any]) -> None:
         """Warn if the recipe, which follows the data, samples unlike the starting model."""

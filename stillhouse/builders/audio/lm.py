@@ -3,17 +3,15 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import filterfalse
-from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import torch
 
-from ...base import files
 from ...base.errors import UserError
 from ...base.schema import Count, Fraction, parse, plain
 from ...cards.saved import SavedModel
 from ...config.audio_schema import CodedRun, SamplesConfig
-from ...config.schema import LoraConfig, Rule
+from ...config.schema import CacheConfig, LoraConfig, Rule
 from ...config.solvers import register_solver
 from ...data.audio.described import Described, Kind
 from ...data.cache import DiskCache
@@ -50,12 +48,6 @@ class ModelConfig:
 class GuidanceConfig:
     training_dropout: Fraction
     melody_dropout: Fraction
-
-
-@dataclass(frozen=True)
-class CacheConfig:
-    use: bool
-    path: str | None
 
 
 @dataclass(frozen=True)
@@ -210,7 +202,7 @@ def _caches(
     """The caches of tokens and of texts, each keyed on the weights that make them."""
     if not cfg.cache.use:
         return []
-    root = Path(cfg.cache.path).expanduser() if cfg.cache.path else files.outputs_dir() / "cache"
+    root = cfg.cache.root
     link, form = encoders.link, (codec.sample_rate, codec.channels, config.codebooks)
     return [
         DiskCache(root, "tokens", (digest_of(codec), *form)),

@@ -5,6 +5,12 @@ fix_prompts: true  # pass prompts through ftfy where the model's pipeline does, 
 first_frame: null  # condition on each clip's, for image-to-video; null: if the model takes one
 text_encoder_dtype: null  # as it is stored; or bfloat16, which halves a float32 one
 
+# For sounds:
+compression_model_checkpoint: auto  # whose latents a fresh model makes; auto trains one on this data
+cache:  # encode the training clips once, at the start, and keep their latents on disk
+  use: false
+  path: null  # null: cache/ in Dora's folder
+
 model:  # the `model` group adds its family's own keys
   pretrained: null  # a hub id or a folder, for the recipes of a published size
   text_encoder: sentence-transformers/all-MiniLM-L6-v2  # reads captions for a fresh model
@@ -45,13 +51,14 @@ dataset:
   height: null  # in pixels, for prompts alone or dummy videos; null: the model's own.
   width: null  # With buckets, the two choose the card's size; null: the commonest
   latent_frames: null  # longer clips are cut to this; null: the data's, or else the model's
+  segment_duration: null  # of sounds: the longest clip; null: the model's, or else the data's, up to 2 s
   timestep_scale: null  # 1 or 1000, for parquet; null infers it
   allow_missing_text: false  # for latents: a file with no text_embed trains on zeros
-  # num_samples is an upper limit; null means the whole split.
+  # num_samples is an upper limit; null means the whole split. A split's own segment_duration can only shorten.
   train: {num_samples: null}
-  valid: {num_samples: null, batch_size: 256}
-  evaluate: {num_samples: null, batch_size: 256}
-  generate: {num_samples: 80, batch_size: 256}
+  valid: {num_samples: null, batch_size: 256, segment_duration: null}
+  evaluate: {num_samples: null, batch_size: 256, segment_duration: null}
+  generate: {num_samples: 80, batch_size: 256, segment_duration: null}
 
 generate:
   prompts: null  # the class or caption of each row; null takes them from the data

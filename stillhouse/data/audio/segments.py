@@ -152,6 +152,12 @@ class Segments(Dataset):
             )
         return int(self._order[1][rank])
 
+    def _start_s(self, number: int, recording: Recording, generator: np.random.Generator) -> float:
+        if not (seconds := self.sampling.segment_duration):
+            return 0.0
+        latest_s = recording.duration - seconds * self.sampling.min_segment_ratio
+        return generator.random() * max(latest_s, 0)
+
     def segment(self, number: int) -> tuple[Tensor, SegmentInfo]:
         """Read a segment, unpadded. A damaged recording is reported and replaced by another."""
         s = self.sampling
@@ -159,10 +165,8 @@ class Segments(Dataset):
         failed: set[int] = set()
         for attempt in range(s.max_read_retry):
             place = self._choice(number, attempt, generator.random(), failed)
-            recording, start_s = self.recordings[place], 0.0
-            if s.segment_duration:
-                latest_s = recording.duration - s.segment_duration * s.min_segment_ratio
-                start_s = generator.random() * max(latest_s, 0)
+            recording = self.recordings[place]
+            start_s = self._start_s(number, recording, generator)
             try:
                 wav, rate = self._samples(recording, start_s)
             except Exception as error:  # each decoder has kinds of its own

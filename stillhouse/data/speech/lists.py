@@ -1,7 +1,6 @@
 """Lists of texts to speak, each with its id and its voice if it has them."""
 
 import logging
-import math
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from ...base import reading
 from ...base.errors import UserError
 from ..delimited import Expected
 from ..prompts import SUFFIXES, Prompt, prompts_in
-from ..rows import OtherTable, Row, column_name, columns_of, tidy
+from ..rows import OtherTable, Row, column_name, columns_of, positive_number, tidy
 from ..tables import KEY, read_rows
 
 logger = logging.getLogger(__name__)
@@ -96,7 +95,7 @@ def _checked(prompt: Prompt, folder: Path) -> dict[str, Any]:
         elif name == "voice":
             values[name] = _voice(text, folder, prompt.where)
         elif name in ("duration", "speed"):
-            values[name] = _positive(text, name, prompt.where)
+            values[name] = positive_number(text, name, prompt.where)
         else:
             values[name] = tidy(text)
     return values
@@ -107,12 +106,3 @@ def _voice(text: str, folder: Path, where: str) -> Path:
     if found := next(filter(Path.is_file, paths), None):
         return found
     raise UserError(f"{where}: found no voice {paths[0]}. Paths start at the list's folder.")
-
-
-def _positive(text: str, name: str, where: str) -> float:
-    try:
-        if 0 < (number := float(text)) < math.inf:
-            return number
-    except ValueError:
-        pass
-    raise UserError(f"{where}: {name} must be a number above 0, such as 1.5, not {text!r:.60}.")

@@ -60,6 +60,13 @@ class Codec(nn.Module):
         return self.quantizer.decode(codes)
 
     def decode(self, codes: Tensor) -> Tensor:
-        latents = self.embed(codes).to(next(self.decoder.parameters()).dtype)
-        wav: Tensor = self.decoder(latents)
+        return self.decode_latents(self.embed(codes))
+
+    def encode_latents(self, wav: Tensor) -> Tensor:
+        """The continuous latents [B, dimension, frames] of waveforms, for a flow to model."""
+        latents: Tensor = self.encoder(wav)
+        return latents
+
+    def decode_latents(self, latents: Tensor) -> Tensor:
+        wav: Tensor = self.decoder(latents.to(next(self.decoder.parameters()).dtype))
         return checked(wav.float())

@@ -65,11 +65,25 @@ class StockCodec(Codec):
     def decode(self, codes: Tensor) -> Tensor:
         return checked(self._decoded(codes))
 
+    def encode_latents(self, wav: Tensor) -> Tensor:
+        """The sum of all codebooks. Mimi's decoder could not read its encoder's own output."""
+        return self.embed(self.encode(wav))
+
+    def decode_latents(self, latents: Tensor) -> Tensor:
+        return checked(self._framed(self.run_decoder(latents), latents))
+
+    def run_decoder(self, latents: Tensor) -> Tensor:
+        """Apply the stock parts that follow the quantiser."""
+        wav: Tensor = self.decoder(latents)
+        return wav
+
     def _decoded(self, codes: Tensor) -> Tensor:
-        """Decode to whole frames. DAC's decoder falls a few samples short of them."""
-        wav = self.stock.decode(audio_codes=codes).audio_values.float()
-        wav = wav.reshape(len(codes), self.channels, -1)
-        return F.pad(wav, (0, codes.shape[2] * self.hop - wav.shape[2]))
+        return self._framed(self.stock.decode(audio_codes=codes).audio_values, codes)
+
+    def _framed(self, wav: Tensor, frames: Tensor) -> Tensor:
+        """Pad decoded audio to whole frames. DAC's decoder falls a few samples short of them."""
+        wav = wav.float().reshape(len(frames), self.channels, -1)
+        return F.pad(wav, (0, frames.shape[2] * self.hop - wav.shape[2]))
 
     def whole_frames(self, wav: Tensor) -> Tensor:
         return F.pad(wav, (0, -wav.shape[-1] % self.hop))

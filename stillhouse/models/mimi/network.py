@@ -34,3 +34,8 @@ class Mimi(StockCodec):
     def embed(self, codes: Tensor) -> Tensor:
         latents: Tensor = self.stock.quantizer.decode(codes)
         return latents
+
+    def run_decoder(self, latents: Tensor) -> Tensor:
+        upsample, transformer, decoder = map(self.get_submodule, _DECODING)
+        wav: Tensor = decoder(transformer(upsample(latents).mT)[0].mT)
+        return wav

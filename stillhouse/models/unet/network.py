@@ -5,7 +5,6 @@ a + b. In these terms an Euler step is a DDIM step (Song et al., 2021, arXiv:201
 """
 
 import inspect
-import math
 from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any
@@ -16,10 +15,10 @@ from torch import Tensor, nn
 
 from ...base.condition import Condition
 from ..adapted import AdaptedConfig, arguments, tapping
-from ..base import Denoiser
+from ..other_path import OtherPathDenoiser
 
 
-class VPDenoiser(Denoiser):
+class VPDenoiser(OtherPathDenoiser):
     config: Any
     dtype: torch.dtype
     down_blocks: nn.ModuleList
@@ -100,19 +99,6 @@ class VPDenoiser(Denoiser):
     def levels(self, steps: int, shape: Sequence[int]) -> list[float]:
         self.ddim.set_timesteps(min(steps, len(self._levels) - self.ddim.config.steps_offset))
         return [self._levels[t] for t in self.ddim.timesteps]
-
-    def start(self, noise: Tensor, sigma: float) -> Tensor:
-        return noise * math.hypot(sigma, 1 - sigma)
-
-    def set_timesteps(
-        self, scheduler: Any, steps: int, shape: Sequence[int], device: torch.device
-    ) -> None:
-        scheduler.set_timesteps(steps, device=device)
-
-    def stock_output(self, x: Tensor, timestep: Tensor, cond: Condition) -> Tensor:
-        copies = len(cond) // len(x)
-        output: Tensor = self(torch.cat([x] * copies), timestep.repeat(copies), cond, stock=True)
-        return output
 
     def repeated_blocks(self) -> Sequence[nn.Module]:
         return [*self.down_blocks, *filter(None, [self.mid_block]), *self.up_blocks]

@@ -24,3 +24,7 @@ class XCodec(StockCodec):
     def embed(self, codes: Tensor) -> Tensor:
         latents: Tensor = self.stock.quantizer.decode(codes.transpose(0, 1))
         return latents
+
+    def run_decoder(self, latents: Tensor) -> Tensor:
+        wav: Tensor = self.stock.acoustic_decoder(self.stock.fc2(latents.mT).mT)
+        return wav

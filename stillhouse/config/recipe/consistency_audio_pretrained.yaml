@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - consistency_images_pretrained
+  - _self_

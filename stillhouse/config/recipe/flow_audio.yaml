@@ -1,0 +1,17 @@
+# @package _global_
+# For a fresh model on a CPU. A run from //pretrained/ gets flow_audio_pretrained.
+cache: {use: true}
+dataset:
+  batch_size: 32
+  valid: {num_samples: 64, segment_duration: null}
+  evaluate: {num_samples: 128, segment_duration: null}
+  generate: {segment_duration: null}
+# A sound's frames are so alike that its pitch and shape are settled at high noise.
+flow: {shift: 3.0}
+sampler: {guidance: 2.0, shift: 3.0}
+optim: {epochs: 4, updates_per_epoch: 500, optimizer: muon, lr: 3e-3}
+schedule:
+  lr_scheduler: cosine
+  cosine: {warmup: 100}
+logging:
+  every: 100

@@ -1,0 +1,1 @@
+"""Stable Audio Open, on diffusers' classes."""
