@@ -60,14 +60,15 @@ TABLES = {
 }
 
 
-def trained(overrides):
+def trained(overrides, *others):
     """Train a run and its parents, unless they have finished, and return its folder."""
     for name, teacher in TEACHERS.items():
         if name in overrides:
             overrides = overrides.replace(name, f"//sig/{trained(teacher).name}")
+    argv = [*overrides.split(), *others]
     with contextlib.redirect_stdout(sys.stderr):
-        launch(Main(), overrides.split())
-    return Main().get_xp(overrides.split()).folder
+        launch(Main(), argv)
+    return Main().get_xp(argv).folder
 
 
 def report(overrides):
