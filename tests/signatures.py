@@ -7,7 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 from stillhouse.base.errors import UserError
-from stillhouse.config.compose import compose
+from stillhouse.config.compose import compose, matches
 from stillhouse.config.config_files import options
 from stillhouse.config.solvers import SOLVERS
 from stillhouse.launch.main import Main
@@ -15,6 +15,8 @@ from stillhouse.launch.stages import explored
 from stillhouse.launch.sweeps import find_explorer, grid_files
 
 PINNED = Path(__file__).with_suffix(".json")
+# Keys that the denoisers came to share with the audio solvers.
+SOUND_KEYS = ("compression_model_checkpoint", "cache.*", "dataset*.segment_duration")
 GRID_DATA = {"STILLHOUSE_VIDEOS": "/videos", "STILLHOUSE_AUDIO": "/audio"}
 
 
@@ -24,6 +26,8 @@ def pin_of(command, keys):
     values = {key: value for key, value in run.experiment_keys.items() if key in keys}
     if run.cfg.solver == "flow" and "flow.forcing" not in keys:  # which brought it `causal.*`
         values = {key: value for key, value in values.items() if not key.startswith("causal.")}
+    if run.cfg.DOMAIN != "audio" and "datasource.voices" not in keys:  # before denoisers of sounds
+        values = {key: value for key, value in values.items() if not matches(key, SOUND_KEYS)}
     digest = hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:8]
     return f"{Main().xp_of(run).sig} {digest}"
 

@@ -28,7 +28,7 @@ def test_a_codec_beats_one_that_has_made_one_update(learned):
 
 def test_a_decoder_follows_its_codes_and_not_another_clips(learned):
     argv = ["recipe=diffusion_filter", *DATA, f"compression_model_checkpoint={learned}"]
-    found = scores(train(*argv, "optim.updates_per_epoch=100", "model.width=32", "model.depth=1"))
+    found = scores(train(*argv, "optim.updates_per_epoch=300", "model.width=32", "model.depth=1"))
     assert found["mel"] < 0.7 * found["other_codes/mel"], found
     assert found["unmatched/mel"] < 0.95 * found["unmatched_other_codes/mel"], found
 
