@@ -1,5 +1,6 @@
 """The four splits of the sounds that denoisers train on."""
 
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -21,6 +22,8 @@ from ..models.sound_autoencoder import SoundAutoencoder, SoundFormat, format_of
 from .audio.codecs import fresh_codec
 from .audio.datasets import DEFAULT_SAMPLE_RATE, recordings_of
 from .datasets import from_paths
+
+logger = logging.getLogger(__name__)
 
 _WINDOW_S = 2.0  # of a fresh model, at most
 _LENGTHS = 4  # buckets, evenly spaced up to the window
@@ -71,6 +74,9 @@ def _splits(cfg: DenoiserRun, lead: SavedModel | None) -> Datasets:
         seconds = getattr(getattr(cfg.dataset, name), "segment_duration", None)
         most = next((n for n in lengths if seconds and n >= form.frames(seconds)), lengths[-1])
         own = clips(name, [n for n in lengths if n <= most])
+        if len(own) < 2 and name in ("valid", "evaluate"):
+            logger.warning("The %s split has one clip, so its scores are of training data.", name)
+            own = clips("train", lengths)
         splits[name] = own.shuffled() if name == "generate" else own
     return splits
 

@@ -174,7 +174,7 @@ class Encoders:
                 f"pipeline. These are: {', '.join(known)}."
             )
         config = reading.read_json(self.folder / "vae" / "config.json")
-        load = partial(self._load, "vae")
+        load = partial(self._load, "diffusers", "vae")
         return self._family.Autoencoder(config, load, self.link.reference, self.device)
 
     @property
@@ -258,7 +258,7 @@ class Encoders:
             # Pillow's backend, which needs no torchvision.
             load = need("transformers").CLIPImageProcessorPil.from_pretrained
             processor = load(self.folder / "image_processor")
-        return processor, self._load("image_encoder")
+        return processor, self._load("transformers", "image_encoder")
 
     def load(self, text: bool, pixels: bool) -> list[Any]:
         """Load the text encoder, the VAE or both now, and not on their first use."""
@@ -272,7 +272,8 @@ class Encoders:
         """The tokenizers and text encoders, by their names in a pipeline."""
         if self._parts:
             names = (n for n in self._family.encoder_parts if n != "vae" and n in self._parts)
-            return {name: self._load(name) for name in names}
+            own = self._family.diffusers_parts
+            return {n: self._load("diffusers" if n in own else "transformers", n) for n in names}
         load_tokenizer = need("transformers").AutoTokenizer.from_pretrained
         with loading(self.folder), quiet_transformers():
             tokenizer = load_tokenizer(self.folder, trust_remote_code=False)
@@ -293,8 +294,7 @@ class Encoders:
     def _waits_on_host(self, text_encoder: nn.Module) -> bool:
         return self.offload and sum(p.nbytes for p in text_encoder.parameters()) > RESIDENT_BYTES
 
-    def _load(self, part: str) -> Any:
-        library = "diffusers" if part in self._family.diffusers_parts else "transformers"
+    def _load(self, library: str, part: str) -> Any:
         kind, folder = getattr(need(library), self._parts.get(part, ""), None), self.folder / part
         if kind is None or not folder.is_dir():
             raise UserError(f"{self.folder} has no {part} that {library} can load.")

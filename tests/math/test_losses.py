@@ -165,6 +165,9 @@ class LinearBand(Linear):
     def powers(self, t):
         return 4 * self.alpha_bars[t, None, None], 1 - self.alpha_bars[t, None, None]
 
+    def condition_on(self, codec, codes):
+        return codec.embed(codes)
+
     def forward(self, x, t, latents):
         return self.slope * x + t[:, None, None] * latents
 
