@@ -110,6 +110,7 @@ def needs_more_than_a_test(words):
 RUN_HERE = ("prepare", "sample", "export", "report", "prune", "encode", "decode")
 
 
+@pytest.mark.slow_except(name=[name for name in HOW_TOS if name != "sound-flows"])
 @pytest.mark.parametrize("name", HOW_TOS)
 def test_a_how_to_works_from_top_to_bottom(name, tiny, stand_ins, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
