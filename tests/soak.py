@@ -1,6 +1,6 @@
 """Kills runs at random moments, and compares what they end with to an undisturbed run.
 
-python tests/soak.py --kills 50
+python tests/soak.py --kills 200
 """
 
 import argparse

@@ -205,6 +205,7 @@ def test_every_recipe_file_is_for_a_pair_or_stands_alone(recipe):
         "compression_pretrained",
         "diffusion_unet",
         "diffusion_filter",
+        "diffusion_spectrogram",
         "few_step_sounds",
         "tts_pretrained",
         *(

@@ -7,7 +7,7 @@ import huggingface_hub
 import pytest
 from huggingface_hub.utils import filter_repo_objects
 
-from stillhouse.base import hub, reading
+from stillhouse.base import hub, model_folders, reading
 from stillhouse.base.errors import UserError
 
 MIT = "---\nlicense: mit\n---\n# Modèle\n"
@@ -37,13 +37,19 @@ def test_the_licence_is_read_from_the_front_matter_in_silence(case, tmp_path, ca
     content, licence = READMES[case]
     if content is not None:
         (tmp_path / "README.md").write_bytes(content)
-    assert hub.licence_of(tmp_path) == licence
+    assert model_folders.licence_of(tmp_path) == licence
     assert not caplog.records
 
 
 def test_small_files_and_one_copy_of_each_folders_weights_are_downloaded(monkeypatch):
     wanted = [
-        *("model_index.json", "README.md", "LICENSE", "tokenizer/spiece.model", hub.LORA_FILE),
+        *(
+            "model_index.json",
+            "README.md",
+            "LICENSE",
+            "tokenizer/spiece.model",
+            model_folders.LORA_FILE,
+        ),
         *("unet/diffusion_pytorch_model.safetensors", "vae/diffusion_pytorch_model.bin"),
         *("text/model.safetensors.index.json", "text/model-00001-of-00002.safetensors"),
         *("text/model-00002-of-00002.safetensors", "half/model.fp16.safetensors"),
@@ -76,7 +82,7 @@ def test_a_complete_cache_needs_no_download(tmp_path, monkeypatch):
     for name in ("config.json", "tokenizer.json", "model.safetensors"):
         (folder / name).write_text("{}")
     # The hub lists AudioCraft's copy too, as for MusicGen, and it is not downloaded.
-    names = [*(path.name for path in folder.iterdir()), *hub.AUDIOCRAFT_FILES]
+    names = [*(path.name for path in folder.iterdir()), *model_folders.AUDIOCRAFT_FILES]
     listing = {"format_version": 1, "files": {n: {"size": 2, "blob_id": n} for n in names}}
     (repo / "trees").mkdir()
     (repo / "trees" / f"{commit}.json").write_text(json.dumps(listing))
@@ -93,17 +99,17 @@ def test_a_codec_inside_a_checkpoint_needs_its_weights(tmp_path):
     (tmp_path / "audio_tokenizer").mkdir()
     for name in ("tokenizer.json", "model.safetensors", "audio_tokenizer/config.json"):
         (tmp_path / name).write_text("{}")
-    assert not hub._is_complete(tmp_path)
+    assert not model_folders.is_complete(tmp_path)
     (tmp_path / "audio_tokenizer/model.safetensors").touch()
-    assert hub._is_complete(tmp_path)
+    assert model_folders.is_complete(tmp_path)
 
 
 def test_a_second_tokenizer_needs_no_weights(tmp_path):
-    (tmp_path / hub.INDEX).write_text('{"tokenizer_2": ["transformers", "T5Tokenizer"]}')
+    (tmp_path / model_folders.INDEX).write_text('{"tokenizer_2": ["transformers", "T5Tokenizer"]}')
     (tmp_path / "tokenizer_2").mkdir()
-    assert not hub._is_complete(tmp_path)
+    assert not model_folders.is_complete(tmp_path)
     (tmp_path / "tokenizer_2" / "tokenizer.json").write_text("{}")
-    assert hub._is_complete(tmp_path)
+    assert model_folders.is_complete(tmp_path)
 
 
 def test_paths_and_ids_are_told_apart_without_the_extra(tmp_path, monkeypatch):
@@ -114,4 +120,4 @@ def test_paths_and_ids_are_told_apart_without_the_extra(tmp_path, monkeypatch):
         with pytest.raises(UserError, match="not a hub id"):
             hub.locate(path)
     with pytest.raises(UserError, match="needs huggingface_hub"):
-        hub.licence_of(tmp_path)
+        model_folders.licence_of(tmp_path)

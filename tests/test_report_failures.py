@@ -14,10 +14,10 @@ from support import solver_arguments, train
 from stillhouse.data.digits import read_digits
 from stillhouse.losses import gan
 from stillhouse.losses.adversarial import Criteria
+from stillhouse.modalities.sound_previews import write_clips
 from stillhouse.models.audio.adversaries import Verdict
 from stillhouse.pipelines.movies import tiled_frames, write_mp4
 from stillhouse.pipelines.pictures import side_by_side, tile, write_png
-from stillhouse.pipelines.sounds import write_clips
 from stillhouse.reports import sheets
 from stillhouse.reports.failures import failures_of
 from stillhouse.reports.pages import RunReport, write_page

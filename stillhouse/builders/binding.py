@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import ClassVar
 
 import torch
+import torch.nn.functional as F
 
 from ..base.condition import Condition
 from ..base.errors import UserError
@@ -20,6 +21,7 @@ from ..data.batch import Dataset
 from ..data.buckets import Shape
 from ..data.skips import some_of
 from ..engine.world import World
+from ..metrics.features import FeatureScorer
 from ..modalities.evaluator import Scorer
 from ..modalities.kinds import modality_of_shape
 from ..modalities.modality import DenoisedModality
@@ -60,6 +62,9 @@ class DataModelBinding:
 
     def pixel_scorer(self) -> Scorer:
         """The scorer of `score.features=pixels`."""
+        if self.space.buckets:
+            size = self.space.shape[1:]
+            return FeatureScorer(lambda x: F.interpolate(x, size, mode="area").flatten(1))
         scorer: Scorer = (self.cfg.data_kind.pixel_scorer or self.modality.pixel_scorer)()
         return scorer
 

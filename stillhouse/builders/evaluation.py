@@ -5,7 +5,6 @@ import logging
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..base import hub
@@ -71,8 +70,6 @@ def _scorer(cfg: DenoiserRun, binding: DataModelBinding) -> Scorer | None:
             "result. compare.against=teacher scores a student on its teacher's samples."
         )
         return None
-    if cfg.score.features == "pixels" and space.buckets and len(space.shape) > 2:
-        return FeatureScorer(lambda x: F.interpolate(x, space.shape[1:], mode="area").flatten(1))
     if cfg.score.features == "pixels":
         return binding.pixel_scorer()
     if cfg.score.features == "motion":

@@ -59,7 +59,7 @@ class SoundBinding(DataModelBinding):
             raise UserError(f"{lead.reference} makes sounds. Set dset=audio, or dset=dummy.")
         if not (lead or self.data.has_samples):
             raise UserError("This data has only prompts. Distil a trained model: set teacher.")
-        if lead and named and _digest(named) != _digest(lead):
+        if lead and named and not self._has_leads_codec(named):
             raise UserError(f"{lead.reference} has another codec than {CODEC}={named.reference}.")
         for each in self.splits:
             if isinstance(each, SoundClips):
@@ -139,15 +139,17 @@ class SoundBinding(DataModelBinding):
         ours, theirs = (
             [s.card.model_config.get(k) for k in _STATISTICS] for s in (self.lead, saved)
         )
-        if saved is not self.lead and (ours != theirs or _digest(saved) != _digest(self.lead)):
+        if ours != theirs or not self._has_leads_codec(saved):
             return f"its latents are not those of {self.lead.reference}"
         return super()._misfit(saved, model)
 
+    def _has_leads_codec(self, saved: SavedModel) -> bool:
+        assert self.lead
+        return saved.weights == self.lead.weights or _digest(saved) == _digest(self.lead)
+
     def pixel_scorer(self) -> Scorer:
-        rate, own = (
-            sound_format(self.lead or self.codec).sample_rate,
-            self.cfg.data_kind.pixel_scorer,
-        )
+        rate = sound_format(self.lead or self.codec).sample_rate
+        own = self.cfg.data_kind.pixel_scorer
         return own(rate) if own else FeatureScorer(partial(coarse_spectrogram, sample_rate=rate))
 
     def for_training(self, clips: Dataset, world: World) -> Dataset:
@@ -161,8 +163,8 @@ class SoundBinding(DataModelBinding):
         maker = digest_of(vae.network), vae.mean_and_deviation()
         cache = DiskCache(cfg.cache.root, "latents", maker)
 
-        def encoded(index: int) -> torch.Tensor:
-            return vae.encode(clips.read([index]).x)[0]
+        def encoded(wav: torch.Tensor) -> torch.Tensor:
+            return vae.encode(wav[None])[0]
 
         def lacking() -> list[int]:
             return [n for n in range(len(clips)) if not cache.path(clips.identity(n)).exists()]
@@ -170,8 +172,9 @@ class SoundBinding(DataModelBinding):
         if missing := world.on_main(lacking):
             logger.info("Encoding %d clips into %s", len(missing), cache.folder)
         for index in tracked(missing[world.rank :: world.size], "Encoding", "clips"):
-            if clips.segment(index)[1].meta is clips.recording(index):  # or else it is damaged
-                cache.get(clips.identity(index), partial(encoded, index))
+            wav, info = clips.padded(index)
+            if info.meta is clips.recording(index):  # or else it is damaged
+                cache.get(clips.identity(index), partial(encoded, wav))
         world.gather(None)  # which waits for the other ranks' shares
         damaged = set(world.on_main(lacking)) if missing else set()
         sound = clips.subset([index for index in range(len(clips)) if index not in damaged])

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ..base import hub
+from ..base import model_folders
 from ..base.errors import UserError
 from ..base.links import PRETRAINED, Link
 from ..base.schema import plain
@@ -19,7 +19,9 @@ _ON_THE_HUB = {"dac_44khz": "descript/dac_44khz", "dac_24khz": "descript/dac_24k
 
 def file_in(folder: Path) -> Path | None:
     """The file of a folder's language model, or else of its codec."""
-    return next(filter(Path.is_file, (folder / name for name in hub.AUDIOCRAFT_FILES)), None)
+    return next(
+        filter(Path.is_file, (folder / name for name in model_folders.AUDIOCRAFT_FILES)), None
+    )
 
 
 def released_codec(export: Export) -> str | None:
@@ -39,7 +41,7 @@ def audiocraft_card(export: Export, home: Link) -> ModelCard:
                 "MusicGen, AudioGen and EnCodec are supported."
             )
         return ModelCard(**common, model_family="seanet", model_config=codec_config(export))
-    config, beside = lm_config(export), path.with_name(hub.AUDIOCRAFT_FILES[1])
+    config, beside = lm_config(export), path.with_name(model_folders.AUDIOCRAFT_FILES[1])
     if not (beside.is_file() and (codec := read_export(beside))):
         raise UserError(f"{path} needs its codec beside it, as AudioCraft's {beside.name}.")
     released = released_codec(codec)

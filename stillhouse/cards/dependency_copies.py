@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..base import files, hub
+from ..base import files, model_folders
 from ..base.layout import CARD, WEIGHTS
 from ..base.links import Link
 from ..models.encoders import folder_of
@@ -80,11 +80,13 @@ def copy_model(base: SavedModel, folder: Path) -> None:
 def encoder_files(source: Path, leave: Collection[str] = _DENOISERS) -> list[Path]:
     """A text encoder's files, or a pipeline's without its denoiser."""
     folders, loose = [source], []
-    if (source / hub.INDEX).is_file():
-        folders = [source / name for name in hub.components(source) if name not in leave]
-        loose = [source / hub.INDEX, *source.glob("README.md"), *source.glob("LICENSE*")]
+    if (source / model_folders.INDEX).is_file():
+        folders = [source / name for name in model_folders.components(source) if name not in leave]
+        loose = [source / model_folders.INDEX, *source.glob("README.md"), *source.glob("LICENSE*")]
     for folder in filter(Path.is_dir, folders):
-        loose += sorted(set(filter(Path.is_file, folder.iterdir())) - hub.spare_weights(folder))
+        loose += sorted(
+            set(filter(Path.is_file, folder.iterdir())) - model_folders.spare_weights(folder)
+        )
     return loose
 
 
@@ -92,7 +94,9 @@ def copy_encoders(source: Path, target: Path, leave: Collection[str] = _DENOISER
     """Copy the encoders' files. Weights that are stored as a variant become the default ones."""
     for path in encoder_files(source, leave):
         copy = target / path.relative_to(source)
-        if path == hub.weights_in(path.parent) and (variant := hub.variant_of(path)):
+        if path == model_folders.weights_in(path.parent) and (
+            variant := model_folders.variant_of(path)
+        ):
             copy = copy.with_name(path.name.replace(f".{variant}.", "."))
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy)

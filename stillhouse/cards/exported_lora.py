@@ -4,7 +4,7 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
-from ..base import hub
+from ..base import model_folders
 from ..base.errors import UserError
 from ..base.layout import CARD
 from ..sampling.samplers import FewStepSampler
@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 def check_exported_lora(saved: SavedModel, path: Path) -> None:
     """Refuse a LoRA that the model already has, and warn if a student's loses its sampler."""
     ours, theirs = saved.card, _card_of(path)
-    same_file = ours.lora and any(map(path.samefile, hub.shards_of(saved.weights)))
+    same_file = ours.lora and any(map(path.samefile, model_folders.shards_of(saved.weights)))
     if same_file or (theirs and theirs.solver and theirs.name == ours.name):
         raise UserError(f"{path} is this model's own LoRA, which would apply twice. Leave it out.")
     is_student = theirs and isinstance(theirs.build_sampler(), FewStepSampler)
@@ -34,6 +34,6 @@ def _card_of(path: Path) -> ModelCard | None:
     """The card beside a LoRA file, if it describes that file."""
     with suppress(UserError, OSError):
         card = read_card(path.with_name(CARD))
-        if card.lora and any(map(path.samefile, hub.shards_of(Path(card.checkpoint)))):
+        if card.lora and any(map(path.samefile, model_folders.shards_of(Path(card.checkpoint)))):
             return card
     return None

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ..base import hub
+from ..base import model_folders
 from ..base.errors import UserError
 from ..base.links import PRETRAINED, Link
 from ..models.diffusers_family import DiffusersFamily
@@ -35,23 +35,23 @@ def release_card(name: str, family: str, release: Release, link: Link) -> ModelC
 def pretrained_card(name: str, folder: Path, revision: str | None) -> ModelCard:
     if family := family_of_release(folder):
         release = family.read_release(name, folder)
-        link = Link(name, license=hub.licence_of(folder))
+        link = Link(name, license=model_folders.licence_of(folder))
         link = link_to(name, revision) if release.has_encoders or release.has_codec else link
         card = release_card(name, family.name, release, link)
         home = Link(PRETRAINED + (name if revision else str(folder)), revision, None, link.license)
         card = replace(card, tokenizer=home) if release.has_tokenizer else card
         return replace(card, codec=_beside(release.codec, folder, home)) if release.codec else card
-    if not (folder / hub.INDEX).is_file():
+    if not (folder / model_folders.INDEX).is_file():
         raise UserError(
-            f"{folder} holds {_contents(folder)}, and no {hub.INDEX}. Supported are: a whole "
-            "diffusers pipeline, as `save_pretrained` writes it; transformers' EnCodec, Mimi, DAC, "
-            "X-codec, Higgs Audio's tokenizer and MusicGen; OmniVoice's folder; and AudioCraft's "
-            f"{' and '.join(hub.AUDIOCRAFT_FILES)}."
+            f"{folder} holds {_contents(folder)}, and no {model_folders.INDEX}. Supported are: "
+            "a whole diffusers pipeline, as `save_pretrained` writes it; transformers' EnCodec, "
+            "Mimi, DAC, X-codec, Higgs Audio's tokenizer and MusicGen; OmniVoice's folder; "
+            f"and AudioCraft's {' and '.join(model_folders.AUDIOCRAFT_FILES)}."
         )
     known = (each.pipeline_class for each in FAMILIES.values() if isinstance(each, DiffusersFamily))
     raise UserError(
-        f"{name} is a {hub.pipeline_class(folder) or 'pipeline'} made of "
-        f"{', '.join(hub.components(folder).values())}, which is not supported. "
+        f"{name} is a {model_folders.pipeline_class(folder) or 'pipeline'} made of "
+        f"{', '.join(model_folders.components(folder).values())}, which is not supported. "
         f"These are: {', '.join(known)}."
     )
 
@@ -64,7 +64,7 @@ def _beside(codec: str, folder: Path, home: Link) -> Link:
 
 
 def _contents(folder: Path) -> str:
-    if kind := hub.model_type(folder):
+    if kind := model_folders.model_type(folder):
         return f"a model of the type {kind!r}"
     names = sorted(path.name for path in folder.iterdir())
     return ", ".join(names[:_LISTED]) + ", ..." * (len(names) > _LISTED) or "nothing"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from ..base import files, hub, reading
+from ..base import files, hub, model_folders, reading
 from ..base.errors import UserError, nearest
 from ..base.layout import (
     CARD,
@@ -89,8 +89,12 @@ def _is_release(path: Path) -> bool:
     if path.is_file():
         return not path.with_name(CARD).exists() and read_export(path) is not None
     if (path / CARD).exists():
-        return (path / hub.INDEX).is_file()
-    foreign = (path / hub.INDEX).is_file() or hub.model_type(path) or audiocraft.file_in(path)
+        return (path / model_folders.INDEX).is_file()
+    foreign = (
+        (path / model_folders.INDEX).is_file()
+        or model_folders.model_type(path)
+        or audiocraft.file_in(path)
+    )
     return bool(foreign or family_of_release(path))
 
 
@@ -103,7 +107,7 @@ def _released(name: str, revision: str | None) -> SavedModel:
     if not is_file:
         if (folder / CARD).is_file():
             return SavedModel(reference, read_card(folder / CARD), follow, commit, reference)
-        if hub.weights_in(folder) or not (found := audiocraft.file_in(folder)):
+        if model_folders.weights_in(folder) or not (found := audiocraft.file_in(folder)):
             card = pretrained_card(name, folder, commit)
             return SavedModel(reference, card, follow, commit, reference)
         file = found
@@ -111,7 +115,9 @@ def _released(name: str, revision: str | None) -> SavedModel:
         raise UserError(f"{file} is not a file that AudioCraft exported. Name its model's folder.")
     if codec := audiocraft.released_codec(export):
         return _find(codec, None)
-    card = audiocraft.audiocraft_card(export, Link(home, commit, license=hub.licence_of(folder)))
+    card = audiocraft.audiocraft_card(
+        export, Link(home, commit, license=model_folders.licence_of(folder))
+    )
     return SavedModel(reference, card, follow, commit, reference)
 
 

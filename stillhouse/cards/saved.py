@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from ..base import files, hub
+from ..base import files, hub, model_folders
 from ..base.errors import UserError
 from ..base.links import SIG, Link
 from ..base.rng import CPU
@@ -46,7 +46,7 @@ class SavedModel:
         if (inner := family.inner_codec(found.weights)) is None:
             return found
         name, release = inner
-        folder = Link(found.reference, license=hub.licence_of(found.weights.parent))
+        folder = Link(found.reference, license=model_folders.licence_of(found.weights.parent))
         card = release_card(found.card.name, name, release, folder)
         return replace(found, card=card, part=release.prefix)
 
@@ -58,14 +58,14 @@ class SavedModel:
     @cached_property
     def sha256(self) -> str:
         """The hash of its weights file, or for shards, of their hashes."""
-        hashes = [hub.sha256(path) for path in hub.shards_of(self.weights)]
+        hashes = [hub.sha256(path) for path in model_folders.shards_of(self.weights)]
         return hashes[0] if len(hashes) == 1 else sha256("".join(hashes).encode()).hexdigest()
 
     @property
     def nbytes(self) -> int:
         if self.part:
             return sum(tensor.nbytes for _, tensor in self.stored())
-        own = sum(path.stat().st_size for path in hub.shards_of(self.weights))
+        own = sum(path.stat().st_size for path in model_folders.shards_of(self.weights))
         return own + (self.base.nbytes if self.base else 0)
 
     def empty(self) -> Denoiser:
@@ -80,7 +80,7 @@ class SavedModel:
 
     def stored(self) -> Iterator[tuple[str, Tensor]]:
         """Yield the tensors of its own file, one at a time, under the network's names."""
-        for prefix, paths in hub.files_by_prefix(self.weights).items():
+        for prefix, paths in model_folders.files_by_prefix(self.weights).items():
             for path in paths:
                 if (whole := self.card.family.converted(self.card.model_config, path)) is not None:
                     yield from whole

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..base import hub
+from ..base import model_folders
 from ..base.errors import UserError
 from ..cards.references import path_of, resolve
 from ..cards.saved import SavedModel
@@ -46,7 +46,7 @@ def write_samples(
 
 def files_of(saved: SavedModel) -> Iterator[Path]:
     """A model's weights, the cards and settings around them, and those of the models it needs."""
-    yield from hub.shards_of(saved.weights)
+    yield from model_folders.shards_of(saved.weights)
     yield (named := path_of(saved.source or saved.reference))
     samples = {s for each in MODALITIES for s in (each.suffix, *each.other_suffixes)}
     for folder in (saved.weights.parent, named):

@@ -1,6 +1,6 @@
 """The types of the keys that the audio solvers share. `config/domain/audio.yaml` explains them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -101,12 +101,7 @@ class AudioRun(RunConfig):
     KIND: ClassVar[Kind | None] = None  # of the descriptions that its data is read with
     LARGE: ClassVar[bool] = False  # its model can be sharded, and adapted by LoRA
     INTERLEAVES: ClassVar[bool] = False  # with channels=2, it can use a mono codec on each
-    METRICS: ClassVar[tuple[str, ...]] = (
-        "stoi",
-        "visqol",
-        "wer",
-        "fad",
-    )  # that it can be scored by
+    METRICS: ClassVar[tuple[str, ...]] = ("stoi", "visqol", "wer", "fad")  # that can score it
 
     sample_rate: Count | None
     channels: Count | None
@@ -118,6 +113,10 @@ class AudioRun(RunConfig):
     def __post_init__(self) -> None:
         if self.dataset.of("train").segment_duration is None:
             raise ValueError("Training needs segments of one length. Set dataset.segment_duration.")
+
+    @classmethod
+    def data_kinds(cls) -> Collection[str]:
+        return "audio", "tones", "asterisk", "letters"
 
     def rules(self) -> Iterator[Rule]:
         yield from super().rules()
@@ -150,7 +149,7 @@ class AudioRun(RunConfig):
 
     def downloads(self) -> list[str]:
         """The models that the config names outside its references, such as a metric's."""
-        wanted = (name for name in ("wer", "fad") if name in self.METRICS)
+        wanted = (n for n in self.METRICS if n in ("wer", "fad", "kld", "text_consistency"))
         return [getattr(self.metrics, n).model for n in wanted if getattr(self.evaluate.metrics, n)]
 
 

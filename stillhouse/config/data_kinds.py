@@ -34,11 +34,11 @@ class DataKind:
     # For `score.features=pixels`, if it has its own. That of sounds takes their sample rate.
     pixel_scorer: Callable[..., Any] | None = None
     holds_out_clips: bool = False  # and scores them, as `score.held_out` describes
-    sounds: bool = False  # it holds waveforms, which a codec or a pipeline's VAE encodes
-    model: str | None = None  # the choice of the `model` group that it takes by default
     in_one_sheet: bool = False  # its clips are so small that one preview holds them all
     # From the config, and whether the model is fresh, to the models that its examples need.
     downloads: Callable[[Any, bool], Iterable[str | Link]] = lambda cfg, fresh: ()
+    sounds: bool = False  # it holds waveforms, which a codec or a pipeline's VAE encodes
+    model: str | None = None  # the choice of the `model` group that it takes by default
 
 
 DATA_KINDS: Registry[DataKind] = Registry("datasource.kind", "builders/*datasets.py")

@@ -1,7 +1,7 @@
 """The types of the keys that denoisers' solvers share. `domain/denoiser.yaml` explains them."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal, cast
 
@@ -138,8 +138,8 @@ class DenoiserRun(RunConfig):
         return self.score.features or ("motion" if self.scores_clips else None)
 
     @property
-    def measures_data(self) -> bool:
-        return self.data_kind.sounds
+    def measures_with(self) -> tuple[str, ...]:
+        return (CODEC,) if self.data_kind.sounds else ()
 
     def brought(self) -> tuple[str, ...]:
         taught = any(getattr(self, key, None) for key in ("teacher", "student", "critic"))
@@ -147,6 +147,10 @@ class DenoiserRun(RunConfig):
 
     def inherited_by(self, key: str) -> tuple[str, ...]:
         return () if key == CODEC else self.INHERITED
+
+    @classmethod
+    def data_kinds(cls) -> Collection[str]:
+        return DATA_KINDS
 
     @classmethod
     def for_data(cls, data: Mapping[str, Any]) -> type[RunConfig]:

@@ -1,7 +1,7 @@
 """The types of the keys that every solver has. `config/config.yaml` explains them."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -211,9 +211,12 @@ class RunConfig:
         return not (self.continue_from or self.resume_from)
 
     @property
-    def measures_data(self) -> bool:
-        """Whether its model's config has statistics of the data, which resuming must keep."""
-        return False
+    def measures_with(self) -> tuple[str, ...]:
+        """The references through which it measures the data, for its model's config.
+
+        A run that resumes takes those models and the statistics from its own card.
+        """
+        return ()
 
     def brought(self) -> tuple[str, ...]:
         """The parent keys that need no `auto` run, because the starting model supplies them."""
@@ -226,6 +229,11 @@ class RunConfig:
     def parent_recipe(self, key: str) -> str | None:
         """The recipe that trains the `auto` parent `key`. None is its solver's default."""
         return None
+
+    @classmethod
+    def data_kinds(cls) -> Collection[str]:
+        """The values that `datasource.kind` may take."""
+        return ()
 
     @classmethod
     def for_data(cls, data: Mapping[str, Any]) -> type["RunConfig"]:

@@ -44,20 +44,33 @@ def check_config(cfg: Node) -> RunConfig:
     name = data["solver"] = ALIASES.get(str(data.get("solver")), data.get("solver"))
     schema = SOLVERS.find(name).schema
     defaults = defaults_of(str(name))
+    _check_data_kind(str(name), data)
     for key in sorted(data.keys() - defaults.keys() - {"model"}):
         if owners := [other for other in SOLVERS if key in defaults_of(other)]:
             raise UserError(
                 f"The key {key!r} does not apply to solver={name}. Did you mean solver={owners[0]}?"
             )
-    if (model := schema.model_for(data) or schema.MODEL) and "family" not in (
-        data.get("model") or {}
-    ):
+    model = schema.model_for(data) or schema.MODEL
+    if model and "family" not in (data.get("model") or {}):
         preset = shipped(f"model/{model}")
         defaults = merged(defaults, preset if "model" in preset else {"model": preset})
     data = merged(defaults, data)
     return parse(
         _with_sections(cast(Any, schema.for_data(data)), **schema.section_types(data)), data
     )
+
+
+def _check_data_kind(name: str, data: dict[str, Any]) -> None:
+    """Refuse data that is for other solvers, before its own keys are taken for mistakes."""
+    kind = source.get("kind") if isinstance(source := data.get("datasource"), dict) else None
+    own = SOLVERS[name].schema.data_kinds()
+    if not isinstance(kind, str) or kind in own or not own:
+        return
+    if readers := [other for other in SOLVERS if kind in SOLVERS[other].schema.data_kinds()]:
+        raise UserError(
+            f"solver={name} cannot read datasource.kind={kind}, which is for "
+            f"solver={', '.join(readers)}.\nIt reads these kinds of dset: {', '.join(own)}"
+        )
 
 
 @functools.cache

@@ -1,6 +1,6 @@
 """The types of the keys of `solver=tts`. `config/solver/tts.yaml` explains them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -42,12 +42,9 @@ class TTSRun(CodedRun):
     final_checkpoint: Literal["best", "last"]
     generate: SamplesConfig
 
-    def __post_init__(self) -> None:
-        if self.datasource.kind not in ("speech", "letters", "spoken", "asterisk"):
-            raise ValueError(
-                "solver=tts needs speech with its texts: dset=letters, dset=spoken, "
-                "dset=asterisk, or dset=speech after `stillhouse prepare speech`."
-            )
+    @classmethod
+    def data_kinds(cls) -> Collection[str]:
+        return "speech", "letters", "spoken", "asterisk"
 
     def rules(self) -> Iterator[Rule]:
         yield from super().rules()

@@ -5,7 +5,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from ..base import hub
+from ..base import model_folders
 from ..base.expert_files import LORA_FILES
 from ..base.extras import need
 from ..base.links import PRETRAINED
@@ -23,8 +23,10 @@ def write_adapter(
     card: ModelCard, adapter: WholeAdapter, family: DiffusersFamily, folder: Path
 ) -> ModelCard:
     """Write the adapter into a folder that has its `scheduler`, and return its card."""
-    path = folder / (LORA_FILES["low"] if family.experts(card.model_config) else hub.LORA_FILE)
-    for prefix, (file,) in hub.files_by_prefix(path).items():
+    path = folder / (
+        LORA_FILES["low"] if family.experts(card.model_config) else model_folders.LORA_FILE
+    )
+    for prefix, (file,) in model_folders.files_by_prefix(path).items():
         getattr(need("diffusers"), family.pipeline_class).save_lora_weights(
             folder,
             weight_name=file.name,

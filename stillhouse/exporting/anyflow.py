@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..base import files, hub, reading
+from ..base import files, model_folders, reading
 from ..base.extras import need
 from ..cards.card import ModelCard
 from ..cards.dependency_copies import copy_encoders
@@ -67,11 +67,16 @@ def write_anyflow(saved: SavedModel, model: Any, folder: Path) -> tuple[ModelCar
     assert card.encoders
     copy_encoders(folder_of(card.encoders), folder, leave=(part.name, "scheduler"))
     diffusers.FlowMapEulerDiscreteScheduler().save_pretrained(folder / "scheduler")
-    kind, source = diffusers.AnyFlowTransformer3DModel, reading.read_json(folder / hub.INDEX)
+    kind, source = (
+        diffusers.AnyFlowTransformer3DModel,
+        reading.read_json(folder / model_folders.INDEX),
+    )
     version = {"_diffusers_version": diffusers.__version__}
     index = {"_class_name": "AnyFlowPipeline", **version, **{n: source[n] for n in _ENCODERS}}
     index["scheduler"] = ["diffusers", "FlowMapEulerDiscreteScheduler"]
-    files.write_json(folder / hub.INDEX, index | {part.name: ["diffusers", kind.__name__]})
+    files.write_json(
+        folder / model_folders.INDEX, index | {part.name: ["diffusers", kind.__name__]}
+    )
 
     shared = dict(saved.tensors())
     ours = {n: shared.pop(n) for n in (f"{_TIME}.weight", f"{_TIME}.bias", f"{LAYER}.weight")}

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..base import files, hub, reading
+from ..base import files, model_folders, reading
 from ..base.errors import UserError
 from ..base.expert_files import PARTS
 from ..base.extras import need
@@ -126,8 +126,8 @@ def _write_pipeline(
         copy_encoders(
             folder_of(card.encoders), folder, leave=(part.name, *PARTS.values(), "scheduler")
         )
-        index = reading.read_json(folder / hub.INDEX)
-        absent = [name for name in hub.OPTIONAL_PARTS if not (folder / name).is_dir()]
+        index = reading.read_json(folder / model_folders.INDEX)
+        absent = [name for name in model_folders.OPTIONAL_PARTS if not (folder / name).is_dir()]
         index |= {name: [None, None] for name in absent if name in index}
         card = replace(card, encoders=replace(card.encoders, copy=str(folder)))
     elif family.encoder_parts:
@@ -144,14 +144,16 @@ def _write_pipeline(
         "scheduler": ["diffusers", type(scheduler).__name__],
         **{home.name: ["diffusers", family.denoiser_class] for home, _ in networks.values()},
     }
-    files.write_json(folder / hub.INDEX, {k: v for k, v in index.items() if k != "_name_or_path"})
+    files.write_json(
+        folder / model_folders.INDEX, {k: v for k, v in index.items() if k != "_name_or_path"}
+    )
     adapter = whole_adapter(saved) if apart else None
     for prefix, (home, config) in networks.items():
         tensors = (adapter.base if adapter else saved).tensors()
         write_weights(under(prefix, tensors), home / _DIFFUSERS_WEIGHTS)
         files.write_json(home / "config.json", family.stock_config(config, model.shape))
 
-    checkpoint = folder / hub.INDEX if experts else part / _DIFFUSERS_WEIGHTS
+    checkpoint = folder / model_folders.INDEX if experts else part / _DIFFUSERS_WEIGHTS
     whole = replace(card, checkpoint=str(checkpoint), lora=None, base=None)
     if not adapter:
         return whole

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from ..base.expert_files import LORA_FILES
-from ..base.hub import LORA_FILE
+from ..base.model_folders import LORA_FILE
 from ..cards.card import ModelCard
 from ..models.base import Denoiser
 from ..models.diffusers_family import DiffusersFamily, StockSampling

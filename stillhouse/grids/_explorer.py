@@ -15,7 +15,7 @@ from ..base.layout import DONE
 from ..config.compose import compose
 from ..engine.display import logging_to
 from ..engine.history import History, step_of
-from ..launch.run import check_finished
+from ..launch.reconcile import check_finished
 from ..launch.stages import add_parents
 
 logger = logging.getLogger(__name__)

@@ -20,7 +20,7 @@ from .catalog import grid_folder
 from .children import POLL_S, Child, start_run, supervising
 from .main import Main
 from .processes import cores
-from .run import check_finished
+from .reconcile import check_finished
 from .stages import explored
 from .sweeps import find_explorer
 

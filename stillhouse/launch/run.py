@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,23 +14,15 @@ from dora import XP
 from ..base import hub
 from ..base.errors import UserError
 from ..base.layout import DONE, saved_steps, step_folder
-from ..base.links import PRETRAINED, SIG
+from ..base.links import SIG
 from ..base.once import remembering
-from ..base.schema import flatten, plain
-from ..builders.context import STARTS, BuildContext, Pins, TrainingSetup, fingerprint
+from ..builders.context import STARTS, BuildContext, Pins, TrainingSetup
 from ..builders.experiment import get_timetable, get_trackers
 from ..builders.layout import fitted
-from ..builders.solvers import assemble, context_of
-from ..cards.card import ModelCard, Parent
-from ..cards.dependency_copies import with_copies
-from ..cards.references import resolve_pinned
-from ..cards.saved import SavedModel
-from ..config.compose import EXECUTION_KEYS, Composed, compose, matches, pretrained_recipe
-from ..config.overrides import written
-from ..config.schema import AUTO, CODEC, RunConfig
-from ..config.solvers import plugins_of
+from ..builders.solvers import assemble
+from ..config.compose import Composed, compose
+from ..config.schema import AUTO, RunConfig
 from ..config.unused_keys import unused_keys
-from ..data.batch import Dataset
 from ..engine.display import logging_to
 from ..engine.experiment import Experiment
 from ..engine.interrupts import Interrupts, Stopped
@@ -39,10 +31,12 @@ from ..models.lora_files import lora_path
 from ..reports.pages import RunReport
 from . import cluster, record
 from .evaluation import keep_scores
-from .extend import copy_state, find_source
+from .extend import find_source
 from .lock import RunLock
 from .parents import check_size, parents_of
 from .processes import joined, setting_in_words
+from .reconcile import check_finished, earlier_record, reconcile, resolved
+from .setting_checks import check_model_overrides, warn_of_small_settings
 
 logger = logging.getLogger(__name__)
 
@@ -92,11 +86,11 @@ class Job:
                 )
             trackers = get_trackers(run.cfg, xp.folder)
             earlier: dict[str, str] = {}
-            if then := self.world.on_main(lambda: _earlier_record(run.cfg, xp.folder)):
+            if then := self.world.on_main(lambda: earlier_record(run.cfg, xp.folder)):
                 run, earlier = record.as_begun(run, then), record.commits_of(then)
             with remembering(), hub.pinning(earlier) as commits:
                 parts = self._assemble(run, world, name, xp.folder, commits, then)
-                card = self.world.on_main(lambda: _reconcile(run, parts, xp.folder, commits))
+                card = self.world.on_main(lambda: reconcile(run, parts, xp.folder, commits))
             logger.info("%s", setting_in_words(run.cfg, world))
             for model, commit in commits.items():
                 logger.info("%s is pinned to its commit %s.", model, commit)
@@ -136,13 +130,10 @@ class Job:
         pins = record.read_record(folder).parents if own else None
         xps = {key: self.registry.xp_of(parent) for key, parent in parents.items()}
         starts = {key: SIG + xp.sig for key, xp in xps.items() if key in STARTS}
-        if own and cfg.measures_data:  # its card has the codec too, and what was measured with it
-            brought: dict[str, Any] = {CODEC: AUTO}
-            cfg = replace(cfg, **brought)
-            parents.pop(CODEC, None)
-        if own and (cfg.resume_from or cfg.measures_data or _start_is_gone(cfg, starts)):
-            cfg = replace(cfg, resume_from=own)  # it no longer needs what it began from
-            parents = {key: parent for key, parent in parents.items() if key not in starts}
+        if own and (cfg.resume_from or cfg.measures_with or _start_is_gone(cfg, starts)):
+            kept: dict[str, Any] = dict.fromkeys(cfg.measures_with, AUTO)
+            cfg = replace(cfg, resume_from=own, **kept)  # it no longer needs what it began from
+            parents = {key: parent for key, parent in parents.items() if key not in starts | kept}
         elif cfg.resume_from:
             find_source(cfg)
         for key, parent in parents.items():
@@ -162,9 +153,9 @@ class Job:
             found: dict[str, Any] = {key: SIG + xp.sig}
             cfg = replace(cfg, **found)
         parts = assemble(cfg, world, name, pins)
-        _warn_of_small_settings(run, parts)
+        warn_of_small_settings(run, parts)
         if not xps:
-            _check_model_overrides(run, parts, then.config if then else {})
+            check_model_overrides(run, parts, then.config if then else {})
         return parts
 
     @contextmanager
@@ -196,32 +187,16 @@ def _check_layout(key: str, parent: Composed, ranks: int) -> None:
         ) from None
 
 
-def _earlier_record(cfg: RunConfig, folder: Path) -> record.Record | None:
-    """What this run began with, or else the run that it extends."""
-    if not saved_steps(folder):
-        if not cfg.resume_from:
-            return None
-        folder = find_source(cfg).run
-    return record.read_record(folder)
-
-
 def _downloaded(cfg: RunConfig, pins: Pins, commits: dict[str, str]) -> dict[str, str]:
     """Find the config's models on rank 0 first, so that all ranks get one download and commit."""
     BuildContext(cfg, World(), "", pins)
     return commits
 
 
-def _resolved(reference: str, pin: Parent | None = None) -> SavedModel | None:
-    try:
-        return resolve_pinned(reference, pin)
-    except UserError:
-        return None
-
-
 def _own_checkpoint(folder: Path) -> str | None:
     """The run's latest checkpoint whose card says what the model is."""
     checkpoints = (str(step_folder(folder, step)) for step in reversed(saved_steps(folder)))
-    return next((checkpoint for checkpoint in checkpoints if _resolved(checkpoint)), None)
+    return next((checkpoint for checkpoint in checkpoints if resolved(checkpoint)), None)
 
 
 def _start_is_gone(cfg: RunConfig, autos: dict[str, str]) -> bool:
@@ -231,111 +206,4 @@ def _start_is_gone(cfg: RunConfig, autos: dict[str, str]) -> bool:
         except UserError:
             return True
     starts = (autos.get(key, getattr(cfg, key, None)) for key in STARTS)
-    return any(reference and reference != AUTO and not _resolved(reference) for reference in starts)
-
-
-def _record(
-    run: Composed, datasets: Mapping[str, Dataset], parents: dict[str, Parent], family: str
-) -> record.Record:
-    code = (record.code_fingerprint(*plugins_of(run.cfg, family).values()),)
-    return record.Record(
-        config=run.experiment_keys,
-        data=fingerprint(datasets) or "",
-        parents=parents,
-        code=code,
-        settings={k: v for k, v in run.delta.items() if not matches(k, EXECUTION_KEYS)},
-    )
-
-
-def _compare(run: Composed, now: record.Record, folder: Path) -> record.Record:
-    then = record.with_later_keys(record.read_record(folder), now)
-    changes = record.changed_keys(then.config, now.config) + record.changed_inputs(then, now)
-    record.refuse(changes, folder, run.cfg.allow_changes)
-    record.warn_if_code_changed(folder, then, now)
-    return then
-
-
-def check_finished(run: Composed, folder: Path) -> None:
-    """Check that a finished run is still what its config means, before it is reused."""
-    run = record.as_begun(run, then := record.read_record(folder))
-    with hub.pinning(record.commits_of(then)):
-        parents = {
-            key: saved.pin()
-            for key, pin in then.parents.items()
-            if "." not in key and (saved := _resolved(pin.reference, pin))
-        }
-    data, family = context_of(run.cfg).data_of(run.cfg), then.model.get("model_family", "")
-    _compare(run, _record(run, data, parents, family), folder)
-
-
-def _reconcile(
-    run: Composed, parts: TrainingSetup, folder: Path, commits: dict[str, str]
-) -> ModelCard:
-    """Check the run against what it began with, or against the run that it extends."""
-    card = parts.card if run.cfg.execute_only else with_copies(parts.card, parts.needs, folder)
-    now = _record(run, parts.datasets, card.parents, card.model_family)
-    now = replace(now, model=card.stored_in(folder), best_by=parts.solver.best_by, commits=commits)
-    if saved_steps(folder):
-        then = _compare(run, now, folder)
-        same = then.config == now.config and not record.changed_inputs(then, now)
-        finished = same and (folder / DONE).exists()
-        if not (finished or run.cfg.execute_only):
-            record.following(then, now).write(folder)
-    elif run.cfg.resume_from:
-        source = find_source(run.cfg)
-        then = record.with_later_keys(record.read_record(source.run), now)
-        # With another sampler, the best checkpoint so far would keep a score that is not its own.
-        samplers = ({"the sampler": each.model["sampler"]} for each in (then, now))
-        changes = record.changed_inputs(then, now) + record.changed_keys(*samplers)
-        record.refuse(changes, source.run, run.cfg.allow_changes)
-        record.warn_if_code_changed(source.run, then, now)
-        differences = "; ".join(record.changed_keys(then.config, now.config))
-        logger.info("Extending %s from step %d. %s", source.run.name, source.step, differences)
-        record.following(then, now).write(folder)
-        copy_state(source, folder, card)
-    else:
-        now.write(folder)
-    return card
-
-
-def _warn_of_small_settings(run: Composed, parts: TrainingSetup) -> None:
-    """Warn if a model that descends from a release gets the settings of a small fresh one."""
-    chosen = "recipe" in run.overrides or "recipe" in run.delta
-    parents = parts.card.parents.items()
-    released = any(PRETRAINED in parent.reference for key, parent in parents if CODEC not in key)
-    name = pretrained_recipe(run.cfg.solver, run.delta["dset"])
-    if not released or chosen or name in (None, run.recipe):
-        return
-    try:
-        overrides = (f"{key}={text}" for key, text in run.overrides.items())
-        ours, theirs = run.experiment_keys, compose([*overrides, f"recipe={name}"]).experiment_keys
-    except UserError as error:
-        changes = [f"It does not go with these overrides: {error}"]
-    else:
-        keys = (key for key, value in theirs.items() if ours.get(key) != value)
-        changes = [f"{k}={written(theirs[k])} (now {written(ours.get(k))})" for k in keys]
-    if changes:
-        logger.warning(
-            "This model comes from a pretrained one, and these settings are for a small fresh one. "
-            "Did you mean recipe=%s? Add that, or recipe=none to keep them. The recipe:\n  %s",
-            *(name, "\n  ".join(changes)),
-        )
-
-
-def _check_model_overrides(run: Composed, parts: TrainingSetup, began: Mapping[str, Any]) -> None:
-    """Refuse an override of the architecture, if a reference brings its own.
-
-    A run may repeat what it `began` with, or what the run that it extends did.
-    """
-    if all(getattr(run.cfg, key) is None for key in run.cfg.REFERENCES if key != CODEC):
-        return
-    actual = run.cfg.fixed_by(parts.card.model_family, parts.card.model_config)
-    for key, wanted in flatten(plain(run.cfg)).items():
-        of_model = key.startswith("model.") and key != "model.pretrained"
-        asked = key in run.overrides and (of_model or key in actual)
-        asked = asked or ("model" in run.overrides and of_model and key in actual)
-        if asked and wanted not in (None, actual.get(key), began.get(key)):
-            raise UserError(
-                f"{key}={wanted} would be ignored: this run takes that from the model it starts "
-                f"from, which has {key.rpartition('.')[2]}={actual.get(key)}. Leave it out."
-            )
+    return any(reference and reference != AUTO and not resolved(reference) for reference in starts)

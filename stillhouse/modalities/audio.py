@@ -89,7 +89,7 @@ class Reconstructions(Audio):
         if (source := given.pop("audio_prompt", None)) is None:
             raise UserError("This model reconstructs audio. Give it a file with --audio-prompt.")
         samples = isinstance(pipe, DecoderPipeline)
-        if spare := given.keys() - ({"seed", "steps"} if samples else {"seed"}):
+        if spare := given.keys() - ({"seed", "steps", "temperature"} if samples else {"seed"}):
             raise UserError(f"--{min(spare).replace('_', '-')} does not apply to this model.")
         length = duration_of(source) * pipe.sample_rate
         pieces = reconstructed(pipe, source, **(given if samples else {}))

@@ -15,11 +15,12 @@ from ..engine.solver import Scores, Stage
 from ..losses.codebooks import histogram
 from ..metrics.audio import Clip, Measure, scores_of, tallies
 from ..models.musicgen.network import AudioLM
-from ..models.musicgen.tokens import TokenSampler, drawn
+from ..models.musicgen.tokens import TokenSampler
+from ..models.token_choice import drawn
 from ..pipelines.coding import decoded
 from ..pipelines.lm_preprocessor import AudioLMPreprocessor
-from ..pipelines.sounds import write_clips
 from ..reports.sample_metadata import SampleMetadata
+from .sound_previews import write_clips
 
 _PRIOR = 0.5  # the count that the unigram model adds to each code's
 

@@ -219,20 +219,31 @@ class Evaluator:
 
         With `shapes`, each has its own, and all lie on white canvases of one size.
         """
-        panels, metadata, device = {}, SampleMetadata(), stage.world.device
+        panels, metadata = {}, SampleMetadata()
+        for role, generator in zip(generators, map(built, generators.values()), strict=True):
+            title = f"{role}, {(steps := generator.sampler.steps)} step{'s' * (steps > 1)}"
+            own = shapes or [generator.shape] * len(cond)
+            panels[title] = on_canvas(self.timed(stage, role, generator, cond, own, metadata))
+        return panels, metadata
 
-        def sample(
-            role: str, generator: Generator, indices: list[int], rows: range, shape: Shape
-        ) -> Tensor:
+    def timed(
+        self,
+        stage: Stage,
+        role: str,
+        generator: Generator,
+        cond: Condition,
+        shapes: Sequence[Shape],
+        metadata: SampleMetadata,
+    ) -> list[Tensor]:
+        """A decoded sample for each condition. `metadata` gets the time that they took."""
+        device = stage.world.device
+
+        def sample(indices: list[int], rows: range, shape: Shape) -> Tensor:
             with metadata.timing(role, len(rows), device, generator.sampler.steps):
                 x = replace(generator, shape=shape)(cond[indices].to(device), stage.rng.at(rows))
             return self.space.decode(x)
 
-        for role, generator in zip(generators, map(built, generators.values()), strict=True):
-            title = f"{role}, {(steps := generator.sampler.steps)} step{'s' * (steps > 1)}"
-            own, size = shapes or [generator.shape] * len(cond), self.splits[stage.name].batch_size
-            panels[title] = on_canvas(by_shape(stage, partial(sample, role, generator), own, size))
-        return panels, metadata
+        return by_shape(stage, sample, shapes, self.splits[stage.name].batch_size)
 
 
 def by_shape(

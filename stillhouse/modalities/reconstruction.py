@@ -13,8 +13,8 @@ from ..base.rng import Rng
 from ..data.audio.segments import Segments
 from ..engine.solver import Scores, Stage
 from ..metrics.audio import Clip, Measure, scores_of, tallies
-from ..pipelines.sounds import write_clips
 from ..reports.sample_metadata import SampleMetadata
+from .sound_previews import write_clips
 
 
 class Played(NamedTuple):

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +9,16 @@ from torch import Tensor
 
 from ..base.condition import Condition
 from ..data.batch import Dataset
-from ..data.buckets import Shape
 from ..data.prompts import Prompt
 from ..data.rows import positive_number
 from ..engine.solver import Stage
 from ..pipelines.sound_pipeline import SoundPipeline
 from ..pipelines.sound_space import SoundSpace
-from ..pipelines.sounds import write_clips
 from ..reports.sample_metadata import SampleMetadata
-from ..sampling.generator import Generator
 from .audio import Audio
-from .evaluator import Deferred, Evaluator, built, by_shape
+from .evaluator import Deferred, Evaluator, built
 from .modality import DenoisedModality
+from .sound_previews import write_clips
 
 
 class SoundEvaluator(Evaluator):
@@ -32,8 +29,8 @@ class SoundEvaluator(Evaluator):
 
     def preview(self, stage: Stage, generators: Mapping[str, Deferred], stem: Path) -> Path:
         """Write each caption, any real clip of it, each generator's, and their spectrograms."""
-        split, space, prompts = self.splits[stage.name], self.space, self.shown.prompts
-        examples, device, metadata = split.examples, stage.world.device, SampleMetadata()
+        space, prompts, metadata = self.space, self.shown.prompts, SampleMetadata()
+        examples = self.splits[stage.name].examples
         rows = list(range(len(prompts) or min(self.shown.count, len(examples))))
         if prompts:
             cond, shapes = space.described(prompts), [space.shape] * len(rows)
@@ -41,15 +38,8 @@ class SoundEvaluator(Evaluator):
             cond = self.conditions(examples, rows)
             shapes = [space.shape_of(examples, row) for row in rows]
 
-        def sample(
-            role: str, generator: Generator, indices: list[int], own: range, shape: Shape
-        ) -> Tensor:
-            with metadata.timing(role, len(own), device, generator.sampler.steps):
-                x = replace(generator, shape=shape)(cond[indices].to(device), stage.rng.at(own))
-            return space.decode(x)
-
         made = {
-            role: by_shape(stage, partial(sample, role, built(each)), shapes, split.batch_size)
+            role: self.timed(stage, role, built(each), cond, shapes, metadata)
             for role, each in generators.items()
         }
 

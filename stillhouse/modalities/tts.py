@@ -12,9 +12,9 @@ from ..data.batch import partners
 from ..data.speech.shards import Utterance
 from ..engine.solver import Scores, Stage
 from ..metrics.audio import Clip, Measure, scores_of, tallies
-from ..pipelines.sounds import write_clips
 from ..pipelines.speaker import Line, Speaker
 from ..reports.sample_metadata import SampleMetadata
+from .sound_previews import write_clips
 
 
 @dataclass(frozen=True)

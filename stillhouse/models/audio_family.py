@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..base import files, hub, reading
+from ..base import files, model_folders, reading
 from ..base.errors import UserError
 from ..base.extras import need
 from ..base.layout import WEIGHTS
@@ -81,7 +81,7 @@ class ReleasedCodecFamily(AudioFamily):
     config_errors = (Exception,)  # transformers' checks raise many kinds
 
     def recognises(self, folder: Path) -> bool:
-        return hub.model_type(folder) == self.model_type
+        return model_folders.model_type(folder) == self.model_type
 
     def read_release(self, name: str, folder: Path) -> Release:
         return Release(codec_config(reading.read_json(folder / "config.json")), weights_in(folder))
@@ -120,7 +120,7 @@ def codec_config(network: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def weights_in(folder: Path) -> Path:
-    if (weights := hub.weights_in(folder)) is None:
+    if (weights := model_folders.weights_in(folder)) is None:
         raise UserError(f"Found no weights in {folder}.")
     return weights
 

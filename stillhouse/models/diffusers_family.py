@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..base import hub, reading
+from ..base import model_folders, reading
 from ..base.errors import UserError
 from ..base.extras import need
 from ..base.schema import parse
@@ -97,29 +97,31 @@ class DiffusersFamily(ModelFamily):
         return components.get(self.part) == self.denoiser_class
 
     def recognises(self, folder: Path) -> bool:
-        parts = hub.components(folder) if (folder / hub.INDEX).is_file() else {}
+        parts = model_folders.components(folder) if (folder / model_folders.INDEX).is_file() else {}
         wanted = _TELLING_PARTS.intersection(self.encoder_parts)
         found = _TELLING_PARTS.intersection(parts).difference(self.further_denoisers)
         if not (self.has_denoiser(parts) and found == wanted):
             return False
-        return not self.only_that_class or hub.pipeline_class(folder) == self.pipeline_class
+        return (
+            not self.only_that_class or model_folders.pipeline_class(folder) == self.pipeline_class
+        )
 
     def read_release(self, name: str, folder: Path) -> Release:
-        network = hub.part(folder, self.part)
+        network = model_folders.part(folder, self.part)
         paths = {
             "network": network / "config.json",
-            "scheduler": hub.part(folder, "scheduler") / "scheduler_config.json",
+            "scheduler": model_folders.part(folder, "scheduler") / "scheduler_config.json",
         }
-        if (weights := hub.weights_in(network)) is None:
+        if (weights := model_folders.weights_in(network)) is None:
             raise UserError(f"Found no weights in {network}.")
         config = {
             key: {k: v for k, v in reading.read_json(path).items() if not k.startswith("_")}
             for key, path in paths.items()
         }
-        scheduler = {"_class_name": hub.components(folder).get("scheduler")}
+        scheduler = {"_class_name": model_folders.components(folder).get("scheduler")}
         # Some keys default to minus infinity, which a run's strict JSON could not hold.
         scheduler |= {k: v for k, v in config["scheduler"].items() if v != -math.inf}
-        scheduler |= self.scheduler_changes(reading.read_json(folder / hub.INDEX))
+        scheduler |= self.scheduler_changes(reading.read_json(folder / model_folders.INDEX))
         config |= self.other_settings(folder)
         guidance = self.default_guidance(config)
         sampler = {"method": "scheduler", "guidance": guidance, "scheduler": scheduler}

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..base import files, hub, reading
+from ..base import files, hub, model_folders, reading
 from ..base.condition import Condition
 from ..base.errors import UserError
 from ..base.extras import install_command, need, quiet_transformers
@@ -33,13 +33,15 @@ def link_to(name: str, revision: str | None = None) -> Link:
     folder, commit = hub.locate(name, revision)
     parts = [folder]
     if _is_pipeline(folder):
-        names = filter(hub.components(folder).__contains__, _owner(folder).encoder_parts)
+        names = filter(model_folders.components(folder).__contains__, _owner(folder).encoder_parts)
         parts = [folder / part for part in names if not part.startswith("tokenizer")]
-    weights = [hub.weight_files(part) for part in parts]
+    weights = [model_folders.weight_files(part) for part in parts]
     paths = [path for part in weights for path in part]
     whole = paths and all(weights) and all(path.exists() for path in paths)
     reference = PRETRAINED + (name if commit else str(folder))
-    return Link(reference, commit, files.digest(paths) if whole else None, hub.licence_of(folder))
+    return Link(
+        reference, commit, files.digest(paths) if whole else None, model_folders.licence_of(folder)
+    )
 
 
 def folder_of(link: Link) -> Path:
@@ -52,14 +54,14 @@ def folder_of(link: Link) -> Path:
 
 
 def _is_pipeline(folder: Path) -> bool:
-    return (folder / hub.INDEX).is_file()
+    return (folder / model_folders.INDEX).is_file()
 
 
 def _owner(folder: Path) -> ModelFamily:
     """The family that knows a folder's encoders. A plain one reads a text encoder alone."""
     if (family := family_of_release(folder)) or not _is_pipeline(folder):
         return family or ModelFamily()
-    parts = hub.components(folder)  # of a variant, such as one with a second expert
+    parts = model_folders.components(folder)  # of a variant, such as one with a second expert
     alike = (
         f
         for f in FAMILIES.values()
@@ -139,7 +141,7 @@ class Encoders:
 
     @cached_property
     def _parts(self) -> dict[str, str]:
-        return hub.components(self.folder) if _is_pipeline(self.folder) else {}
+        return model_folders.components(self.folder) if _is_pipeline(self.folder) else {}
 
     @property
     def has_vae(self) -> bool:
@@ -299,7 +301,7 @@ class Encoders:
         if kind is None or not folder.is_dir():
             raise UserError(f"{self.folder} has no {part} that {library} can load.")
         options: dict[str, Any] = dict(self._text_options if "text_encoder" in part else {})
-        if variant := hub.variant_of(hub.weights_in(folder)):
+        if variant := model_folders.variant_of(model_folders.weights_in(folder)):
             options["variant"] = variant
         with loading(folder):
             loaded = kind.from_pretrained(folder, **options)

@@ -15,7 +15,7 @@ import torch
 from safetensors import safe_open
 from torch import Tensor, nn
 
-from ..base import hub
+from ..base import model_folders
 from ..base.errors import UserError
 from ..base.expert_files import Expert, by_expert
 from ..base.extras import need
@@ -77,10 +77,10 @@ def lora_path(given: str | os.PathLike[str]) -> Path:
     path = Path(given).expanduser().absolute()
     if path.is_dir():
         found = sorted(p for p in path.glob("[!.]*") if p.suffix.lower() == ".safetensors")
-        if len(found) > 1 and path / hub.LORA_FILE not in found:
+        if len(found) > 1 and path / model_folders.LORA_FILE not in found:
             names = some_of([each.name for each in found])
             raise UserError(f"{path} holds several files, {names}. Name the LoRA among them.")
-        path = found[0] if len(found) == 1 else path / hub.LORA_FILE
+        path = found[0] if len(found) == 1 else path / model_folders.LORA_FILE
     if not path.is_file():
         raise UserError(
             f"Found no LoRA file {path}. For a run's, see `stillhouse export --adapter-only`."

@@ -1,5 +1,6 @@
 """Inference with a codec, and with a diffusion decoder for its codes."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,6 @@ from ..base.schema import parse
 from ..cards.card import ModelCard
 from ..cards.saved import SavedModel
 from ..models.audio.codec import Codec
-from ..models.audio.stock_codec import StockCodec
 from ..models.audio_family import CODECS, audio_model
 from ..models.weights import fill, materialise
 from ..sampling.ancestral import AncestralSampler
@@ -34,8 +34,8 @@ def load_audio_model(
     model = audio_model(saved.card.model_family, saved.card.model_config)
     for parameter in model.parameters():
         parameter.data = parameter.data.to(dtype)
-    if isinstance(model, StockCodec):  # whose quantiser computes in the precision of its input
-        model.quantizer.to(dtype)
+    for name in getattr(model, "cast_whole", ()):
+        model.get_submodule(name).to(dtype)
     materialise(model, device)
     fill(model, saved.tensors(), saved.weights)
     return model.requires_grad_(False).eval()
@@ -111,13 +111,23 @@ class DecoderPipeline(CodesPipeline):
         self.num_codebooks = bands[0][0].config.codebooks or codec.num_codebooks
 
     @torch.no_grad()
-    def decode(self, codes: Tensor, seed: int = 0, steps: int | None = None) -> Tensor:
+    def decode(
+        self,
+        codes: Tensor,
+        seed: int = 0,
+        steps: int | None = None,
+        temperature: float | None = None,
+    ) -> Tensor:
         """Decode codes [B, K, frames] into [B, C, T] by diffusion. None is the card's setting."""
         if steps is not None and not is_count(steps):
             raise UserError(f"steps={steps!r} must be a whole number of at least 1.")
+        if temperature is not None and not 0 <= temperature < math.inf:
+            raise UserError(f"temperature={temperature!r} must be a number of at least 0.")
         if not (codes := self._checked(codes)).numel():
             return self._nothing(codes)
-        bands = [(model, replace(own, steps=steps or own.steps)) for model, own in self.bands]
+        asked = {"steps": steps, "temperature": temperature}
+        changes: dict[str, Any] = {key: value for key, value in asked.items() if value is not None}
+        bands = [(model, replace(own, **changes)) for model, own in self.bands]
         rng = Rng(int(seed), "sample", rows=range(len(codes)), device=self.device)
         return checked(decode_by_diffusion(bands, self.codec, codes, rng)).clamp(-1, 1)
 
@@ -133,7 +143,7 @@ def decode_by_diffusion(
     length, parts = codes.shape[2] * codec.hop, []
     for model, sampler in bands:
         condition, own = model.condition_on(codec, codes), rng.fork(model.config.idx_band)
-        parts.append(model.restored(sampler(model, condition, length, own)))
+        parts.append(model.restored(sampler(model, condition, length, own), condition))
     wav = torch.stack(parts).sum(dim=0)
     if not match:
         return wav

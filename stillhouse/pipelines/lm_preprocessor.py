@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import cast
 
 import torch
@@ -127,9 +126,7 @@ class AudioLMPreprocessor:
         If the recording is damaged elsewhere, the clip is encoded alone.
         """
         recording, first = info.meta, int(info.seek_time * self.codec.frame_rate + 0.5)
-        path, count = Path(recording.path), -(-info.n_frames // self.codec.hop)
-        stat = path.stat() if path.exists() else None  # a generated one has no file
-        key = (str(path.resolve()), stat.st_size, stat.st_mtime_ns) if stat else recording.path
+        key, count = recording.identity(), -(-info.n_frames // self.codec.hop)
 
         def whole() -> Tensor:
             codes, _ = encoded_recording(self.codec, recording, self.config.codebooks, _PIECE_S)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..base import files, hub, reading
+from ..base import files, model_folders, reading
 from ..base.errors import UserError
 from ..base.once import once
 from ..base.schema import parse, plain
@@ -231,7 +231,7 @@ def _model_digest(saved: SavedModel) -> str:
     links = filter(None, [card.encoders, card.tokenizer])
     return _digest(
         [
-            files.digest(hub.shards_of(saved.weights)),
+            files.digest(model_folders.shards_of(saved.weights)),
             *(card.model_config, card.classes, card.sampler, card.negative_prompt, card.fps),
             card.lora and [card.lora.rank, card.lora.alpha],
             *(["fix_prompts"] if card.fix_prompts else []),

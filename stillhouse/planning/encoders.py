@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..base import hub, reading
+from ..base import model_folders, reading
 from ..base.links import PRETRAINED, Link
 from ..models.encoders import RESIDENT_BYTES
 from .releases import at_hand, released_card
@@ -49,16 +49,20 @@ def _stored(link: Link | str) -> dict[str, tuple[int, int]]:
     if (card := released_card(name)) and (known := card.family.published_parts(name)):
         return {part: (count, width) for part, count, width in known}
     folder = Path(link.copy) if link.copy and Path(link.copy).is_dir() else at_hand(name)
-    if not (folder / hub.INDEX).is_file():
+    if not (folder / model_folders.INDEX).is_file():
         return {"text_encoder": _in_files(folder)}
-    parts = (name for name in hub.components(folder) if name.startswith(("text_encoder", "vae")))
+    parts = (
+        name
+        for name in model_folders.components(folder)
+        if name.startswith(("text_encoder", "vae"))
+    )
     return {part: _in_files(folder / part) for part in sorted(parts) if (folder / part).is_dir()}
 
 
 def _in_files(folder: Path) -> tuple[int, int]:
     """Size a model by its files. A text model's may hold a decoder too, which no run loads."""
-    paths = [path for path in hub.weight_files(folder) if path.exists()]
+    paths = [path for path in model_folders.weight_files(folder) if path.exists()]
     config = reading.read_json(folder / "config.json")
     half = any("float16" in str(config.get(key)) for key in ("dtype", "torch_dtype"))
-    width = 2 if half or hub.variant_of(hub.weights_in(folder)) else 4
+    width = 2 if half or model_folders.variant_of(model_folders.weights_in(folder)) else 4
     return sum(path.stat().st_size for path in paths) // width, width

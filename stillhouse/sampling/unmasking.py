@@ -13,7 +13,7 @@ from torch import Tensor
 from ..base.finite import checked
 from ..base.rng import seed_from
 from ..base.schema import Count, NonNegative, Positive
-from ..models.musicgen.tokens import Choice, drawn
+from ..models.token_choice import Choice, drawn
 from ..models.tts.packed import packed
 from .path import shifted
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from ..base import files, hub, reading
+from ..base import files, hub, model_folders, reading
 from ..base.errors import UserError
 from ..base.extras import need, quiet_transformers
 from ..base.tensors import read_tensors
@@ -59,14 +59,16 @@ def identity(name: str) -> list[str]:
     if (path := Path(name).expanduser()).is_file():
         return [files.sha256(path)]
     folder = folder_of(name)
-    return list(map(hub.sha256, [*hub.weight_files(folder), *sorted(folder.glob("*config.json"))]))
+    return list(
+        map(hub.sha256, [*model_folders.weight_files(folder), *sorted(folder.glob("*config.json"))])
+    )
 
 
 def picture_embedder(name: str, device: torch.device) -> PictureEmbedder:
     """Load an image model of transformers, or Inception if `name` is a file of weights."""
     if (path := Path(name).expanduser()).is_file() or path.suffix.lower() in _WEIGHT_SUFFIXES:
         return _inception(path, device)
-    if hub.model_type(folder := folder_of(name)) == "clip":
+    if model_folders.model_type(folder := folder_of(name)) == "clip":
         return clip(name, device)
     model, lacking = _pretrained("AutoModel", folder, may_lack=("pooler.",))
     if model.main_input_name != "pixel_values":
@@ -77,7 +79,7 @@ def picture_embedder(name: str, device: torch.device) -> PictureEmbedder:
 
 
 def clip(name: str, device: torch.device) -> Clip:
-    if (kind := hub.model_type(folder := folder_of(name))) != "clip":
+    if (kind := model_folders.model_type(folder := folder_of(name))) != "clip":
         raise UserError(f"{name} is a model of the type {kind}, and not clip.")
     with loading(folder):
         tokenizer = need("transformers").AutoTokenizer.from_pretrained(

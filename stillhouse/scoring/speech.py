@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ..base import hub
+from ..base import model_folders
 from ..base.errors import UserError
 from ..base.progress import tracked
 from ..builders.audio.metrics import get_whisper
@@ -52,7 +52,7 @@ class Speech:
 
     def _words(self, name: str | None, lack: str) -> WordErrors | None:
         def load(name: str) -> WordErrors:
-            if (kind := hub.model_type(folder := networks.folder_of(name))) != "whisper":
+            if (kind := model_folders.model_type(folder := networks.folder_of(name))) != "whisper":
                 raise UserError(f"{name} is a model of the type {kind}, and not whisper.")
             return WordErrors(get_whisper(str(folder), self.device))
 

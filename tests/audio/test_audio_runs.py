@@ -170,9 +170,11 @@ def test_bands_join_and_outlive_their_codec(codec, tmp_path):
         float(pipe.decode(codes).std()), rel=0.2
     )
     torch.testing.assert_close(decoder.decode(codes[:1]), wav[:1], atol=1e-4, rtol=0)
-    assert not decoder.decode(codes, seed=1).equal(wav) and not decoder.decode(
-        codes, steps=2
-    ).equal(wav)
+    for options in ({"seed": 1}, {"steps": 2}, {"temperature": 0.5}):
+        assert not decoder.decode(codes, **options).equal(wav)
+    assert decoder.decode(codes, temperature=0).equal(decoder.decode(codes, 1, temperature=0))
+    with pytest.raises(UserError, match="temperature=-1 must be"):
+        decoder.decode(codes, temperature=-1)
     for refs, named in [
         (low, "each of its 2 bands"),
         ([low, low], "band 0 of 2, band 0"),
@@ -220,7 +222,8 @@ def test_settings_of_other_solvers_or_unused_parts_are_not_ignored(codec, teache
         ([*CODEC, "mel.win_length=2048"], "longer than its n_fft"),
         ([*CODEC, "msspec.f_min=4000"], "f_max <= 4000 Hz"),
         ([*solver_arguments("diffusion", codec), "n_q=4"], "the codec's 3 codebooks"),
-        ([*CODEC, "dset=digits"], "datasource.kind"),
+        ([*CODEC, "dset=digits"], "datasource.kind=digits"),
+        (["solver=flow", "dset=spoken"], r"=spoken, which is for solver=tts\."),
         ([*CODEC, f"continue_from={teacher}"], "not a codec"),
         (["dset=debug", f"continue_from={codec}"], "is for audio"),
         (

@@ -16,7 +16,7 @@ from omegaconf import OmegaConf
 from support import SHORT_AUDIO, card, train
 
 import stillhouse
-from stillhouse.base import hub
+from stillhouse.base import hub, model_folders
 from stillhouse.base.condition import Condition
 from stillhouse.base.errors import UserError
 from stillhouse.cards.references import resolve
@@ -205,7 +205,7 @@ def test_files_that_are_not_exports_say_what_to_do(pair, tmp_path):
 
 
 def test_its_files_are_downloaded_only_where_transformers_are_lacking():
-    files = [*hub.AUDIOCRAFT_FILES, "README.md"]
+    files = [*model_folders.AUDIOCRAFT_FILES, "README.md"]
     assert set(hub._needed(files)) == set(files)
     assert set(hub._needed([*files, "model.safetensors"])) == {"README.md", "model.safetensors"}
 

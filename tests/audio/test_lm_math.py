@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from stillhouse.base.condition import Condition
 from stillhouse.losses.codebooks import cross_entropies, histogram
 from stillhouse.models.musicgen.network import AudioLM, Cache, LMConfig, dropped
-from stillhouse.models.musicgen.tokens import Choice, TokenSampler, delayed, drawn, undelayed
+from stillhouse.models.musicgen.tokens import TokenSampler, delayed, undelayed
+from stillhouse.models.token_choice import Choice, drawn
 from stillhouse.models.weights import fill
 
 

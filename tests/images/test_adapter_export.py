@@ -10,8 +10,8 @@ from support import SHORT, train
 
 import stillhouse
 from stillhouse.base.errors import UserError
-from stillhouse.base.hub import LORA_FILE
 from stillhouse.base.layout import CARD, WEIGHTS
+from stillhouse.base.model_folders import LORA_FILE
 from stillhouse.cards.references import resolve
 from stillhouse.models.lora import Lora, stacked
 from stillhouse.models.weights import write_weights

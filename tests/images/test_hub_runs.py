@@ -13,7 +13,7 @@ from huggingface_hub import constants
 from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 from support import card, train
 
-from stillhouse.base import files, hub
+from stillhouse.base import files, hub, model_folders
 from stillhouse.base.errors import UserError
 from stillhouse.launch.record import read_record
 
@@ -114,7 +114,7 @@ def test_a_gated_model_gets_the_hubs_own_message(server):
 
 
 def test_the_cache_gives_the_hash_of_a_file_in_its_shared_store(server, tmp_path, monkeypatch):
-    weights = hub.weight_files(hub.locate(NAME)[0] / "unet")[0]
+    weights = model_folders.weight_files(hub.locate(NAME)[0] / "unet")[0]
     expected = files.sha256(weights)
     monkeypatch.delattr(files, "sha256")
     assert hub.sha256(weights) == expected

@@ -15,7 +15,7 @@ from support import REPO, assert_close_losses, card, folder_of, logged, train, w
 from toys import clip, stock_images
 
 import stillhouse
-from stillhouse.base import hub
+from stillhouse.base import hub, model_folders
 from stillhouse.base.errors import UserError
 from stillhouse.builders.solvers import assemble
 from stillhouse.config.compose import compose
@@ -221,9 +221,9 @@ def test_encoders_that_changed_are_refused(pipeline, tmp_path):
     clip()[1].save_pretrained(folder / "text_encoder")
     with pytest.raises(UserError, match="have changed"):
         Encoders(link, torch.device("cpu")).embed(["a"])
-    assert hub._is_complete(folder)
+    assert model_folders.is_complete(folder)
     (folder / "tokenizer/tokenizer.json").unlink()
-    assert not hub._is_complete(folder)
+    assert not model_folders.is_complete(folder)
 
 
 def test_one_copy_of_the_weights_is_downloaded():

@@ -19,8 +19,8 @@ import stillhouse
 from stillhouse.base.condition import Condition
 from stillhouse.base.errors import UserError
 from stillhouse.base.files import sha256
-from stillhouse.base.hub import LORA_FILE
 from stillhouse.base.layout import DONE, step_folder
+from stillhouse.base.model_folders import LORA_FILE
 from stillhouse.builders.solvers import assemble
 from stillhouse.cards.references import resolve
 from stillhouse.cards.toys import toy_folder

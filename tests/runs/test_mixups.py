@@ -14,7 +14,7 @@ from stillhouse.base.errors import UserError
 from stillhouse.base.layout import step_folder
 from stillhouse.config.compose import compose
 from stillhouse.launch import record
-from stillhouse.launch.run import check_finished
+from stillhouse.launch.reconcile import check_finished
 
 
 def unfinished(run, argv):

@@ -24,7 +24,7 @@ from stillhouse.config.compose import compose
 from stillhouse.engine.stream import Stream
 from stillhouse.engine.world import World
 from stillhouse.launch.evaluation import evaluate
-from stillhouse.launch.run import check_finished
+from stillhouse.launch.reconcile import check_finished
 from stillhouse.metrics.denoising import FLOW_LEVELS, denoising_loss
 from stillhouse.sampling.generator import Generator
 from stillhouse.sampling.samplers import FewStepSampler, FlowSampler

@@ -22,7 +22,8 @@ from ...models.audio.stereo import ChannelsApart
 from ...models.encoders import Encoders, link_to
 from ...models.musicgen.network import LMConfig
 from ...models.musicgen.stereo import stereo_config, stereo_weights
-from ...models.musicgen.tokens import Choice, TokenSampler
+from ...models.musicgen.tokens import TokenSampler
+from ...models.token_choice import Choice
 from ...models.weights import digest_of
 from ...pipelines.lm_preprocessor import AudioLMPreprocessor
 from ...solvers.lm import LMSolver
@@ -79,15 +80,8 @@ class MusicGenRun(CodedRun):
         yield from super().scoring_keys()
 
     def downloads(self) -> list[str]:
-        wanted = (
-            name
-            for name in ("fad", "kld", "text_consistency")
-            if getattr(self.evaluate.metrics, name)
-        )
-        return [
-            *[self.model.text_encoder] * self.is_fresh,
-            *filterfalse(names_a_file, (getattr(self.metrics, n).model for n in wanted)),
-        ]
+        for_metrics = filterfalse(names_a_file, super().downloads())
+        return [*[self.model.text_encoder] * self.is_fresh, *for_metrics]
 
     def fixed_by(self, family: str, config: dict[str, Any]) -> dict[str, Any]:
         model = {key: config[key] for key in ("width", "depth", "heads", "text_encoder")}

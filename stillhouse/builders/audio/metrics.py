@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ...base import hub
+from ...base import hub, model_folders
 from ...base.devices import pick_device
 from ...base.errors import UserError
 from ...base.extras import need
@@ -99,7 +99,7 @@ def _model_of(cfg: Node | PretrainedConfig | None, metric: str) -> str:
 
 def _embedder(name: str, device: torch.device, kinds: tuple[str, ...]) -> Any:
     library, (folder, _) = need("transformers", extra="audio"), hub.locate(name)
-    if (kind := hub.model_type(folder)) not in kinds:
+    if (kind := model_folders.model_type(folder)) not in kinds:
         raise UserError(f"{name} is a model of the type {kind}, and not {' or '.join(kinds)}.")
     auto = library.AutoModelForAudioClassification if kind == _AST else library.AutoModel
     with loading(folder):

@@ -27,6 +27,7 @@ diffusion:  # betas are evenly spaced in their beta_exp-th root
 sampler:
   steps: 20
   clip: 5.0
+  temperature: 1.0  # below 1, samples have less variety and keep closer to their codes
 
 dataset:
   segment_duration: 0.5

@@ -3,18 +3,19 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from ...base.rng import seed_from
 from ..batch import Rows, fixed_order
 from ..buckets import Buckets
 from .described import Described, Describing
 from .manifest import Recording
+from .segments import SegmentInfo
 from .sidecars import read_description
 
 _SHORTEST = 0.25  # of a window; a recording's last part that is shorter is left out
@@ -77,12 +78,14 @@ class SoundClips(Described):
         return self.draw(indices, [None] * len(indices))
 
     def draw(self, indices: list[int], keys: Sequence[object]) -> Rows:
-        length, wavs, captions = self.shape_of(indices[0])[1], [], []
-        for index, key in zip(indices, keys, strict=True):
-            wav, info = self.segment(index)  # of another recording, if this one is damaged
-            wavs.append(F.pad(wav, (0, length - wav.shape[1])))
-            captions.append(caption_of(info.meta, info.seek_time, key))
+        wavs, infos = zip(*map(self.padded, indices), strict=True)
+        captions = [caption_of(i.meta, i.seek_time, k) for i, k in zip(infos, keys, strict=True)]
         return Rows(torch.stack(wavs), captions, skipped=self.take_skipped())
+
+    def padded(self, index: int) -> tuple[Tensor, SegmentInfo]:
+        """A clip at its bucket's length. If its recording is damaged, it is of another."""
+        wav, info = self.segment(index)
+        return F.pad(wav, (0, self.shape_of(index)[1] - wav.shape[1])), info
 
     def caption(self, index: int, key: object = None) -> Caption:
         return caption_of(self.recording(index), float(self.starts_s[index]), key)
@@ -92,9 +95,7 @@ class SoundClips(Described):
 
     def identity(self, index: int) -> tuple[object, ...]:
         """All that decides a clip's samples, for the key of a cache."""
-        path = Path(self.recording(index).path)
-        stat = path.stat() if path.exists() else None  # a generated one has no file
-        file = (str(path.resolve()), stat.st_size, stat.st_mtime_ns) if stat else str(path)
+        file = self.recording(index).identity()
         return file, float(self.starts_s[index]), self.sample_rate, self.shape_of(index)
 
 

@@ -38,6 +38,12 @@ class Recording:
         last = None if duration_s is None else first + round(duration_s * self.sample_rate)
         return torch.tensor(wav[None, first:last], dtype=torch.float32), self.sample_rate
 
+    def identity(self) -> object:
+        """What tells this recording from others and from its own earlier versions, for a cache."""
+        if not (path := Path(self.path)).exists():  # a generated one has no file
+            return self.path
+        return str(path.resolve()), (stat := path.stat()).st_size, stat.st_mtime_ns
+
     def notes(self) -> dict[str, Any] | None:
         """The metadata of a built-in recording, which takes the place of a sidecar."""
         return None

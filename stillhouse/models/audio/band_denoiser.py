@@ -62,8 +62,13 @@ class BandDenoiser(nn.Module):
         wav = self.equaliser(wav) if self.equaliser else wav
         return split_bands(wav, self.sample_rate, self.config.n_bands)[self.config.idx_band]
 
-    def restored(self, band: Tensor) -> Tensor:
-        return self.equaliser.inverse(band) if self.equaliser else band
+    def target_shape(self, length: int) -> tuple[int, int]:
+        """The shape of one `target` of `length` samples."""
+        return self.channels, length
+
+    def restored(self, sample: Tensor, condition: Tensor) -> Tensor:
+        """The band's waveform, from a generated `target`."""
+        return self.equaliser.inverse(sample) if self.equaliser else sample
 
     def powers(self, t: Tensor) -> tuple[Tensor, Tensor]:
         """The powers of the data and of the noise at the steps `t` [B], each [B, 1, 1]."""

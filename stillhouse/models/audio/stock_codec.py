@@ -39,6 +39,7 @@ class StockCodec(Codec):
     Settings = StockConfig
     fixed_codes = True
     decoding_parts: tuple[str, ...] = ("decoder",)
+    cast_whole = ("quantizer",)  # with its buffers, since it computes in its input's precision
     stock: Any  # no child, or each tensor would have two names
 
     def adopt(

@@ -14,12 +14,12 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from ...base.schema import Count
+from ..audio import stft
 from ..audio.band_denoiser import BandConfig, BandDenoiser
 from ..audio.codec import Codec
-from ..dit.network import TIME_FEATURES, time_features
-from ..spectral.network import Block
+from ..audio.convnext import ConvNeXtBlock
+from ..layers import TIME_FEATURES, time_features
 
-_OVERLAP = 4  # hops in a window
 _QUIET = 1e-5  # a bin's power, as a share of the data's mean
 _LOUDEST_NOISE = 12.0  # a bin with more power holds data, whatever the network says
 _LOG_UNIT = 4.0  # brings a log power near to unit size
@@ -40,10 +40,10 @@ class BandFilter(BandDenoiser):
     def __init__(self, c: BandFilterConfig) -> None:
         super().__init__(c)
         self.hop = max(round(c.sample_rate / c.frame_rate), 1)
-        values = 2 * c.channels * (_OVERLAP * self.hop // 2 + 1)  # two for each bin
+        values = 2 * c.channels * stft.count_bins(self.hop)  # two for each bin
         self.step = nn.Linear(TIME_FEATURES, c.width)
         self.levels = nn.Linear(values, c.width)
-        self.blocks = nn.ModuleList(Block(c.width) for _ in range(c.depth))
+        self.blocks = nn.ModuleList(ConvNeXtBlock(c.width) for _ in range(c.depth))
         self.head = nn.Linear(c.width, values)
         self.nearby = nn.Sequential(
             nn.Conv2d(5, c.bin_width, 3, padding=1), nn.SiLU(), nn.Conv2d(c.bin_width, 2, 1)
@@ -68,11 +68,11 @@ class BandFilter(BandDenoiser):
         """
         (data, noise), dtype = self.powers(t), self.step.weight.dtype
         snr = (data / noise)[..., None]  # of an average bin
-        spectrum = self._analyse(x.float() / noise.sqrt())  # in which the noise has the power 1
-        coded = self._analyse(condition[..., : x.shape[-1]].float() / self.deviation)
-        level = (_power(coded) + _QUIET).log() / _LOG_UNIT
+        spectrum = stft.analyse(x.float() / noise.sqrt(), self.hop)  # the noise has the power 1
+        coded = stft.analyse(condition[..., : x.shape[-1]].float() / self.deviation, self.hop)
+        level = (stft.power(coded) + _QUIET).log() / _LOG_UNIT
         coded = coded * snr.sqrt()
-        seen, missed = (_power(z).log1p() / _LOG_UNIT for z in (spectrum, spectrum - coded))
+        seen, missed = (stft.power(z).log1p() / _LOG_UNIT for z in (spectrum, spectrum - coded))
 
         h = self.levels(rearrange([level, seen], "z b c t f -> b t (z c f)").to(dtype))
         h = h + self.step(time_features(t / len(self.alpha_bars)).to(dtype))[:, None]
@@ -86,32 +86,5 @@ class BandFilter(BandDenoiser):
 
         rest = spectrum - (1 + multiple) * coded
         share = torch.sigmoid(-_LOG_UNIT * (expected + variance))  # of the noise: 1 minus the gain
-        share = share / (1 + share * F.relu(_power(rest) - _LOUDEST_NOISE) / 4)
-        return self._synthesise(rest * share, x.shape[-1])
-
-    def _window(self, device: torch.device) -> Tensor:
-        """A Hann window of unit norm."""
-        return F.normalize(torch.hann_window(_OVERLAP * self.hop, device=device), dim=0)
-
-    def _analyse(self, wav: Tensor) -> Tensor:
-        """The STFT [B, C, frames, bins] of `wav` [B, C, T], whose frame n is centred on n hops."""
-        window, half = self._window(wav.device), _OVERLAP * self.hop // 2
-        frames = F.pad(wav, (half, half + -wav.shape[-1] % self.hop)).unfold(-1, 2 * half, self.hop)
-        spectrum: Tensor = torch.fft.rfft(frames * window)
-        return spectrum
-
-    def _synthesise(self, spectrum: Tensor, length: int) -> Tensor:
-        """The inverse of `_analyse`. torch's own waits for the device, to check the window."""
-        window, half = self._window(spectrum.device), _OVERLAP * self.hop // 2
-
-        def overlapped(frames: Tensor) -> Tensor:
-            parts = frames.unflatten(-1, (_OVERLAP, self.hop)).unbind(-2)
-            shifted = (F.pad(part, (0, 0, n, _OVERLAP - 1 - n)) for n, part in enumerate(parts))
-            return torch.stack(list(shifted)).sum(dim=0).flatten(-2)[..., half : half + length]
-
-        frames = torch.fft.irfft(spectrum) * window
-        return overlapped(frames) / overlapped(window.square().expand(frames.shape[-2], -1))
-
-
-def _power(spectrum: Tensor) -> Tensor:
-    return torch.view_as_real(spectrum).square().sum(dim=-1)
+        share = share / (1 + share * F.relu(stft.power(rest) - _LOUDEST_NOISE) / 4)
+        return stft.synthesise(rest * share, self.hop, x.shape[-1])

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ...base.schema import Count
 from ..audio.band_denoiser import BandConfig, BandDenoiser
-from ..dit.network import TIME_FEATURES, time_features
+from ..layers import TIME_FEATURES, time_features
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,8 +20,7 @@ from ...base.condition import Condition
 from ...base.schema import Count, Natural
 from ..attention import attention
 from ..base import Denoiser
-
-TIME_FEATURES = 64
+from ..layers import TIME_FEATURES, modulated_norm, pooled_text, time_features
 
 
 @dataclass(frozen=True)
@@ -47,10 +46,6 @@ class DiTConfig:
             raise ValueError(
                 f"model.width={self.width} must be a multiple of model.heads={self.heads}"
             )
-
-
-def modulated_norm(x: Tensor, shift: Tensor, scale: Tensor, eps: float = 1e-6) -> Tensor:
-    return torch.addcmul(shift, F.layer_norm(x, x.shape[-1:], eps=eps), 1 + scale)
 
 
 class Block(nn.Module):
@@ -117,10 +112,8 @@ class DiT(Denoiser):
         if self.takes != "text":
             none = torch.zeros(len(cond), dtype=torch.int64, device=self.positions.device)
             return cast(Tensor, self.classes(cond["label"] if self.num_classes else none))
-        # The norm makes a mean of the sum, and leaves an absent text at zero.
-        total = (cond["text"] * cond["text_mask"][..., None]).sum(dim=1)
-        pooled = F.rms_norm(total, total.shape[-1:], eps=1e-6)
-        return cast(Tensor, self.text(pooled.to(self.positions.dtype)) + self.classes.weight)
+        pooled = pooled_text(cond).to(self.positions.dtype)
+        return cast(Tensor, self.text(pooled) + self.classes.weight)
 
     def positions_of(self, rows: int, columns: int) -> Tensor:
         """The positions [rows * columns, D] of a grid. One beyond the table's stretches it."""
@@ -149,10 +142,3 @@ class DiT(Denoiser):
         out: Tensor = self.head(modulated_norm(tokens, *self.modulation(c).chunk(2, dim=-1)))
         out = rearrange(out, "b (h w) (c p q) -> b c (h p) (w q)", h=rows, p=p, q=p)
         return out.float()
-
-
-def time_features(sigma: Tensor) -> Tensor:
-    """Sinusoids of sigma [B] -> [B, TIME_FEATURES], in float32: bfloat16 rounds 0.999 to 1."""
-    frequencies = torch.logspace(2, -1, TIME_FEATURES // 2, device=sigma.device)
-    angles = sigma.float()[:, None] * frequencies
-    return torch.cat([angles.cos(), angles.sin()], dim=-1)

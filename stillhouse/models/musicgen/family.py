@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from ...base import hub, reading
+from ...base import model_folders, reading
 from ...base.extras import quiet_transformers
 from ...base.links import Link
 from ...base.rng import CPU
@@ -32,7 +32,7 @@ class MusicGenFamily(AudioFamily):
     large = True
 
     def recognises(self, folder: Path) -> bool:
-        return hub.model_type(folder) in ("musicgen", "musicgen_melody")
+        return model_folders.model_type(folder) in ("musicgen", "musicgen_melody")
 
     def read_release(self, name: str, folder: Path) -> Release:
         weights, config = weights_in(folder), plain(stock.read_config(name, folder))

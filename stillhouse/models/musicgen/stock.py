@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...base import files, hub
+from ...base import files, model_folders
 from ...base.errors import UserError
 from ...base.extras import need, quiet_transformers
 from ...base.layout import WEIGHTS
@@ -54,7 +54,7 @@ def read_text_encoder(folder: Path) -> nn.Module:
     config = library.AutoConfig.from_pretrained(folder).text_encoder
     model: nn.Module = library.AutoModelForTextEncoding.from_config(config, dtype=torch.float32)
     names, weights = model.state_dict(keep_vars=True), {}
-    for path in hub.weight_files(folder):
+    for path in model_folders.weight_files(folder):
         for name, tensor in read_weights(path, lambda name: name.startswith(TEXT_PART)):
             weights[names[name.removeprefix(TEXT_PART)]] = tensor  # a tied one has any name
     fill(model, ((name, weights[p]) for name, p in names.items() if p in weights), folder)

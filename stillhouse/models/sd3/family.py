@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ...base import hub, reading
+from ...base import model_folders, reading
 from ...base.condition import Condition
 from ..family import register_family
 from ..flow_family import FlowFamily
@@ -57,7 +57,7 @@ class SD3Family(FlowFamily):
             return super().empty(config)
 
     def other_settings(self, folder: Path) -> dict[str, Any]:
-        if "text_encoder_3" in hub.components(folder):
+        if "text_encoder_3" in model_folders.components(folder):
             return {}
         configs = (reading.read_json(folder / clip / "config.json") for clip in _CLIPS)
         return {"text_width": sum(config.get("hidden_size", 512) for config in configs)}

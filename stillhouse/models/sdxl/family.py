@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ...base import hub, reading
+from ...base import model_folders, reading
 from ...base.condition import Condition
 from ..autoencoder import UnshiftedAutoencoder, factor_of
 from ..family import register_family
@@ -62,7 +62,7 @@ class SDXLFamily(UNetFamily):
         key = "force_zeros_for_empty_prompt"
         return {
             "vae_factor": factor_of(reading.read_json(folder / "vae" / "config.json")),
-            key: bool(reading.read_json(folder / hub.INDEX).get(key, True)),
+            key: bool(reading.read_json(folder / model_folders.INDEX).get(key, True)),
         }
 
     def encode_prompt(self, parts: dict[str, Any], prompt: str, device: torch.device) -> Condition:

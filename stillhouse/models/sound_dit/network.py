@@ -16,7 +16,8 @@ from torch import Tensor, nn
 from ...base.condition import Condition
 from ...base.schema import Count, Positive
 from ..base import Denoiser
-from ..dit.network import TIME_FEATURES, Block, modulated_norm, time_features
+from ..dit.network import Block
+from ..layers import TIME_FEATURES, modulated_norm, pooled_text, time_features
 
 _NEIGHBOURS = 5  # tokens that each token's embedding sees
 _PLACE_UNIT = 100  # tokens; `time_features` then turns at most a radian from one to the next
@@ -88,9 +89,7 @@ class SoundDiT(Denoiser):
         places = time_features(places).to(dtype)
         tokens = tokens + F.silu(self.neighbours(tokens.mT).mT) + self.positions(places)
 
-        # The norm makes a mean of the sum, and leaves an absent text at zero.
-        text = (cond["text"] * cond["text_mask"][..., None]).sum(dim=1)
-        text = F.rms_norm(text, text.shape[-1:], eps=1e-6).to(dtype)
+        text = pooled_text(cond).to(dtype)
         c = self.time(time_features(sigma).to(dtype)) + self.text(text) + self.length(places[-1])
         c = F.silu(c)[:, None]
         for block in self.blocks:

@@ -16,9 +16,8 @@ from torch import Tensor, nn
 
 from ...base.schema import Count
 from ..audio.codec import Codec
+from ..audio.convnext import ConvNeXtBlock
 
-_KERNEL = 7
-_EXPANSION = 3
 _QUIET = 1e-2
 _MAX_GAIN = 4.0
 _INPUT_GAIN = 8.0  # brings the compressed spectrum of ordinary audio near to unit size
@@ -67,23 +66,8 @@ def synthesise(pairs: Tensor, hop: int) -> Tensor:
     return overlapped(frames) / overlapped(window.square().expand(frames.shape[-2], -1))
 
 
-class Block(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.mix = nn.Conv1d(width, width, _KERNEL, padding="same", groups=width)
-        self.norm = nn.LayerNorm(width)
-        self.up = nn.Linear(width, _EXPANSION * width)
-        self.down = nn.Linear(_EXPANSION * width, width)
-        nn.init.zeros_(self.down.weight)
-
-    def forward(self, x: Tensor) -> Tensor:
-        """Apply the ConvNeXt block to `x` [B, frames, width]."""
-        out: Tensor = self.down(F.gelu(self.up(self.norm(self.mix(x.mT).mT))))
-        return x + out
-
-
 def _stack(inputs: int, width: int, depth: int, outputs: int) -> nn.Sequential:
-    blocks = (Block(width) for _ in range(depth))
+    blocks = (ConvNeXtBlock(width) for _ in range(depth))
     return nn.Sequential(nn.Linear(inputs, width), *blocks, nn.Linear(width, outputs))
 
 
@@ -124,4 +108,4 @@ class SpectralCodec(Codec):
         self.encoder, self.decoder = Encoder(c), Decoder(c)
 
     def repeated_blocks(self) -> Sequence[nn.Module]:
-        return [module for module in self.modules() if isinstance(module, Block)]
+        return [module for module in self.modules() if isinstance(module, ConvNeXtBlock)]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...base import hub
+from ...base import model_folders
 from ...base.condition import Condition
 from ...base.extras import need
 from ..adapted import arguments
@@ -52,7 +52,11 @@ class StableAudioFamily(DiffusersFamily):
         return TOYS
 
     def other_settings(self, folder: Path) -> dict[str, Any]:
-        return {"scheduler_class": hub.components(folder).get("scheduler", _RELEASED_SCHEDULER)}
+        return {
+            "scheduler_class": model_folders.components(folder).get(
+                "scheduler", _RELEASED_SCHEDULER
+            )
+        }
 
     def resized(self, config: dict[str, Any], shape: tuple[int, ...]) -> dict[str, Any]:
         return config | {"lengths": [shape[-1]]}

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ...base import hub, reading
+from ...base import model_folders, reading
 from ...base.errors import UserError
 from ...base.extras import need, quiet_transformers
 from ...base.links import Link
@@ -49,7 +49,7 @@ def ids_of(tokenizer: Any) -> dict[str, int]:
 
 
 def network_of(folder: Path) -> dict[str, Any]:
-    if not (hub.model_type(folder) and hub.weights_in(folder)):
+    if not (model_folders.model_type(folder) and model_folders.weights_in(folder)):
         raise UserError(f"{folder} is not a model of transformers, with its config and weights.")
     config = reading.read_json(folder / "config.json")
     if "quantization_config" in config:
@@ -69,7 +69,7 @@ def with_backbone(folder: Path, fresh: Weights) -> Iterator[tuple[str, Tensor]]:
     """
     stored = {
         name.removeprefix("model."): tensor
-        for path in hub.weight_files(folder)
+        for path in model_folders.weight_files(folder)
         for name, tensor in read_weights(path, lambda name: not name.startswith("lm_head."))
     }
     for name, value in fresh:

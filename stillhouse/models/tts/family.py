@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ...base import hub
+from ...base import model_folders
 from ...base.links import Link
 from ..audio_family import AudioFamily
 from ..family import Release, register_family
@@ -25,7 +25,7 @@ class TTSFamily(AudioFamily):
     stock_codec_folder = omnivoice.CODEC_FOLDER
 
     def recognises(self, folder: Path) -> bool:
-        return hub.model_type(folder) == omnivoice.MODEL_TYPE
+        return model_folders.model_type(folder) == omnivoice.MODEL_TYPE
 
     def read_release(self, name: str, folder: Path) -> Release:
         return omnivoice.read_release(name, folder)

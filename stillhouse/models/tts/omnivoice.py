@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ...base import files, hub, reading
+from ...base import files, model_folders, reading
 from ...base.errors import UserError
 from ...base.layout import WEIGHTS
 from ...base.links import PRETRAINED, Link
@@ -17,7 +17,7 @@ from ..weights import Weights, read_weights, write_weights
 from .backbones import ids_of, load_tokenizer, without_spare_keys
 from .packed import TTSConfig
 
-MODEL_TYPE, CODEC_FOLDER = "omnivoice", hub.OMNIVOICE_CODEC
+MODEL_TYPE, CODEC_FOLDER = "omnivoice", model_folders.OMNIVOICE_CODEC
 _USUAL_CODEC = "eustlb/higgs-audio-v2-tokenizer"
 _EMBEDDINGS, _HEADS, _OFFSETS = "audio_embeddings", "audio_heads", "codebook_layer_offsets"
 _PACE = 25 / 14.1  # its frames for each unit of a text's weight, with no voice to go by

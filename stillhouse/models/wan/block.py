@@ -11,7 +11,7 @@ from torch.nn.attention.flex_attention import BlockMask
 
 from ..attention import SparseTiles, attention
 from ..causal import KV
-from ..dit.network import modulated_norm
+from ..layers import modulated_norm
 from ..sequence import SequenceGroup
 from ..sparse import Grid
 from .gelu import gelu

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ...base import hub, reading
+from ...base import model_folders, reading
 from ...base.condition import Condition
 from ...base.errors import UserError
 from ...base.expert_files import PARTS, Expert
@@ -115,7 +115,10 @@ class WanFamily(DiffusersFamily):
         return config | {"network": network | {"in_channels": channels}}
 
     def read_release(self, name: str, folder: Path) -> Release:
-        index, parts = reading.read_json(folder / hub.INDEX), hub.components(folder)
+        index, parts = (
+            reading.read_json(folder / model_folders.INDEX),
+            model_folders.components(folder),
+        )
         if PARTS["high"] not in parts:
             raise UserError(f"{name} is a low-noise expert alone, which is not a whole model.")
         release, boundary = super().read_release(name, folder), index.get("boundary_ratio")
@@ -127,7 +130,7 @@ class WanFamily(DiffusersFamily):
             second = reading.read_json(folder / PARTS["low"] / "config.json")
             config["boundary"] = boundary
             config["network_2"] = {k: v for k, v in second.items() if not k.startswith("_")}
-            return replace(release, weights=folder / hub.INDEX)
+            return replace(release, weights=folder / model_folders.INDEX)
         if PARTS["low"] in parts:
             logger.warning("%s has no boundary_ratio, so its transformer_2 goes unused.", name)
         elif boundary:

@@ -24,8 +24,8 @@ from ...base.schema import Count, Decay
 from ..adapted import arguments
 from ..base import Denoiser, is_read
 from ..causal import KV, Causality, KVCache, TextCache
-from ..dit.network import modulated_norm
 from ..flex import span_mask, trains_by_flex
+from ..layers import modulated_norm
 from ..sequence import SequenceParallel
 from .block import Block, Pattern, rope_parts, rope_table
 from .first_frame import clean_first, first_frame_of, velocity_to, with_channels, with_first
