@@ -23,7 +23,7 @@ MUSIC = "datasource.train={outputs}/music"
 FAD = "evaluate.metrics.fad=true metrics.fad.model=openai/whisper-tiny"
 PREPARE_MUSIC = "stillhouse prepare audio /usr/share/games/singularity/music {outputs}/music"
 ADVERSARIAL = f"dora run recipe=compression_adversarial {MUSIC} {FAD} evaluate.metrics.visqol=true"
-FILTER = f"dora run recipe=diffusion_filter dset=asterisk {FAD} dataset.evaluate.num_samples=28"
+LOW_RATE = f"dset=asterisk {FAD} compression_model_checkpoint=//sig/487e6900"
 CAPTIONED = (  # copies sounds into the folder $1, each with its name as its caption
     'mkdir -p "$1" && cd "$1" && cp /usr/share/sonic-pi/samples/*.flac . && for f in *.flac; do '
     "name=$(basename $f .flac); echo $name | tr _ ' ' > $name.txt; done"
@@ -37,7 +37,7 @@ STEPS = {
         for name in ("growth", "preparing", "published", "passes")
     ],
     "score_controls": [f"{ALL_CORES} python -m benchmarks.score_controls {{videos}}"],
-    "kills": ["python tests/soak.py --kills 50"],
+    "kills": ["python tests/soak.py --kills 200"],
     "digits": [
         "stillhouse grid digits --local",
         "stillhouse grid dmd_ablation --local",
@@ -74,12 +74,11 @@ STEPS = {
         "dora run solver=diffusion",
         "dora run solver=diffusion dset=asterisk optim.epochs=3 dataset.evaluate.num_samples=20",
         "stillhouse grid bands --local",
-        "dora run solver=compression dset=asterisk rvq.n_q=2 optim.epochs=2",
-        "dora run recipe=compression_asterisk_seanet rvq.n_q=2",
-        *(
-            f"{FILTER} compression_model_checkpoint=//sig/{each}"
-            for each in ("487e6900", "bc92d8fa")
-        ),
+        "dora run solver=compression dset=asterisk rvq.n_q=2 optim.epochs=2",  # the LOW_RATE codec
+        f"dora run recipe=diffusion_filter {LOW_RATE} dataset.evaluate.num_samples=28",
+        f"dora run recipe=diffusion_spectrogram {LOW_RATE} evaluate.metrics.visqol=true",
+        f"dora run recipe=diffusion_spectrogram dset=asterisk {FAD} sampler.temperature=1 "
+        "continue_from=//sig/fedb2a60 execute_only=evaluate",
     ],
     "language_models": [
         "dora run solver=musicgen evaluate.metrics.chroma_cosine=true",
@@ -92,6 +91,8 @@ STEPS = {
         f"dora run solver=audiogen dset=audio datasource.train={{outputs}}/sounds {FAD}",
     ],
     "sound_flows": [f"dora run solver={name} dset=tones" for name in ("dmd", "meanflow", "rcm")],
+    "real_sounds": ["python -m benchmarks.real_sounds"],
+    "sound_speed": ["python -m benchmarks.sound_speed"],
     "speech": [
         *(f"dora run solver=tts dset={name}" for name in ("letters", "asterisk", "spoken")),
         "dora run recipe=tts_spoken_voices continue_from=//sig/223940fa",  # the last of those

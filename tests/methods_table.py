@@ -26,6 +26,7 @@ NAMES = {  # in the table's order
     **{"spectral": "Spectral codec", "seanet": "EnCodec"},
     **{"mimi": "Mimi", "dac": "DAC", "xcodec": "X-codec"},
     **{"band_unet": "Diffusion decoder, a U-Net", "band_filter": "Diffusion decoder, a filter"},
+    "band_spectrogram": "Diffusion decoder, on magnitudes",
 }
 # By family: the section of docs/results.md, and the solvers that it shows to learn.
 LEARNED = {
@@ -39,6 +40,7 @@ LEARNED = {
     "seanet": ("speech-codec", "compression"),
     "band_unet": ("diffusion-decoder", "diffusion"),
     "band_filter": ("diffusion-decoder", "diffusion"),
+    "band_spectrogram": ("diffusion-decoder", "diffusion"),
 }
 RELEASED = {"unet": "dmd"}  # the solvers that have trained a family's released weights
 

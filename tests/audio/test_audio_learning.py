@@ -26,11 +26,14 @@ def test_a_codec_beats_one_that_has_made_one_update(learned):
     assert after["sisnr"] > max(before["sisnr"] + 15, 0) and after["mel"] < before["mel"], after
 
 
-def test_a_decoder_follows_its_codes_and_not_another_clips(learned):
-    argv = ["recipe=diffusion_filter", *DATA, f"compression_model_checkpoint={learned}"]
+@pytest.mark.parametrize("network", ["filter", "spectrogram"])
+def test_a_decoder_follows_its_codes_and_not_another_clips(network, learned):
+    argv = [f"recipe=diffusion_{network}", *DATA, f"compression_model_checkpoint={learned}"]
     found = scores(train(*argv, "optim.updates_per_epoch=300", "model.width=32", "model.depth=1"))
     assert found["mel"] < 0.7 * found["other_codes/mel"], found
     assert found["unmatched/mel"] < 0.95 * found["unmatched_other_codes/mel"], found
+    if network == "spectrogram":
+        assert found["unmatched/mel"] < found["codec/mel"], found
 
 
 def test_a_u_net_follows_its_codes_in_phase(learned):

@@ -11,6 +11,8 @@ from sklearn.cluster import KMeans
 from stillhouse.base.rng import Rng
 from stillhouse.builders.audio.codecs import architecture
 from stillhouse.config.compose import compose
+from stillhouse.models.audio import stft
+from stillhouse.models.audio.band_denoiser import BandDenoiser
 from stillhouse.models.audio.bands import Equaliser, matched, split_bands
 from stillhouse.models.audio.quantizer import CodebookRule, ResidualQuantizer
 from stillhouse.models.audio_family import audio_model
@@ -179,3 +181,46 @@ def test_a_filter_never_takes_a_loud_tone_for_noise():
     tone = torch.sin(torch.arange(400.0))[None, None]  # which the codec has missed
     assert model(tone, t, torch.zeros(1, 1, 400)).abs().max() < 2
     assert (tone / model.powers(t)[1].sqrt()).std() > 100
+
+
+@pytest.mark.parametrize("length", [1, 99, 400])
+def test_the_stft_is_torchs_and_has_an_inverse(length):
+    wav, hop = torch.randn(2, 3, length), 8
+    window = torch.nn.functional.normalize(torch.hann_window(4 * hop), dim=0)
+    whole = torch.nn.functional.pad(wav, (0, -length % hop)).flatten(0, 1)
+    theirs = torch.stft(
+        whole, 4 * hop, hop, window=window, pad_mode="constant", return_complex=True
+    )
+    ours = stft.analyse(wav, hop)
+    assert ours.shape == (2, 3, stft.count_frames(length, hop), stft.count_bins(hop))
+    torch.testing.assert_close(ours.flatten(0, 1), theirs.mT)
+    torch.testing.assert_close(stft.synthesise(ours, hop, length), wav)
+
+
+def test_griffin_lim_finds_a_chirp_from_the_phases_of_noise():
+    chirp, start = torch.sin(torch.arange(2000.0) ** 2 / 2000), torch.randn(2000)
+    wanted = stft.analyse(chirp, 16).abs()
+    once, often = (
+        (stft.analyse(stft.with_magnitudes(start, wanted, 16, n), 16).abs() - wanted).norm()
+        for n in (1, 32)
+    )
+    assert often < 0.15 * wanted.norm() < once
+
+
+@pytest.mark.parametrize(("channels", "length"), [(1, 1), (1, 99), (2, 400)])
+def test_magnitudes_with_their_own_phases_give_the_waveform_back(channels, length):
+    model = audio_model("band_spectrogram", FILTER | {"channels": channels})
+    wav = 0.1 * torch.randn(2, channels, length)
+    band, target = BandDenoiser.target(model, wav), model.target(wav)
+    assert target.shape[1:] == model.target_shape(length)
+    torch.testing.assert_close(model.restored(target, band), band, atol=1e-3, rtol=0)
+    assert model(target, torch.tensor([0, 999]), band).shape == target.shape
+
+
+def test_a_fresh_spectrogram_model_draws_around_the_codecs_levels():
+    """Its guess is exact for a Gaussian of deviation 0.5 around them, so it samples that."""
+    model, coded = audio_model("band_spectrogram", FILTER), 0.1 * torch.randn(2, 1, 800)
+    with torch.no_grad():
+        sample = AncestralSampler(100)(model, coded, 800, Rng(0, rows=range(2)))
+    missed = sample - model._levels(coded).flatten(2)
+    assert abs(missed.mean()) < 0.03 and missed.std() == pytest.approx(0.5, abs=0.05)

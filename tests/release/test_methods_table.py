@@ -22,7 +22,7 @@ WRITERS = {
     **{name: partial(write_family, name) for name in ("sdxl", "sana", "z_image")},
     **{name: partial(write_codec, name) for name in ("mimi", "dac", "xcodec")},
 }
-FRESH = {"seanet": ["model=seanet/small"], "band_filter": ["model=filter/small"]}
+FRESH = {"seanet": "seanet", "band_filter": "filter", "band_spectrogram": "spectrogram"}
 BRIEF = ["device=cpu", "optim.max_updates=2", "dataset.batch_size=2", "logging.every=1"]
 SMALL_CLIPS = ["dataset.height=16", "dataset.width=16", "dataset.latent_frames=6"]
 ONE_SAMPLE = ["dataset.generate.num_samples=1", "dataset.train.num_samples=4"]
@@ -64,13 +64,16 @@ def arguments(request, shared):
             return [f"solver={solver}", *SHORT_AUDIO, f"continue_from={start(family)}"]
         usual = solver_arguments(solver, fixture(parent_of(solver)))
         if family in FRESH:
-            return [*(each for each in usual if not each.startswith("model.")), *FRESH[family]]
+            return [
+                *(each for each in usual if not each.startswith("model.")),
+                f"model={FRESH[family]}/small",
+            ]
         return usual
 
     return of
 
 
-@pytest.mark.slow_except(family=["seanet", "band_filter"])
+@pytest.mark.slow_except(family=list(FRESH))
 @pytest.mark.parametrize(("family", "solver"), [(f, s) for f in NAMES for s in solvers_of(f)])
 def test_each_pair_trains(family, solver, arguments):
     run = train(*arguments(solver, family), *BRIEF)

@@ -1,0 +1,1 @@
+"""A diffusion decoder that generates the magnitudes of a spectrogram."""
