@@ -28,6 +28,8 @@ def pin_of(command, keys):
         values = {key: value for key, value in values.items() if not key.startswith("causal.")}
     if run.cfg.DOMAIN != "audio" and "datasource.voices" not in keys:  # before denoisers of sounds
         values = {key: value for key, value in values.items() if not matches(key, SOUND_KEYS)}
+    if run.cfg.solver == "diffusion" and values.get("sampler.temperature") == 1:  # as it always was
+        del values["sampler.temperature"]
     digest = hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:8]
     return f"{Main().xp_of(run).sig} {digest}"
 

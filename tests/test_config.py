@@ -173,7 +173,8 @@ def test_every_dset_composes(dset):
 @pytest.mark.xdist_group("composing")
 def test_every_model_composes(model):
     solvers = {"spectral": "compression", "seanet": "compression", "unet": "diffusion"}
-    solvers |= {"filter": "diffusion", "lm": "musicgen", "bytes": "tts", "qwen3": "tts"}
+    solvers |= dict.fromkeys(["filter", "spectrogram"], "diffusion")
+    solvers |= {"lm": "musicgen", "bytes": "tts", "qwen3": "tts"}
     solver = solvers.get(model.partition("/")[0], "dmd")
     assert compose([f"solver={solver}", f"model={model}"]).cfg.solver == solver
 

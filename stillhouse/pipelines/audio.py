@@ -137,7 +137,7 @@ def decode_by_diffusion(
 ) -> Tensor:
     """Decode codes by sampling each band and summing them.
 
-    With `match`, the sum gets the spectrum that the codec gives those bands.
+    With `match`, the sum gets the spectrum that the codec gives those bands, if a model takes it.
     """
     filters = need("..models.audio.bands", __package__)
     length, parts = codes.shape[2] * codec.hop, []
@@ -145,7 +145,7 @@ def decode_by_diffusion(
         condition, own = model.condition_on(codec, codes), rng.fork(model.config.idx_band)
         parts.append(model.restored(sampler(model, condition, length, own), condition))
     wav = torch.stack(parts).sum(dim=0)
-    if not match:
+    if not (match and any(model.takes_codecs_levels for model, _ in bands)):
         return wav
     coded = filters.split_bands(codec.decode(codes), codec.sample_rate, bands[0][0].config.n_bands)
     reference = coded[[model.config.idx_band for model, _ in bands]].sum(dim=0)

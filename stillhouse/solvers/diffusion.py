@@ -57,11 +57,12 @@ class DiffusionSolver:
         """Score the band's decoding. The controls are another clip's codes and the codec itself."""
         scores = self.evaluator.scores(stage, self.play)
         if stage.name == "evaluate":
-            raw = partial(self.play, match=False)
-            scores |= self.evaluator.scores(stage, self.play, "other_codes", mismatched=True)
-            scores |= self.evaluator.scores(stage, raw, "unmatched")
-            scores |= self.evaluator.scores(stage, raw, "unmatched_other_codes", mismatched=True)
-            scores |= self.evaluator.scores(stage, self._by_the_codec, "codec")
+            scored, raw = partial(self.evaluator.scores, stage), partial(self.play, match=False)
+            scores |= scored(self.play, "other_codes", mismatched=True)
+            if self.model.module.takes_codecs_levels:
+                scores |= scored(raw, "unmatched")
+                scores |= scored(raw, "unmatched_other_codes", mismatched=True)
+            scores |= scored(self._by_the_codec, "codec")
         return scores
 
     def generate(self, stage: Stage, stem: Path) -> Path:

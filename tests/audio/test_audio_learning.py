@@ -26,14 +26,20 @@ def test_a_codec_beats_one_that_has_made_one_update(learned):
     assert after["sisnr"] > max(before["sisnr"] + 15, 0) and after["mel"] < before["mel"], after
 
 
-@pytest.mark.parametrize("network", ["filter", "spectrogram"])
-def test_a_decoder_follows_its_codes_and_not_another_clips(network, learned):
-    argv = [f"recipe=diffusion_{network}", *DATA, f"compression_model_checkpoint={learned}"]
-    found = scores(train(*argv, "optim.updates_per_epoch=300", "model.width=32", "model.depth=1"))
+def small_decoder(recipe, codec):
+    argv = [f"recipe={recipe}", *DATA, f"compression_model_checkpoint={codec}"]
+    return scores(train(*argv, "optim.updates_per_epoch=300", "model.width=32", "model.depth=1"))
+
+
+def test_a_decoder_follows_its_codes_and_not_another_clips(learned):
+    found = small_decoder("diffusion_filter", learned)
     assert found["mel"] < 0.7 * found["other_codes/mel"], found
     assert found["unmatched/mel"] < 0.95 * found["unmatched_other_codes/mel"], found
-    if network == "spectrogram":
-        assert found["unmatched/mel"] < found["codec/mel"], found
+
+
+def test_a_decoder_of_magnitudes_beats_its_codec(learned):
+    found = small_decoder("diffusion_spectrogram", learned)
+    assert found["mel"] < min(0.7 * found["other_codes/mel"], found["codec/mel"]), found
 
 
 def test_a_u_net_follows_its_codes_in_phase(learned):

@@ -44,6 +44,7 @@ class BandDenoiser(nn.Module):
 
     alpha_bars: Tensor
     deviation: Tensor  # of the data
+    takes_codecs_levels = True  # its samples' bands are scaled to those of the codec's output
 
     def __init__(self, c: BandConfig) -> None:
         super().__init__()

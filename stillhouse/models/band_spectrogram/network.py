@@ -53,6 +53,7 @@ class Residual(nn.Module):
 class BandSpectrogram(BandDenoiser):
     Settings = BandSpectrogramConfig
     config: BandSpectrogramConfig
+    takes_codecs_levels = False  # it has learned to correct them
 
     def __init__(self, c: BandSpectrogramConfig) -> None:
         super().__init__(c)
