@@ -99,6 +99,7 @@ class AudioRun(RunConfig):
     DSET: ClassVar[str] = "tones"
     INHERITED: ClassVar[tuple[str, ...]] = ("sample_rate", "channels")
     KIND: ClassVar[Kind | None] = None  # of the descriptions that its data is read with
+    OWN_DATA: ClassVar[str] = "dset=audio, after `stillhouse prepare audio`"
     LARGE: ClassVar[bool] = False  # its model can be sharded, and adapted by LoRA
     INTERLEAVES: ClassVar[bool] = False  # with channels=2, it can use a mono codec on each
     METRICS: ClassVar[tuple[str, ...]] = ("stoi", "visqol", "wer", "fad")  # that can score it

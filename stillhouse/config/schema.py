@@ -166,6 +166,7 @@ class RunConfig:
     # The references that may be `auto`, each with the solver that then trains it.
     PARENTS: ClassVar[dict[str, str]] = {}
     # The keys that name a model. The first that is set shapes the run.
+    OWN_DATA: ClassVar[str] = "`stillhouse prepare`"  # the way to train on a user's files
     REFERENCES: ClassVar[tuple[str, ...]] = ("resume_from", "continue_from")
     # Beside `dset` and `datasource.*`, the keys that an `auto` parent takes from this run.
     INHERITED: ClassVar[tuple[str, ...]] = ()

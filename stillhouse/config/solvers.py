@@ -63,13 +63,14 @@ def check_config(cfg: Node) -> RunConfig:
 def _check_data_kind(name: str, data: dict[str, Any]) -> None:
     """Refuse data that is for other solvers, before its own keys are taken for mistakes."""
     kind = source.get("kind") if isinstance(source := data.get("datasource"), dict) else None
-    own = SOLVERS[name].schema.data_kinds()
+    own = (schema := SOLVERS[name].schema).data_kinds()
     if not isinstance(kind, str) or kind in own or not own:
         return
     if readers := [other for other in SOLVERS if kind in SOLVERS[other].schema.data_kinds()]:
         raise UserError(
             f"solver={name} cannot read datasource.kind={kind}, which is for "
-            f"solver={', '.join(readers)}.\nIt reads these kinds of dset: {', '.join(own)}"
+            f"solver={', '.join(readers)}.\nIt reads these kinds of dset: {', '.join(own)}. "
+            f"For your own files, use {schema.OWN_DATA}."
         )
 
 

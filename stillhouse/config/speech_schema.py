@@ -28,6 +28,7 @@ class BackboneConfig:
 class TTSRun(CodedRun):
     MODEL: ClassVar[str] = "bytes/tiny"
     DSET: ClassVar[str] = "letters"
+    OWN_DATA: ClassVar[str] = "dset=speech, after `stillhouse prepare speech`"
     LARGE: ClassVar[bool] = True
     METRICS: ClassVar[tuple[str, ...]] = ("wer",)
 
@@ -41,6 +42,9 @@ class TTSRun(CodedRun):
     sampler: Speaking
     final_checkpoint: Literal["best", "last"]
     generate: SamplesConfig
+
+    def __post_init__(self) -> None:
+        """Leave out the check of segments: speech trains on whole utterances."""
 
     @classmethod
     def data_kinds(cls) -> Collection[str]:

@@ -293,3 +293,7 @@ def test_the_checkpoint_with_the_lowest_dev_loss_is_kept(codec, final):
     lowest = min(history(run), key=lambda entry: entry["valid"]["ce"])["train"]["step"]
     assert lowest < 30 and saved_steps(run) == [lowest, 30]
     assert card(run)["step"] == (lowest if final == "best" else 30)
+
+
+def test_speech_needs_no_length_of_segments():
+    assert compose(["solver=tts", "dataset.segment_duration=null"]).cfg.solver == "tts"
