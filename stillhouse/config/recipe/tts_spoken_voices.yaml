@@ -9,8 +9,8 @@ defaults:
 datasource:
   voices: [rms, slt, awb]
 dataset:
-  train: {num_samples: 450}
+  train: {num_samples: 1200}
   valid: {num_samples: 24}
   evaluate: {num_samples: 24}
 masking: {prompt_ratio_range: [0.0, 0.6], only_instruct_ratio: 0.2}
-optim: {epochs: 1, updates_per_epoch: 400, lr: 3e-3}
+optim: {epochs: 1, updates_per_epoch: 1000, lr: 3e-3}
