@@ -79,6 +79,7 @@ def exported(run, out, name="Musicgen"):
 
 
 @pytest.mark.parametrize(("melody", "extra"), [(False, []), (False, ["lora.rank=2"]), (True, [])])
+@pytest.mark.slow_except(extra=[["lora.rank=2"]])
 def test_a_release_is_tuned_and_exported_with_the_same_logits(releases, melody, extra, tmp_path):
     original, reference = releases[melody]
     own = shutil.copytree(reference.removeprefix("//pretrained/"), tmp_path / "mine (1)")

@@ -132,6 +132,7 @@ def test_the_log_names_no_kernel_or_sharding_that_is_not_used():
 
 @pytest.mark.parametrize("command", [command for command in COMMANDS if "recipe=" in command])
 @pytest.mark.xdist_group("composing")
+@pytest.mark.slow
 def test_every_recipe_starts_or_names_a_setting_that_does(command):
     run = compose(argv := command.split())
     for ranks in (1, 8, 32, 64):

@@ -47,7 +47,8 @@ def test_the_example_imports_only_the_api():
         assert [line for line in imports if "stillhouse" in line] == ["from stillhouse import api"]
 
 
-@pytest.mark.parametrize("solver", ["reflow", pytest.param("dmd", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("solver", ["reflow", "dmd"])
 def test_one_step_of_the_student_is_far_better_than_one_of_its_teacher(example, solver):
     student = train(f"solver={solver}", "model=mlp", "dset=rings")
     teacher = folder_of("model=mlp", "dset=rings")  # which the student has trained

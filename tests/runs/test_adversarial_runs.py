@@ -52,6 +52,7 @@ def test_a_run_logs_its_head_and_resumes_exactly(argv, finished):
     assert_same_run(train(*argv), whole)
 
 
+@pytest.mark.slow
 def test_two_sharded_ranks_match_one_process(argv, finished, train_on):
     layout = ["fsdp.use=true", "optim.accumulate=3", "activation_checkpointing=true"]
     assert_close_metrics(train_on(2, *argv, *layout), finished(*argv))

@@ -15,7 +15,7 @@ from stillhouse.engine.stream import Stream
 from stillhouse.engine.world import World
 
 
-@pytest.mark.slow_except(args=["flow", "dmd", "tts"])
+@pytest.mark.slow_except(args=["dmd"])
 def test_random_kills_change_nothing(args, tmp_path):
     rng = random.Random(3)  # which aims at the first epoch, at its end, and at a save
     kill_and_compare(args, 3, tmp_path / "soak", rng, stretch=5)

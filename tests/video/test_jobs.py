@@ -175,6 +175,7 @@ def stock_videos(folder, monkeypatch):
 
 
 @pytest.mark.parametrize("workload", WORKLOADS)
+@pytest.mark.slow_except(workload=["lora_t2v", "self_forcing_t2v"])
 def test_each_workload_trains_renders_and_exports(workload, wan, prepared, tmp_path, monkeypatch):
     prompts = tmp_path / "validation.json"
     rows = [{"caption": "a red bar"}, {"caption": "ein Übung/../", "num_frames": 5, "width": 16}]
@@ -202,6 +203,7 @@ def test_each_workload_trains_renders_and_exports(workload, wan, prepared, tmp_p
         assert load_file(out / "model.safetensors")["blocks.0.to_gate_compress.weight"].any()
 
 
+@pytest.mark.slow
 def test_a_list_of_steps_that_no_shift_gives_still_runs_in_diffusers(
     wan, prepared, tmp_path, monkeypatch
 ):

@@ -75,7 +75,6 @@ def gradients(run):
 )
 @pytest.mark.slow_except(work=["sparse"], layout=["alone"])
 @pytest.mark.slow_except(work=["cached"], layout=["sharded"])
-@pytest.mark.slow_except(work=["gan"], layout=["two groups"])
 def test_the_loss_and_every_gradient_are_one_processs(work, layout, model, finished, train_on):
     argv, (count, settings) = arguments(work, model), LAYOUTS[layout]
     ours, alone = train_on(count, *argv, *settings), finished(*argv)

@@ -152,6 +152,7 @@ def test_what_is_stored_is_what_the_stock_pipeline_would_make(prepared, clips, s
         assert ours.std() > 0.1 and not theirs[0, len(ours) :].any()
 
 
+@pytest.mark.slow
 def test_encoded_data_trains_as_pixels_do_and_needs_no_text_encoder(
     wan, clips, prepared, tmp_path, monkeypatch
 ):
