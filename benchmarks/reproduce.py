@@ -24,10 +24,6 @@ FAD = "evaluate.metrics.fad=true metrics.fad.model=openai/whisper-tiny"
 PREPARE_MUSIC = "stillhouse prepare audio /usr/share/games/singularity/music {outputs}/music"
 ADVERSARIAL = f"dora run recipe=compression_adversarial {MUSIC} {FAD} evaluate.metrics.visqol=true"
 LOW_RATE = f"dset=asterisk {FAD} compression_model_checkpoint=//sig/487e6900"
-CAPTIONED = (  # copies sounds into the folder $1, each with its name as its caption
-    'mkdir -p "$1" && cd "$1" && cp /usr/share/sonic-pi/samples/*.flac . && for f in *.flac; do '
-    "name=$(basename $f .flac); echo $name | tr _ ' ' > $name.txt; done"
-)
 EXAMPLES = "env STILLHOUSE_HOME=examples/home dora run model=mlp dset=rings"
 ALL_CORES = "env -u OMP_NUM_THREADS"
 STEPS = {
@@ -86,9 +82,6 @@ STEPS = {
         "dora run solver=audiogen",
         PREPARE_MUSIC,
         f"dora run solver=musicgen dset=audio {MUSIC} {FAD}",
-        f"sh -c {shlex.quote(CAPTIONED)} - {{outputs}}/sounds_captioned",
-        "stillhouse prepare audio {outputs}/sounds_captioned {outputs}/sounds",
-        f"dora run solver=audiogen dset=audio datasource.train={{outputs}}/sounds {FAD}",
     ],
     "sound_flows": [f"dora run solver={name} dset=tones" for name in ("dmd", "meanflow", "rcm")],
     "real_sounds": ["python -m benchmarks.real_sounds"],
