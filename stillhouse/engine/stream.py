@@ -4,6 +4,7 @@ import functools
 import itertools
 import signal
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -127,7 +128,9 @@ class Stream:
         loader: Any = self._loader
         self._loader = None
         if workers := getattr(loader, "_workers", ()):
-            loader._shutdown_workers()  # an exception's traceback may keep the loader alive
+            # A worker may abort as it exits, if it is still sending a batch that is now unwanted.
+            with suppress(RuntimeError):
+                loader._shutdown_workers()  # an exception's traceback may keep the loader alive
             for worker in workers:
                 worker.kill()  # they ignore TERM
 

@@ -1,14 +1,20 @@
 """Real signals to real processes. `soak.py` does the same many more times."""
 
+import atexit
+import os
 import random
+import resource
 import shutil
 import signal
+import subprocess
+from contextlib import closing
 
 import pytest
 from commands import DORA
 from soak import kill_and_compare
 from support import assert_close_losses, assert_same_run, folder_of, logged, solver_arguments, train
 
+from stillhouse.base.errors import UserError
 from stillhouse.base.layout import saved_steps, step_folder
 from stillhouse.data.batch import Dataset
 from stillhouse.engine.stream import Stream
@@ -65,3 +71,19 @@ def test_no_worker_outlives_a_stream_that_failed():
     stream.close()
     worker.join(60)
     assert error.tb and not worker.is_alive()
+
+
+class AbortsAtExit(Unreadable):
+    def read(self, indices):
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        atexit.register(os.abort)
+        # Its child holds its pipes open, so the trainer hears of the abort while it waits.
+        atexit.register(subprocess.Popen, ["sleep", "2"], close_fds=False)
+        raise UserError("a bad row")
+
+
+@pytest.mark.slow
+def test_a_worker_that_aborts_as_it_exits_hides_no_error():
+    stream = Stream(AbortsAtExit(), 2, 0, World(), num_workers=1)
+    with pytest.raises(UserError, match="a bad row"), closing(stream):
+        next(stream)
