@@ -6,18 +6,15 @@ codec's own output, as in ScoreDec (Wu et al., 2024, arXiv:2401.12160), and adds
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from ...base.schema import Count
 from ..audio import stft
-from ..audio.band_denoiser import BandConfig, BandDenoiser
-from ..audio.codec import Codec
 from ..audio.convnext import ConvNeXtBlock
+from ..audio.stft_denoiser import StftConfig, StftDenoiser
 from ..layers import TIME_FEATURES, time_features
 
 _QUIET = 1e-5  # a bin's power, as a share of the data's mean
@@ -25,21 +22,9 @@ _LOUDEST_NOISE = 12.0  # a bin with more power holds data, whatever the network 
 _LOG_UNIT = 4.0  # brings a log power near to unit size
 
 
-@dataclass(frozen=True, kw_only=True)
-class BandFilterConfig(BandConfig):
-    frame_rate: Count
-    width: Count
-    depth: Count
-    bin_width: Count
-
-
-class BandFilter(BandDenoiser):
-    Settings = BandFilterConfig
-    config: BandFilterConfig
-
-    def __init__(self, c: BandFilterConfig) -> None:
+class BandFilter(StftDenoiser):
+    def __init__(self, c: StftConfig) -> None:
         super().__init__(c)
-        self.hop = max(round(c.sample_rate / c.frame_rate), 1)
         values = 2 * c.channels * stft.count_bins(self.hop)  # two for each bin
         self.step = nn.Linear(TIME_FEATURES, c.width)
         self.levels = nn.Linear(values, c.width)
@@ -54,10 +39,6 @@ class BandFilter(BandDenoiser):
 
     def repeated_blocks(self) -> Sequence[nn.Module]:
         return list(self.blocks)
-
-    def condition_on(self, codec: Codec, codes: Tensor) -> Tensor:
-        """This band of the codec's own output: [B, C, at least T]."""
-        return self.target(codec.decode(codes))
 
     def forward(self, x: Tensor, t: Tensor, condition: Tensor) -> Tensor:
         """Predict the noise in `x` [B, C, T].

@@ -6,18 +6,15 @@ al., 2022, arXiv:2212.14518), and that output's phases start the search for the 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from ...base.schema import Count
 from ..audio import stft
-from ..audio.band_denoiser import BandConfig, BandDenoiser
-from ..audio.codec import Codec
 from ..audio.convnext import ConvNeXtBlock
+from ..audio.stft_denoiser import StftConfig, StftDenoiser
 from ..layers import TIME_FEATURES, time_features
 
 _FLOOR = 3e-5  # a magnitude, near that of 16-bit rounding
@@ -25,14 +22,6 @@ _MIDDLE, _UNIT = -5.0, 2.0  # bring a log magnitude near to unit size
 _MISSED = 0.5  # a codec's usual error, in those units
 _PHASE_STEPS = 32  # of Griffin-Lim
 _PATCH, _GUESSES = 2, 3  # frames that the blocks take as one, and their outputs for each bin
-
-
-@dataclass(frozen=True, kw_only=True)
-class BandSpectrogramConfig(BandConfig):
-    frame_rate: Count
-    width: Count
-    depth: Count
-    bin_width: Count
 
 
 class Residual(nn.Module):
@@ -50,14 +39,11 @@ class Residual(nn.Module):
         return x + out
 
 
-class BandSpectrogram(BandDenoiser):
-    Settings = BandSpectrogramConfig
-    config: BandSpectrogramConfig
+class BandSpectrogram(StftDenoiser):
     takes_codecs_levels = False  # it has learned to correct them
 
-    def __init__(self, c: BandSpectrogramConfig) -> None:
+    def __init__(self, c: StftConfig) -> None:
         super().__init__(c)
-        self.hop = max(round(c.sample_rate / c.frame_rate), 1)
         self.bins, near = stft.count_bins(self.hop), c.bin_width
         self.step = nn.Sequential(nn.Linear(TIME_FEATURES, c.width), nn.SiLU())
         self.levels = nn.Linear(2 * _PATCH * self.bins, c.width)
@@ -91,10 +77,6 @@ class BandSpectrogram(BandDenoiser):
         magnitudes = F.relu((levels * _UNIT + _MIDDLE).exp() - _FLOOR)
         band = stft.with_magnitudes(condition, magnitudes, self.hop, _PHASE_STEPS)
         return super().restored(band, condition)
-
-    def condition_on(self, codec: Codec, codes: Tensor) -> Tensor:
-        """This band of the codec's own output: [B, C, at least T]."""
-        return super().target(codec.decode(codes))
 
     def forward(self, x: Tensor, t: Tensor, condition: Tensor) -> Tensor:
         """Predict the noise in `x`, which is a noised `target`.
